@@ -1,0 +1,46 @@
+"""Robust online estimation for streams that drift, have heavy tails and are partly corrupted."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from clipsgd_jax.core import losses, projections, schedules
+    from clipsgd_jax.core.estimators import ClippedSGD, from_optax
+    from clipsgd_jax.core.pytree import component
+    from clipsgd_jax.core.runner import run
+    from clipsgd_jax.core.transformation import clipped_sgd
+
+__all__ = [
+    "ClippedSGD",
+    "clipped_sgd",
+    "component",
+    "from_optax",
+    "losses",
+    "projections",
+    "run",
+    "schedules",
+]
+
+# Names load on first use, so that `clipsgd --help` does not wait for JAX.
+_HOMES = {
+    "ClippedSGD": "core.estimators",
+    "clipped_sgd": "core.transformation",
+    "component": "core.pytree",
+    "from_optax": "core.estimators",
+    "losses": "core.losses",
+    "projections": "core.projections",
+    "run": "core.runner",
+    "schedules": "core.schedules",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = import_module(f"{__name__}.{_HOMES[name]}")
+    globals()[name] = getattr(module, name, module)  # A module such as `losses` is its own home.
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

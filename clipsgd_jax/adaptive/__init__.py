@@ -1,0 +1,1 @@
+"""Estimators and alarms that need no settings."""

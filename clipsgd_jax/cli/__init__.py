@@ -1,0 +1,1 @@
+"""The ``clipsgd`` command, one file per subcommand."""

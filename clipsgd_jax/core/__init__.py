@@ -1,0 +1,1 @@
+"""Clipped SGD as pure functions over pytrees."""

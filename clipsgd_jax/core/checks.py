@@ -1,0 +1,53 @@
+"""Clear errors for bad settings and mismatched shapes."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from clipsgd_jax.core.pytree import PyTree
+
+
+def require(name: str, value: Any, holds: Callable[[np.ndarray], Any], expected: str) -> None:
+    """Raise unless every entry of a setting passes. Schedules and traced values are let by."""
+    if callable(value) or isinstance(value, jax.core.Tracer):
+        return
+    numbers = np.asarray(value)
+    if numbers.dtype.kind in "USO":
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    numbers = numbers.astype(float)
+    failing = numbers[~np.asarray(holds(numbers))]
+    if failing.size:
+        raise ValueError(f"{name} must be {expected}, got {failing.flat[0]:g}")
+
+
+def require_finite(name: str, value: Any) -> None:
+    require(name, value, np.isfinite, "finite")
+
+
+def require_positive(name: str, value: Any) -> None:
+    require(name, value, lambda x: x > 0, "positive")
+
+
+def require_non_negative(name: str, value: Any) -> None:
+    require(name, value, lambda x: (x >= 0) & np.isfinite(x), "finite and not negative")
+
+
+def revalidate(tree: Any) -> None:
+    """Run the checks of every component in a tree whose leaves were replaced."""
+    if dataclasses.is_dataclass(tree):
+        getattr(tree, "__post_init__", lambda: None)()
+        tree = vars(tree)
+    if isinstance(tree, dict | list | tuple):
+        for child in tree.values() if isinstance(tree, dict) else tree:
+            revalidate(child)
+
+
+def require_same_shapes(name: str, tree: PyTree, params: PyTree) -> None:
+    """Raise unless a tree has the structure and shapes of the parameters."""
+    found, expected = (jax.tree.map(jnp.shape, each) for each in (tree, params))
+    if found != expected:
+        raise ValueError(f"{name} has shape {found}, but the parameters have shape {expected}")

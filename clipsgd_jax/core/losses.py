@@ -1,0 +1,71 @@
+"""Losses of one sample: ``Loss(params, sample) -> scalar``. Any such function of yours works."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from clipsgd_jax.core.checks import require_same_shapes
+from clipsgd_jax.core.clipping import Outer
+from clipsgd_jax.core.pytree import PyTree, as_floats
+
+__all__ = ["linear_regression", "logistic", "mean"]
+
+Loss = Callable[[PyTree, Any], jax.Array]
+
+
+def _difference(params: PyTree, sample: PyTree) -> PyTree:
+    require_same_shapes("the sample", sample, params)
+    return jax.tree.map(lambda at, x: at - jnp.asarray(x, at.dtype), as_floats(params), sample)
+
+
+def _half_square(tree: PyTree) -> jax.Array:
+    return jnp.asarray(sum(jnp.sum(leaf * leaf) for leaf in jax.tree.leaves(tree))) / 2
+
+
+def mean(params: PyTree, sample: PyTree) -> jax.Array:
+    """½‖x − θ‖², for a sample shaped like the parameters."""
+    return _half_square(_difference(params, sample))
+
+
+def linear_parts(params: jax.Array, sample: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Return a linear model's features, prediction and target, with their shapes checked."""
+    if not isinstance(sample, tuple | list) or len(sample) != 2:
+        raise ValueError("a sample of a linear model is a pair (features, target)")
+    params = as_floats(params)
+    features, target = (jnp.asarray(part, params.dtype) for part in sample)
+    if features.ndim != 1 or params.shape != features.shape + target.shape:
+        raise ValueError(
+            f"features of shape {features.shape} and a target of shape {target.shape} do not fit "
+            f"parameters of shape {params.shape}: expected (d,) features with (d,) parameters, "
+            "or with (d, k) parameters and a (k,) target"
+        )
+    # A sum of products, not a matrix product, which a GPU would round to TF32.
+    column = jnp.expand_dims(features, range(1, params.ndim))
+    return features, jnp.sum(column * params, axis=0), target
+
+
+def linear_regression(params: jax.Array, sample: Any) -> jax.Array:
+    """½‖y − θᵀx‖², for a sample ``(x, y)``. θ is (d,), or (d, k) for k outputs."""
+    _, prediction, target = linear_parts(params, sample)
+    return _half_square(prediction - target)
+
+
+def logistic(params: jax.Array, sample: Any) -> jax.Array:
+    """The log loss of σ(θᵀx), for a sample ``(x, y)`` with labels 0 and 1, or −1 and 1."""
+    _, logit, label = linear_parts(params, sample)
+    positive = jnp.maximum(label, 0)
+    return jnp.sum(positive * jax.nn.softplus(-logit) + (1 - positive) * jax.nn.softplus(logit))
+
+
+def value_and_gradient(loss: Loss, params: PyTree, sample: Any) -> tuple[jax.Array, PyTree | Outer]:
+    """Evaluate a loss and its gradient, which stays in two factors for the linear models."""
+    if loss is mean:
+        return loss(params, sample), _difference(params, sample)
+    if loss is linear_regression or loss is logistic:
+        features, prediction, target = linear_parts(params, sample)
+        if loss is logistic:
+            prediction, target = jax.nn.sigmoid(prediction), jnp.maximum(target, 0)
+        return loss(params, sample), Outer(features, prediction - target)
+    return jax.value_and_grad(loss)(params, sample)

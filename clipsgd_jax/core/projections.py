@@ -1,0 +1,69 @@
+"""Projections onto closed convex sets: ``Projection(params) -> params``."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from clipsgd_jax.core.checks import require, require_same_shapes
+from clipsgd_jax.core.clipping import clip
+from clipsgd_jax.core.pytree import PyTree, Scalar, as_floats, component, select
+
+__all__ = ["Ball", "Box"]
+
+Projection = Callable[[PyTree], PyTree]
+
+
+def _per_leaf(name: str, value: PyTree, params: PyTree) -> PyTree:
+    """Spread a scalar over the parameters; a tree must match them."""
+    if jax.tree_util.all_leaves([value]) and jnp.ndim(value) == 0:
+        return jax.tree.map(lambda leaf: jnp.asarray(value, leaf.dtype), params)
+    require_same_shapes(name, value, params)
+    return jax.tree.map(lambda part, leaf: jnp.asarray(part, leaf.dtype), value, params)
+
+
+@component
+class Ball:
+    """The Euclidean ball over all parameters. ``center`` is a scalar or shaped like them.
+
+    >>> Ball(5.0)(jnp.array([6.0, 8.0])).tolist()
+    [3.0, 4.0]
+    """
+
+    radius: Scalar
+    center: PyTree = 0.0
+
+    def __post_init__(self) -> None:
+        require("radius", self.radius, lambda radius: radius >= 0, "zero or more")
+
+    def __call__(self, params: PyTree) -> PyTree:
+        params = as_floats(params)
+        center = _per_leaf("center", self.center, params)
+        offset = clip(jax.tree.map(jnp.subtract, params, center), self.radius)
+        return select(offset.clipped, jax.tree.map(jnp.add, center, offset.gradient), params)
+
+
+@component
+class Box:
+    """Bounds on each coordinate. Each is a scalar or shaped like the parameters.
+
+    >>> Box(0.0, 1.0)(jnp.array([-2.0, 0.5, 3.0])).tolist()
+    [0.0, 0.5, 1.0]
+    """
+
+    lower: PyTree = -np.inf
+    upper: PyTree = np.inf
+
+    def __post_init__(self) -> None:
+        lows, highs = jax.tree.leaves(self.lower), jax.tree.leaves(self.upper)
+        for low, high in zip(lows, highs, strict=False):
+            if not any(isinstance(bound, jax.core.Tracer) for bound in (low, high)):
+                ordered = np.less_equal(low, high)
+                if not ordered.all():
+                    raise ValueError(f"lower must not exceed upper, got {low} and {high}")
+
+    def __call__(self, params: PyTree) -> PyTree:
+        params = as_floats(params)
+        lower = _per_leaf("lower", self.lower, params)
+        return jax.tree.map(jnp.clip, params, lower, _per_leaf("upper", self.upper, params))

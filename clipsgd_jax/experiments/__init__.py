@@ -1,0 +1,1 @@
+"""The figures, the tables behind them and the data sets they use."""

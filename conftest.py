@@ -1,0 +1,35 @@
+"""Settings and fixtures for all tests, the docstring examples included."""
+
+import os
+from pathlib import Path
+
+import jax
+import pytest
+from hypothesis import settings
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    """The folder of real data sets, which are not part of the project."""
+    folder = Path(os.environ.get("CLIPSGD_DATA_DIR", Path(__file__).parents[1] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("the real data sets are absent; set CLIPSGD_DATA_DIR to their folder")
+    return folder
+
+
+@pytest.fixture
+def compilations():
+    """A list that gains the name of each program that JAX compiles during the test."""
+    names = []
+
+    def record(event, _seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            names.append(details.get("fun_name"))
+
+    jax.monitoring.register_event_duration_secs_listener(record)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(record)
