@@ -51,14 +51,17 @@ def _sum_of_squares(leaves: list[jax.Array]) -> jax.Array:
     return functools.reduce(jnp.add, [jnp.sum(leaf * leaf) for leaf in leaves])
 
 
+def _reciprocal(size: jax.Array) -> jax.Array:
+    """About 1/size, within bounds where it neither overflows nor is flushed to zero."""
+    tiny = jnp.finfo(size.dtype).tiny
+    return jax.lax.stop_gradient(1 / jnp.clip(size, tiny, 0.25 / tiny))
+
+
 def _rescale(leaves: list[jax.Array]) -> tuple[jax.Array, jax.Array]:
     """Return the sum of squares after scaling the largest entry to about 1, and that scale."""
-    limits = jnp.finfo(leaves[0].dtype)
     largest = jnp.max(jnp.stack([jnp.max(jnp.abs(leaf), initial=0) for leaf in leaves]))
-    # Within these bounds the reciprocal neither overflows nor is flushed to zero. The sum
-    # carries any NaN or infinity, even one that the maximum passed over.
-    bounded = jnp.clip(jnp.nan_to_num(largest), limits.tiny, 0.25 / limits.tiny)
-    prescale = jax.lax.stop_gradient(jnp.where(largest > 0, 1 / bounded, 1))
+    # The sum carries any NaN or infinity, even one that the maximum passed over.
+    prescale = jnp.where(largest > 0, _reciprocal(largest), 1)
     return _sum_of_squares([leaf * prescale for leaf in leaves]), prescale
 
 
@@ -69,8 +72,8 @@ def length(tree: PyTree) -> Length:
     one = jnp.ones((), dtype)
     if sum(leaf.size for leaf in leaves) <= 1:
         size = sum((jnp.sum(jnp.abs(leaf)) for leaf in leaves), 0 * one)
-        finite, huge = jnp.isfinite(size), size > 2.0**60
-        prescale = jnp.where(huge, 2.0**-64 * one, one)
+        finite = jnp.isfinite(size)
+        prescale = jnp.where(size > 2.0**30, _reciprocal(size), one)
         return Length(jnp.where(finite, size, 0) * prescale, prescale, finite)
     squares = _sum_of_squares(leaves)
     ordinary = (squares > 2.0**-60) & (squares < 2.0**60)

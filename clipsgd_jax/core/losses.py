@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from clipsgd_jax.core.checks import require_same_shapes
 from clipsgd_jax.core.clipping import Outer
-from clipsgd_jax.core.pytree import PyTree, as_floats
+from clipsgd_jax.core.pytree import PyTree, as_floats, select
 
 __all__ = ["linear_regression", "logistic", "mean"]
 
@@ -61,11 +61,14 @@ def logistic(params: jax.Array, sample: Any) -> jax.Array:
 
 def value_and_gradient(loss: Loss, params: PyTree, sample: Any) -> tuple[jax.Array, PyTree | Outer]:
     """Evaluate a loss and its gradient, which stays in two factors for the linear models."""
+    if not any(loss is known for known in (mean, linear_regression, logistic)):
+        return jax.value_and_grad(loss)(params, sample)
+    # This changes no value. It keeps a skipped row's NaN out of derivatives taken through a run.
+    finite = jnp.all(jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(sample)]))
+    params = select(finite, params, jax.lax.stop_gradient(params))
     if loss is mean:
         return loss(params, sample), _difference(params, sample)
-    if loss is linear_regression or loss is logistic:
-        features, prediction, target = linear_parts(params, sample)
-        if loss is logistic:
-            prediction, target = jax.nn.sigmoid(prediction), jnp.maximum(target, 0)
-        return loss(params, sample), Outer(features, prediction - target)
-    return jax.value_and_grad(loss)(params, sample)
+    features, prediction, target = linear_parts(params, sample)
+    if loss is logistic:
+        prediction, target = jax.nn.sigmoid(prediction), jnp.maximum(target, 0)
+    return loss(params, sample), Outer(features, prediction - target)

@@ -1,5 +1,6 @@
 """Projections onto closed convex sets: ``Projection(params) -> params``."""
 
+import itertools
 from collections.abc import Callable
 
 import jax
@@ -57,7 +58,8 @@ class Box:
 
     def __post_init__(self) -> None:
         lows, highs = jax.tree.leaves(self.lower), jax.tree.leaves(self.upper)
-        for low, high in zip(lows, highs, strict=False):
+        pair = zip if len(lows) == len(highs) else itertools.product
+        for low, high in pair(lows, highs):
             if not any(isinstance(bound, jax.core.Tracer) for bound in (low, high)):
                 ordered = np.less_equal(low, high)
                 if not ordered.all():

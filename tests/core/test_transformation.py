@@ -1,0 +1,121 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from numpy.testing import assert_allclose
+
+import clipsgd_jax as cs
+
+GRADIENT = jnp.array([6.0, 8.0])
+ORIGIN = jnp.zeros(2)
+
+
+def first_update(transformation, gradient=GRADIENT, params=ORIGIN):
+    return jax.jit(transformation.update)(gradient, transformation.init(params), params)[0]
+
+
+def test_equals_optax_sgd_where_nothing_is_clipped():
+    assert_allclose(first_update(cs.clipped_sgd(0.1, 11.0)), first_update(optax.sgd(0.1)))
+
+
+def test_chain_clips_what_came_before():
+    chain = optax.chain(optax.scale(100.0), cs.clipped_sgd(0.5, 5.0))
+    assert_allclose(first_update(chain), [-1.5, -2.0], rtol=1e-6)
+
+
+def test_schedules_start_at_count_zero():
+    transformation = cs.clipped_sgd(optax.linear_schedule(1.0, 0.0, 4), lambda count: count + 1.0)
+    state, sizes = transformation.init(ORIGIN), []
+    for _ in range(4):
+        updates, state = transformation.update(GRADIENT, state)
+        sizes.append(np.linalg.norm(updates))
+    assert_allclose(sizes, [1 * 1, 0.75 * 2, 0.5 * 3, 0.25 * 4], rtol=1e-6)
+
+
+def test_injected_hyperparameters_can_be_changed_between_steps():
+    build = optax.inject_hyperparams(cs.clipped_sgd, static_args="projection")
+    transformation = build(cs.schedules.InverseTime(), 5.0, projection=cs.projections.Ball(100.0))
+    update = jax.jit(transformation.update)
+    updates, state = update(GRADIENT, transformation.init(ORIGIN), ORIGIN)
+    assert_allclose(updates, [-1.5, -2.0], rtol=1e-6)
+    state.hyperparams["clip_norm"] = jnp.asarray(3.0)
+    assert_allclose(update(GRADIENT, state, ORIGIN)[0], [-0.6, -0.8], rtol=1e-6)
+
+
+def test_multi_transform_takes_a_norm_per_group():
+    transformation = optax.multi_transform(
+        {"a": cs.clipped_sgd(1.0, 5.0), "b": cs.clipped_sgd(1.0, 20.0, cs.projections.Box(-7, 7))},
+        {"first": "a", "second": "b"},
+    )
+    both = {"first": GRADIENT, "second": GRADIENT}
+    updates = first_update(transformation, both, jax.tree.map(jnp.zeros_like, both))
+    assert_allclose(updates["first"], [-3, -4], rtol=1e-6)
+    assert_allclose(updates["second"], [-6, -7], rtol=1e-6)
+
+
+def test_projected_update_lands_on_the_set():
+    params = jnp.array([0.6, 0.0])
+    transformation = cs.clipped_sgd(1.0, 100.0, cs.projections.Ball(1.0))
+    updates = first_update(transformation, jnp.array([-2.4, -4.0]), params)
+    assert_allclose(optax.apply_updates(params, updates), [0.6, 0.8], rtol=1e-6)
+
+
+def test_vmap_over_clip_levels():
+    levels = jnp.array([1.0, 5.0, 50.0])
+    updates = jax.vmap(lambda level: first_update(cs.clipped_sgd(1.0, level)))(levels)
+    assert_allclose(np.linalg.norm(updates, axis=1), [1, 5, 10], rtol=1e-6)
+
+
+@pytest.mark.parametrize("differentiate", [jax.jacrev, jax.jacfwd])
+def test_jacobian_matches_the_closed_form(differentiate):
+    jacobian = differentiate(lambda gradient: first_update(cs.clipped_sgd(1.0, 5.0), gradient))
+    unit = np.array([0.6, 0.8])
+    assert_allclose(jacobian(GRADIENT), -0.5 * (np.eye(2) - np.outer(unit, unit)), atol=1e-6)
+    assert_allclose(jacobian(ORIGIN), -np.eye(2))
+    assert_allclose(jacobian(1e20 * GRADIENT) * 1e20, jacobian(GRADIENT), atol=1e-6)
+
+
+def test_a_non_finite_gradient_is_skipped_and_counted():
+    transformation = cs.clipped_sgd(1.0, 5.0)
+    state = transformation.init(ORIGIN)
+    for value in (np.nan, np.inf):
+        updates, state = transformation.update(jnp.array([1.0, value]), state)
+        assert updates.tolist() == [0, 0]
+    _, state = transformation.update(GRADIENT, state)
+    assert (state.count, state.skipped) == (3, 2)
+
+
+def test_counts_stop_at_the_largest_integer():
+    largest = jnp.asarray(2**31 - 1, jnp.int32)
+    transformation = cs.clipped_sgd(cs.schedules.DoublingRate(1.0), 5.0)
+    state = transformation.init(ORIGIN)._replace(count=largest, skipped=largest)
+    assert_allclose(transformation.update(GRADIENT, state)[0] * 2.0**31, [-3, -4], rtol=1e-5)
+    assert tuple(transformation.update(GRADIENT * np.nan, state)[1]) == (largest, largest)
+
+
+@pytest.mark.parametrize(
+    ("rate", "level", "message"),
+    [
+        (-0.1, 1.0, "learning_rate must be finite and not negative, got -0.1"),
+        (np.nan, 1.0, "learning_rate"),
+        (np.inf, 1.0, "learning_rate"),
+        (0.1, 0, "clip_norm must be positive, got 0"),
+        (0.1, np.nan, "clip_norm"),
+    ],
+)
+def test_bad_settings_are_named(rate, level, message):
+    with pytest.raises(ValueError, match=message):
+        cs.clipped_sgd(rate, level)
+    with pytest.raises(ValueError, match=message):
+        cs.ClippedSGD(cs.losses.mean, rate, level)
+
+
+def test_misuse_is_named():
+    with pytest.raises(TypeError, match="learning_rate must be a number"):
+        cs.clipped_sgd("0.1", 1.0)
+    with pytest.raises(ValueError, match=r"gradient has shape \(3,\).*shape \(2,\)"):
+        first_update(cs.clipped_sgd(0.1, 1.0), jnp.ones(3))
+    projected = cs.clipped_sgd(0.1, 1.0, cs.projections.Ball(1.0))
+    with pytest.raises(ValueError, match="needs `params`"):
+        projected.update(GRADIENT, projected.init(ORIGIN))
