@@ -1,9 +1,76 @@
 """The entry point. Commands import JAX only when they run."""
 
-from cyclopts import App
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
 
-app = App(name="clipsgd", help="Estimate a moving quantity from a drifting, corrupted stream.")
+# Each names a module of this package with `add_arguments(parser)` and `run(options)`.
+COMMANDS = {
+    "track": "follow each numeric column of a file or pipe, and raise alarms",
+    "fit": "predict one column from the others, learning row by row",
+    "sweep": "score a grid of learning rates and clip levels on a file",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"clipsgd: error: {message} (see {self.prog} --help)\n")
+
+
+def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="clipsgd", description="Estimate a moving quantity from a drifting, corrupted stream."
+    )
+    parser.add_argument("--version", action="store_true", help="print the version and exit")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        description = f"{summary[0].upper()}{summary[1:]}."
+        command = commands.add_parser(
+            name, help=summary, description=description, allow_abbrev=False
+        )
+        if name in arguments[:1]:
+            module = import_module(f"clipsgd_jax.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{error.filename}: {error.strerror}"
+    return " ".join(str(error).splitlines()) or type(error).__name__
+
+
+def execute(arguments: Sequence[str]) -> int:
+    """Run one command line and return its exit status. An error is one line on standard error."""
+    parser = _parser(arguments)
+    options = parser.parse_args(arguments)
+    if options.version:
+        print(import_module("importlib.metadata").version("clipsgd-jax"))
+        return 0
+    if "run" not in options:
+        parser.print_help()
+        return 0
+    try:
+        return options.run(options) or 0
+    except BrokenPipeError:
+        return 0
+    except KeyboardInterrupt:
+        return 130
+    except (ValueError, OSError, MemoryError) as error:
+        print(f"clipsgd: error: {_describe(error)}", file=sys.stderr)
+        return 1
 
 
 def main() -> None:
-    app()
+    # Where pandas is installed, pyarrow imports it to ask whether each list is a data frame.
+    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
+    status = execute(sys.argv[1:])
+    try:
+        sys.stdout.flush()
+    except OSError:  # The reader has gone. Python would try again at exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(status)
