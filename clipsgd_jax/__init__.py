@@ -9,6 +9,9 @@ if TYPE_CHECKING:
     from clipsgd_jax.core.pytree import component
     from clipsgd_jax.core.runner import run
     from clipsgd_jax.core.transformation import clipped_sgd
+    from clipsgd_jax.simulation import streams
+    from clipsgd_jax.simulation.simulate import simulate
+    from clipsgd_jax.simulation.sweep import sweep
 
 __all__ = [
     "ClippedSGD",
@@ -19,6 +22,9 @@ __all__ = [
     "projections",
     "run",
     "schedules",
+    "simulate",
+    "streams",
+    "sweep",
 ]
 
 # Names load on first use, so that `clipsgd --help` does not wait for JAX.
@@ -31,6 +37,9 @@ _HOMES = {
     "projections": "core.projections",
     "run": "core.runner",
     "schedules": "core.schedules",
+    "simulate": "simulation.simulate",
+    "streams": "simulation.streams",
+    "sweep": "simulation.sweep",
 }
 
 

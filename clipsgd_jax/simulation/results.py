@@ -1,0 +1,115 @@
+"""A sweep's results, labelled by axis."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+
+def percentile(values: np.ndarray, percent: float, axis: int = -1) -> np.ndarray:
+    """A percentile in which a run that diverged counts as infinitely bad."""
+    largest = np.finfo(np.float64).max
+    wide = np.nan_to_num(np.asarray(values, np.float64), nan=largest, posinf=largest)
+    between = np.percentile(wide, percent, axis)
+    return np.where(np.percentile(wide, percent, axis, method="higher") < largest, between, np.inf)
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class SweepResult:
+    """What ``sweep`` returns: NumPy arrays with the grid's axes in order, then the seeds.
+
+    Attributes:
+        seeds: the seeds.
+        times: the rows, counted from 1, at which ``curve`` was recorded.
+        curve: the regret so far, of shape (*axes, seeds, times).
+        path_length: how far the truth moved, of shape (*axes, seeds).
+        corruptions: how many rows the adversary altered, of shape (*axes, seeds).
+    """
+
+    _labels: list[dict[str, np.ndarray]]
+    seeds: np.ndarray
+    times: np.ndarray
+    curve: np.ndarray
+    path_length: np.ndarray
+    corruptions: np.ndarray
+
+    @property
+    def axes(self) -> dict[str, np.ndarray]:
+        """Each axis's name and values. Names that move together go by the first of them."""
+        return dict(next(iter(labels.items())) for labels in self._labels)
+
+    @property
+    def regret(self) -> np.ndarray:
+        """The final regret, of shape (*axes, seeds)."""
+        return self.curve[..., -1]
+
+    @property
+    def median(self) -> np.ndarray:
+        """The median regret over the seeds."""
+        return percentile(self.regret, 50)
+
+    @property
+    def p05(self) -> np.ndarray:
+        """The lower edge of the 5–95% band over the seeds."""
+        return percentile(self.regret, 5)
+
+    @property
+    def p95(self) -> np.ndarray:
+        """The upper edge of the 5–95% band over the seeds."""
+        return percentile(self.regret, 95)
+
+    @property
+    def best(self) -> dict[str, Any]:
+        """The setting with the least median regret. Fix the stream's axes with ``select`` first."""
+        median = self.median
+        if not np.isfinite(median).any():
+            raise ValueError("every setting diverged, so none is best")
+        return self._setting(np.unravel_index(np.argmin(median), median.shape))
+
+    def _setting(self, index: tuple[Any, ...]) -> dict[str, Any]:
+        return {
+            name: values[position].tolist()
+            for labels, position in zip(self._labels, index, strict=True)
+            for name, values in labels.items()
+        }
+
+    def rows(self) -> list[dict[str, Any]]:
+        """A row for each setting, with its median, p05 and p95, ready for a data frame."""
+        summaries = {"median": self.median, "p05": self.p05, "p95": self.p95}
+        return [
+            self._setting(index) | {name: float(each[index]) for name, each in summaries.items()}
+            for index in np.ndindex(self.regret.shape[:-1])
+        ]
+
+    def select(self, **setting: Any) -> "SweepResult":
+        """Fix some axes at one of their values and drop them, as in ``select(kappa=0.5)``."""
+        axes = self.axes
+        if unknown := [name for name in setting if name not in axes]:
+            raise ValueError(f"there is no axis {unknown[0]!r}; the axes are {list(axes)}")
+        index = tuple(
+            _position(name, values, setting[name]) if name in setting else slice(None)
+            for name, values in axes.items()
+        )
+        return dataclasses.replace(
+            self,
+            _labels=[
+                each for name, each in zip(axes, self._labels, strict=True) if name not in setting
+            ],
+            curve=self.curve[index],
+            path_length=self.path_length[index],
+            corruptions=self.corruptions[index],
+        )
+
+    def __repr__(self) -> str:
+        sizes = [f"{name}: {len(values)}" for name, values in self.axes.items()]
+        sizes += [f"seeds: {len(self.seeds)}", f"times: {len(self.times)}"]
+        return f"SweepResult({', '.join(sizes)})"
+
+
+def _position(name: str, values: np.ndarray, wanted: Any) -> int:
+    """Where a value lies on an axis: exactly, or else to rounding, so that 0.3 finds 3 × 0.1."""
+    for tolerance in (0, 1e-6):
+        close = np.isclose(values, wanted, rtol=tolerance, atol=0, equal_nan=True)
+        if (found := np.flatnonzero(close.reshape(len(values), -1).all(axis=1))).size:
+            return int(found[0])
+    raise ValueError(f"{name} was never {wanted}; its values are {values.tolist()}")
