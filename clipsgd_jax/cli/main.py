@@ -12,6 +12,7 @@ COMMANDS = {
     "track": "follow each numeric column of a file or pipe, and raise alarms",
     "fit": "predict one column from the others, learning row by row",
     "sweep": "score a grid of learning rates and clip levels on a file",
+    "reproduce": "regenerate the paper's figures and the tables behind them",
 }
 
 

@@ -1,5 +1,6 @@
 """``clipsgd reproduce``: regenerate the paper's figures."""
 
+import argparse
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -13,30 +14,27 @@ EXPERIMENTS = [
 ]
 
 
-def reproduce(
-    experiment: str = "all", *, out: Path = Path("results"), data_dir: Path | None = None
-) -> None:
-    """Regenerate the paper's figures, and the tables behind them.
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("experiment", nargs="?", default="all", choices=[*EXPERIMENTS, "all"])
+    parser.add_argument(
+        "--out", type=Path, default=Path("results"), metavar="DIR", help="default: results"
+    )
+    parser.add_argument("--data-dir", type=Path, metavar="DIR", help="where the real data sets are")
 
-    Args:
-        experiment: synthetic, lower-bounds, electricity, miniboone, mnist or all.
-        out: The folder to write to.
-        data_dir: The folder that holds the real data sets.
-    """
-    if experiment not in [*EXPERIMENTS, "all"]:
-        sys.exit(f"clipsgd: no experiment {experiment!r}; choose {', '.join(EXPERIMENTS)} or all")
-    out.mkdir(parents=True, exist_ok=True)
+
+def run(options: argparse.Namespace) -> int:
+    """Print each file written. An experiment that lacks its data does not stop the others."""
+    options.out.mkdir(parents=True, exist_ok=True)
     runtime.configure(all_cores=True)
-    failed = []
-    for name in EXPERIMENTS if experiment == "all" else [experiment]:
+    status = 0
+    for name in EXPERIMENTS if options.experiment == "all" else [options.experiment]:
         module = import_module(f"clipsgd_jax.experiments.{name.replace('-', '_')}")
         try:
             with progress(name) as report:
-                written = module.reproduce(out, data_dir, report)
+                written = module.reproduce(options.out, options.data_dir, report)
         except (OSError, ValueError) as error:
-            print(f"clipsgd: {name}: {error}", file=sys.stderr)
-            failed.append(name)
+            print(f"clipsgd: error: {name}: {error}", file=sys.stderr)
+            status = 1
         else:
-            print(*written, sep="\n")
-    if failed:
-        sys.exit(f"clipsgd: not reproduced: {', '.join(failed)}" if experiment == "all" else 1)
+            print(*written, sep="\n", flush=True)
+    return status
