@@ -4,6 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from clipsgd_jax.adaptive.api import classify, regress, track
+    from clipsgd_jax.adaptive.self_tuning import SelfTuning
+    from clipsgd_jax.adaptive.transformation import self_tuning
     from clipsgd_jax.core import losses, projections, schedules
     from clipsgd_jax.core.estimators import ClippedSGD, from_optax
     from clipsgd_jax.core.pytree import component
@@ -15,20 +18,30 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ClippedSGD",
+    "SelfTuning",
+    "classify",
     "clipped_sgd",
     "component",
     "from_optax",
     "losses",
     "projections",
+    "regress",
     "run",
     "schedules",
+    "self_tuning",
     "simulate",
     "streams",
     "sweep",
+    "track",
 ]
 
 # Names load on first use, so that `clipsgd --help` does not wait for JAX.
 _HOMES = {
+    "SelfTuning": "adaptive.self_tuning",
+    "self_tuning": "adaptive.transformation",
+    "track": "adaptive.api",
+    "regress": "adaptive.api",
+    "classify": "adaptive.api",
     "ClippedSGD": "core.estimators",
     "clipped_sgd": "core.transformation",
     "component": "core.pytree",

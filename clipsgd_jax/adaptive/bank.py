@@ -1,0 +1,102 @@
+"""Clipped-SGD experts on a ladder of rates, blended by how well each predicted.
+
+An expert's *gain* G is its uncertainty in units of the noise, as in a scalar Kalman filter: its
+rate is G/(1+G), G falls like 1/t, and each rung of the ladder has its own floor. A little weight
+is moved between the experts on every row, and the parameters and the gain travel with it. So
+after a jump the slow experts start again from the fast one that found it.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from clipsgd_jax.core.clipping import Outer, clipped_step
+from clipsgd_jax.core.pytree import Scalar, component
+
+EXPERTS = 8
+TOP_GAIN = 2.0
+RUNG = 4.0
+SHARE = 1e-4
+TILT = 1.5
+INFORMATION = 0.8  # A clipped residual says less than a whole one, so gains fall slower than 1/t.
+
+
+@component
+class Bank:
+    """Expert k is at ``center + offsets[k]``, and the blend is at ``center``."""
+
+    center: jax.Array
+    offsets: jax.Array
+    gains: jax.Array
+    weights: jax.Array
+
+
+def start(center: jax.Array, gain: Scalar) -> Bank:
+    """Put all experts at one point, with equal weights."""
+    ones = jnp.ones(EXPERTS, center.dtype)
+    offsets = jnp.zeros((EXPERTS, *center.shape), center.dtype)
+    return Bank(center, offsets, gain * ones, ones / EXPERTS)
+
+
+def _along_experts(values: jax.Array, like: jax.Array) -> jax.Array:
+    return jnp.expand_dims(values, range(1, like.ndim))
+
+
+def _total(values: jax.Array) -> jax.Array:
+    """Sum over the experts. Written out, the sum fuses with the work around it."""
+    return sum((values[k] for k in range(1, EXPERTS)), values[0])
+
+
+def rate(bank: Bank) -> jax.Array:
+    """The share of a residual that the blend takes in."""
+    gain = _total(bank.weights * bank.gains)
+    return gain / (1 + gain)
+
+
+def huber(size: jax.Array, corner: Scalar) -> jax.Array:
+    """½·size² up to the corner, and a straight line beyond it."""
+    inner = jnp.minimum(size, corner)
+    return inner * (size - inner / 2)
+
+
+def learn(
+    bank: Bank,
+    gradients: jax.Array | Outer,
+    surprises: jax.Array,
+    clip_norm: Scalar,
+    *,
+    unit: Scalar = 1.0,
+    curvature: Scalar = 1.0,
+    dilution: Scalar = 1.0,
+) -> Bank:
+    """Reweigh the experts by one sample, give each its clipped step, and blend them.
+
+    Args:
+        gradients: one for each expert. An ``Outer`` has shared features and stacked residuals.
+        surprises: each expert's loss before the step, in nats.
+        unit: the rate that would fit a typical sample exactly.
+        curvature: this sample's curvature over a typical one's. No step passes its solution.
+        dilution: how many samples it takes to see every direction of the parameters once.
+    """
+    dtype = bank.center.dtype
+    rungs = jnp.asarray(np.arange(EXPERTS), dtype)
+    weights = bank.weights * jnp.exp(-jnp.minimum(surprises - jnp.min(surprises), 30))
+    weights = weights / _total(weights)
+
+    rates = bank.gains / (1 + bank.gains * curvature)
+    axes: Any = Outer(None, 0) if isinstance(gradients, Outer) else 0  # type: ignore[arg-type]
+    step = jax.vmap(clipped_step, in_axes=(0, axes, 0, None))
+    offsets, _ = step(bank.offsets, gradients, unit * rates, clip_norm)
+    floors = TOP_GAIN * RUNG**-rungs
+    learned = bank.gains * rates * curvature
+    gains = bank.gains + INFORMATION * (floors**2 / (1 + floors) - learned) / dilution
+
+    center = bank.center + _total(_along_experts(weights, offsets) * offsets)
+    offsets = offsets - (center - bank.center)[None]  # What rounding lost stays in the offsets.
+    shares = SHARE * TILT ** (rungs - EXPERTS + 1)
+    kept = weights * (1 - _total(shares))
+    own = kept / (kept + shares)
+    gains = own * gains + (1 - own) * _total(weights * gains)
+    return Bank(center, _along_experts(own, offsets) * offsets, gains, kept + shares)

@@ -1,0 +1,112 @@
+"""The noise scale, and the verdict on each row: learn it, drop it, or start again.
+
+Sizes below are in scales, and the scale is the mean size of a residual (0.8σ for a Gaussian).
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from clipsgd_jax.adaptive import window
+from clipsgd_jax.core.pytree import Scalar, component
+
+PATIENCE = 20
+FAR = 4.9  # Rows beyond this are learned when they come alone, and held back in a run.
+QUIET = 0.12  # A run of rows this close together means that the scale is out of date.
+SCALE_RATE = 0.015
+LEAST_REACH, MOST_REACH = 8.1, 60.0
+TAIL_SHARE = 0.002
+TIE_RATE = 0.002
+SPARKS = 3
+
+
+@component
+class Gate:
+    """
+    Attributes:
+        scale: zero while the stream has been constant.
+        reach: a lone row beyond this is dropped. It grows while the tail below it is populated,
+            so it takes in a Pareto tail, and leaves out a separate cluster of outliers.
+        seen: rows so far, up to the end of the warm-up.
+        age: rows behind the scale.
+        doubt: about the length of the current run of far rows.
+        calm: the same for quiet rows.
+        novelty: the share of rows that differ from the one before.
+        sparks, spark_size: the departures from a constant stream, and the least of them.
+    """
+
+    scale: jax.Array
+    reach: jax.Array
+    seen: jax.Array
+    age: jax.Array
+    doubt: jax.Array
+    calm: jax.Array
+    novelty: jax.Array
+    sparks: jax.Array
+    spark_size: jax.Array
+
+
+class Verdict(NamedTuple):
+    learn: jax.Array
+    restart: jax.Array
+    persisted: jax.Array  # The restart is due to a run of far rows.
+    rows: jax.Array  # How many rows of the window to restart from.
+
+
+def init(dtype: jnp.dtype) -> Gate:
+    values = (0, LEAST_REACH, 0, 0, 0, 0, 1, 0, jnp.inf)
+    return Gate(*(jnp.asarray(value, dtype) for value in values))
+
+
+def in_scales(gate: Gate, size: jax.Array) -> jax.Array:
+    """Divide by the scale. The result is finite, also where the scale is zero."""
+    ratio = size / jnp.where(gate.scale > 0, gate.scale, 1)
+    return jnp.where((gate.scale > 0) | (size == 0), jnp.clip(ratio, -1e9, 1e9), 1e9)
+
+
+def judge(gate: Gate, size: jax.Array, change: jax.Array, patience: Scalar) -> tuple[Gate, Verdict]:
+    """Judge a row by the size of its residual, and of its change from the row before."""
+    z = in_scales(gate, size)
+    warming, tied, noisy = gate.seen < window.ROWS, change == 0, gate.scale > 0
+    far, alone = z > FAR, gate.doubt < 1
+    learn = ~warming & (~far | (alone & (z <= gate.reach)))
+    doubt = jnp.where(far, gate.doubt + 1, jnp.maximum(gate.doubt / 2 - 0.1, 0))
+
+    # Ties are normal in counts, so they are only as calming as they are unusual.
+    quiet = noisy & ~far & (jnp.minimum(size, change) < QUIET * gate.scale)
+    calm = jnp.where(quiet, gate.calm + jnp.where(tied, gate.novelty, 1), gate.calm / 4)
+    novelty = gate.novelty + jnp.maximum(TIE_RATE, 1 / (gate.age + 4)) * ~warming * (
+        ~tied - gate.novelty
+    )
+
+    # Ties leave the scale alone, or mostly-zero data would shrink it to nothing. Dropped rows
+    # count as two scales, so they take over only when they are the majority.
+    informative = ~tied & ~warming
+    age = jnp.minimum(gate.age + informative, 1 / TIE_RATE)
+    pull = jnp.where(learn, jnp.minimum(z, FAR), 2) - 1
+    scale = gate.scale * (1 + informative * jnp.maximum(SCALE_RATE, 1 / (age + 1)) * pull)
+
+    in_tail = learn & (z > gate.reach / 4 + 1.9)
+    reach = gate.reach * jnp.where(in_tail, 1.2, 1 - 0.18 * TAIL_SHARE * informative)
+
+    spark = ~noisy & ~warming & far & alone
+    sparks = gate.sparks + spark
+    spark_size = jnp.where(spark, jnp.minimum(gate.spark_size, size), gate.spark_size)
+    scale = jnp.where(spark & (sparks >= SPARKS), spark_size, scale)
+
+    persisted = ~warming & (doubt > patience)
+    restart = warming | persisted | (calm > jnp.maximum(patience, 1.5 * window.ROWS))
+    rows = jnp.where(persisted, jnp.minimum(patience + 1, window.ROWS), window.ROWS)
+    seen = jnp.minimum(gate.seen + 1, window.ROWS)
+    reach = jnp.clip(reach, LEAST_REACH, MOST_REACH)
+    after = Gate(scale, reach, seen, age, doubt, calm, novelty, sparks, spark_size)
+    return after, Verdict(learn, restart, persisted, rows)
+
+
+def restarted(gate: Gate, scale: jax.Array) -> Gate:
+    """Start again from a window's scale. What is known of the tail's shape carries over."""
+    zero = jnp.zeros_like(scale)
+    return Gate(
+        scale, gate.reach, gate.seen, zero + 6, zero, zero, gate.novelty, zero, zero + jnp.inf
+    )

@@ -1,0 +1,129 @@
+"""The self-tuning estimate of a mean: one number, or a vector with one scale."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from clipsgd_jax.adaptive import bank, gate, skew, window
+from clipsgd_jax.adaptive.bank import Bank
+from clipsgd_jax.adaptive.gate import Gate
+from clipsgd_jax.adaptive.skew import Skew
+from clipsgd_jax.core.branching import rarely
+from clipsgd_jax.core.clipping import length
+from clipsgd_jax.core.pytree import Scalar, component, select
+
+CLIP = 1.3  # In scales, for one number.
+WIDE_CLIP = 0.7  # For noise in many directions, where clipping the norm costs almost nothing.
+EVIDENCE = 1.0
+START_GAIN = 0.2
+OVERLAP_RATE = 0.01
+
+
+@component
+class LevelState:
+    """``overlap`` is the mean cos² between successive residuals: one over the noise's rank."""
+
+    bank: Bank
+    gate: Gate
+    skew: Skew
+    window: jax.Array
+    overlap: jax.Array
+    estimate: jax.Array
+
+
+class LevelInfo(NamedTuple):
+    expected: jax.Array  # Before the row; NaN until there has been one.
+    scale: jax.Array  # The mean size of a residual, before the row. It may be zero.
+    estimate: jax.Array
+    shift: jax.Array
+    memory: jax.Array
+    learned: jax.Array
+
+
+def size_of(vector: jax.Array) -> jax.Array:
+    """The norm of a vector without NaNs; infinite where it overflows."""
+    if vector.ndim == 0:
+        return jnp.abs(vector)
+    return jnp.nan_to_num(length(vector).value, nan=jnp.inf, posinf=jnp.inf)
+
+
+def overlap_after(overlap: jax.Array, rate: Scalar, one: jax.Array, other: jax.Array) -> jax.Array:
+    """Move a running mean of cos² toward that of two vectors, unless one of them is zero."""
+    if one.size == 1:
+        return overlap
+    square = jnp.sum(one / size_of(one) * (other / size_of(other))) ** 2
+    moved = overlap + rate * (jnp.where(jnp.isfinite(square), square, overlap) - overlap)
+    return jnp.maximum(moved, 1 / one.size)
+
+
+def _known(difference: jax.Array) -> jax.Array:
+    return jnp.where(jnp.isnan(difference), 0, difference)
+
+
+@component
+class Level:
+    """Follows the mean of a stream. A value that is not finite is missing."""
+
+    patience: Scalar
+
+    def init(self, like: jax.Array | None = None) -> LevelState:
+        """Start a scalar level with no estimate, or one that is ``like`` until the first row."""
+        estimate = jnp.full((), jnp.nan, float) if like is None else like
+        center = _known(estimate)
+        return LevelState(
+            bank.start(center, START_GAIN),
+            gate.init(center.dtype),
+            skew.init(center),
+            window.empty(center),
+            jnp.ones((), center.dtype),
+            estimate,
+        )
+
+    def step(self, state: LevelState, value: jax.Array) -> tuple[LevelState, LevelInfo]:
+        present = jnp.any(jnp.isfinite(value))
+        value = jnp.where(jnp.isfinite(value), value, jnp.nan)
+        center, scale = state.bank.center, state.gate.scale
+        residual = _known(center - value)
+        size, change = size_of(residual), size_of(_known(value - state.window[0]))
+        judged, verdict = gate.judge(state.gate, size, change, self.patience)
+
+        corner = WIDE_CLIP + (CLIP - WIDE_CLIP) * state.overlap
+        residuals = jnp.where(jnp.isnan(value)[None], 0, residual[None] + state.bank.offsets)
+        sizes = gate.in_scales(state.gate, jax.vmap(size_of)(residuals))
+        surprises = EVIDENCE / state.overlap * bank.huber(sizes, corner)
+        cut_off = residual * (1 - corner / jnp.maximum(gate.in_scales(state.gate, size), corner))
+        overlap_rate = jnp.maximum(OVERLAP_RATE, 2 / (judged.age + 2))
+        learned = (
+            bank.learn(state.bank, residuals, surprises, corner * scale),
+            skew.update(state.skew, cut_off, scale),
+            overlap_after(state.overlap, overlap_rate, residual, _known(center - state.window[0])),
+        )
+        experts, gap, overlap = select(
+            present & verdict.learn, learned, (state.bank, state.skew, state.overlap)
+        )
+        judged, recent = select(
+            present, (judged, window.push(state.window, value)), (state.gate, state.window)
+        )
+
+        def settle() -> tuple[jax.Array, jax.Array]:
+            rows = window.newest(recent, verdict.rows)
+            middle = window.median(rows)
+            distances = jax.vmap(size_of)(_known(rows - middle[None]))
+            filled = jnp.any(~jnp.isnan(rows.reshape(window.ROWS, -1)), axis=1)
+            spread = window.typical(jnp.where(filled, distances, jnp.nan))
+            return jnp.where(jnp.isnan(middle), center, middle), spread
+
+        restart = present & verdict.restart
+        middle, spread = rarely(restart, settle, (center, scale))
+        fresh = bank.start(middle, START_GAIN), gate.restarted(judged, spread)
+        experts, judged = select(restart, fresh, (experts, judged))
+        gap = skew.rescaled(gap, judged.scale)
+
+        rate = bank.rate(experts)
+        estimate = experts.center - (1 - rate) * skew.correction(gap)
+        estimate = jnp.where(present, estimate, state.estimate)
+        # A run of far rows around the old level is a change of the noise, not a shift.
+        shift = restart & verdict.persisted & (size_of(middle - center) > 1.5 * spread)
+        info = LevelInfo(state.estimate, scale, estimate, shift, 1 / rate, present & verdict.learn)
+        return LevelState(experts, judged, gap, recent, overlap, estimate), info
