@@ -7,23 +7,25 @@ if TYPE_CHECKING:
     from clipsgd_jax.adaptive.api import classify, regress, track
     from clipsgd_jax.adaptive.self_tuning import SelfTuning
     from clipsgd_jax.adaptive.transformation import self_tuning
-    from clipsgd_jax.core import losses, projections, schedules
+    from clipsgd_jax.core import losses, models, projections, schedules
     from clipsgd_jax.core.estimators import ClippedSGD, from_optax
     from clipsgd_jax.core.pytree import component
     from clipsgd_jax.core.runner import run
     from clipsgd_jax.core.transformation import clipped_sgd
-    from clipsgd_jax.simulation import streams
+    from clipsgd_jax.simulation import adversaries, streams, theory
     from clipsgd_jax.simulation.simulate import simulate
     from clipsgd_jax.simulation.sweep import sweep
 
 __all__ = [
     "ClippedSGD",
     "SelfTuning",
+    "adversaries",
     "classify",
     "clipped_sgd",
     "component",
     "from_optax",
     "losses",
+    "models",
     "projections",
     "regress",
     "run",
@@ -32,6 +34,7 @@ __all__ = [
     "simulate",
     "streams",
     "sweep",
+    "theory",
     "track",
 ]
 
@@ -53,6 +56,9 @@ _HOMES = {
     "simulate": "simulation.simulate",
     "streams": "simulation.streams",
     "sweep": "simulation.sweep",
+    "adversaries": "simulation.adversaries",
+    "models": "core.models",
+    "theory": "simulation.theory",
 }
 
 

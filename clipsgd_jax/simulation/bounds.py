@@ -1,0 +1,141 @@
+"""The paper's finite-sample bounds on regret, in NumPy float64. Arguments broadcast.
+
+``theory`` describes the constants and exports both functions. The repaired forms sum the per-step
+inequalities of the proofs. They are not theorems: the proofs also need η ≤ 1/(M + m), and they
+drop a cross term when they separate the drift.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from clipsgd_jax.core.checks import require
+
+CONCENTRATION = 80.0
+"""The constant C of the sub-Gaussian results, of which the paper says only that C > 80."""
+
+Numbers = float | np.ndarray
+_Check = tuple[Callable[[np.ndarray], Any], str]
+
+_POSITIVE: _Check = lambda x: (x > 0) & np.isfinite(x), "positive and finite"
+_NOT_NEGATIVE: _Check = lambda x: (x >= 0) & np.isfinite(x), "finite and not negative"
+_CHECKS: dict[str, _Check] = {
+    "alpha": (lambda x: (x >= 0) & (x <= 1), "from 0 to 1"),
+    "beta": (np.isfinite, "finite"),
+    "clip_norm": (lambda x: x > 0, "positive"),
+    "corruptions": _NOT_NEGATIVE,
+    "diameter": (lambda x: x > 0, "positive"),
+    "failure_probability": (lambda x: (x > 0) & (x < 1), "between 0 and 1"),
+    "first_error": _NOT_NEGATIVE,
+    "horizon": (lambda x: (x >= 1) & np.isfinite(x), "finite and at least 1"),
+    "largest_variance": _NOT_NEGATIVE,
+    "path_length": _NOT_NEGATIVE,
+    "total_variance": _NOT_NEGATIVE,
+}
+
+
+def require_constants(constants: dict[str, Any]) -> None:
+    """Check a problem's constants by name. One without a rule of its own must be positive."""
+    for name, value in constants.items():
+        require(name, value, *_CHECKS.get(name, _POSITIVE))
+
+
+def _checked(**constants: Numbers) -> list[np.ndarray]:
+    require_constants(constants)
+    return [np.asarray(value, np.float64) for value in constants.values()]
+
+
+def sub_gaussian_bound(
+    *,
+    horizon: Numbers,
+    learning_rate: Numbers,
+    clip_norm: Numbers,
+    total_variance: Numbers,
+    largest_variance: Numbers,
+    strong_convexity: Numbers = 1.0,
+    path_length: Numbers = 0.0,
+    corruptions: Numbers = 0,
+    diameter: Numbers = np.inf,
+    first_error: Numbers = 0.0,
+    failure_probability: Numbers = 0.05,
+    printed: bool = False,
+) -> np.ndarray:
+    """Equation 8, the formal Theorem 4.3. It assumes a clip level at least that of the theorem.
+
+    ``first_error`` is ‖θ₁ − θ*₁‖. Without corruptions the diameter may be infinite.
+
+    >>> round(sub_gaussian_bound(horizon=1e4, learning_rate=0.01, clip_norm=50.0, path_length=100,
+    ...     total_variance=5, largest_variance=5 / 256, printed=True))
+    212535
+    """
+    rows, rate, level, variance, largest, m, drift, count, width, first, delta = _checked(
+        horizon=horizon,
+        learning_rate=learning_rate,
+        clip_norm=clip_norm,
+        total_variance=total_variance,
+        largest_variance=largest_variance,
+        strong_convexity=strong_convexity,
+        path_length=path_length,
+        corruptions=corruptions,
+        diameter=diameter,
+        first_error=first_error,
+        failure_probability=failure_probability,
+    )
+
+    def noise(events: int) -> np.ndarray:
+        return np.sqrt(variance) + CONCENTRATION * np.sqrt(largest * np.log(events * rows / delta))
+
+    clean = 2 * (first + drift) / (rate * m) + rows * noise(6) * np.sqrt(2 * rate / m)
+    mixed = 2 * np.sqrt(rows * drift / rate) / m
+    level, width = np.where(count > 0, level, 0), np.where(count > 0, width, 0)
+    reach = np.sqrt(level * width / rate)
+    if printed:
+        return clean + mixed * np.sqrt(noise(2)) + count * (2 * level / m + 2 * reach)
+    return np.sqrt(2) * (clean + mixed * np.sqrt(2 * noise(6)) + 4 * count * (level + reach) / m)
+
+
+def heavy_tailed_bound(
+    *,
+    horizon: Numbers,
+    learning_rate: Numbers,
+    clip_norm: Numbers,
+    total_variance: Numbers,
+    strong_convexity: Numbers = 1.0,
+    path_length: Numbers = 0.0,
+    corruptions: Numbers = 0,
+    diameter: Numbers = np.inf,
+    first_error: Numbers = 0.0,
+    failure_probability: Numbers = 0.05,
+    printed: bool = False,
+) -> np.ndarray:
+    """Equation 41, the formal Theorem 5.1. It assumes λ ≥ 2G, and divides by σ."""
+    require("total_variance", total_variance, *_POSITIVE)
+    require("clip_norm", clip_norm, *_POSITIVE)
+    rows, rate, level, variance, m, drift, count, width, first, delta = _checked(
+        horizon=horizon,
+        learning_rate=learning_rate,
+        clip_norm=clip_norm,
+        total_variance=total_variance,
+        strong_convexity=strong_convexity,
+        path_length=path_length,
+        corruptions=corruptions,
+        diameter=diameter,
+        first_error=first_error,
+        failure_probability=failure_probability,
+    )
+    sigma, root_log = np.sqrt(variance), np.sqrt(np.log(2 * rows / delta))
+    common = 2 * (first + drift) / (rate * m) + 4 * sigma * rows * np.sqrt(rate / (level * m))
+    common = common + 6 * rate * level * rows * root_log
+    fluctuation = 3 * rows * rate**0.75 * np.sqrt(level * sigma * root_log) / m**0.25
+    mixed = np.sqrt(rows * drift / (rate * level))
+    reach = 4 * count * np.sqrt(level * np.where(count > 0, width, 0) / rate) / m
+    noise_to_level = sigma / (level * np.sqrt(m * rate))
+    if printed:
+        factor = 91 * noise_to_level + 2 * level * np.sqrt(m) / sigma + 2
+        outside = fluctuation + (3 * sigma / m + 2 * level) * mixed + reach
+        outside = outside + 4 * level * count / (rate * m)
+        return factor * (common + 7 * sigma * rows * rate / m) + outside
+    inside = common + 7 * sigma * rows * np.sqrt(rate / m) + fluctuation + reach
+    inside = inside + ((6 * sigma + 4 * level) * mixed + 4 * level * count) / m
+    return (15 * noise_to_level + 2 * level / sigma + 2) * inside
