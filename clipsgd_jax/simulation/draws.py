@@ -1,25 +1,86 @@
-"""The random numbers behind the built-in streams."""
+"""The random numbers behind the built-in streams.
+
+Number i of a key is a hash of the two, which XLA vectorises. On a CPU,
+``jax.random`` runs each Threefry call as a loop of its own, which takes most of a sweep's time.
+Keys are ordinary JAX keys, so a user's own drift or noise can call ``jax.random`` with them.
+"""
+
+import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 Shape = tuple[int, ...]
 
+_GOLDEN = np.uint32(0x9E3779B9)
+_WORD_SALTS = np.array([0x243F6A88, 0xB7E15162], np.uint32)  # The digits of π and e.
+
+# Stores a result. Otherwise XLA computes it again in each loop, and for each setting, that uses it.
+_once = jax.lax.optimization_barrier
+
+
+def _mix(word: jax.Array) -> jax.Array:
+    """MurmurHash3's finaliser: a bijection in which each bit flips every other half of the time."""
+    word = (word ^ (word >> 16)) * np.uint32(0x85EBCA6B)
+    word = (word ^ (word >> 13)) * np.uint32(0xC2B2AE35)
+    return word ^ (word >> 16)
+
+
+def _hash(first: jax.Array, second: jax.Array, counter: jax.Array) -> jax.Array:
+    return _mix(_mix(first + counter * _GOLDEN) ^ second)
+
+
+def key_from(seed: int | jax.Array) -> jax.Array:
+    return jax.random.key(seed, impl="threefry2x32")
+
 
 def fold_in(key: jax.Array, number: int | jax.Array) -> jax.Array:
-    return jax.random.fold_in(key, number)
+    """A new key for each number."""
+    words = jax.random.key_data(key)
+    folded = _hash(words + _WORD_SALTS, words[::-1], jnp.asarray(number).astype(jnp.uint32))
+    return jax.random.wrap_key_data(_once(folded), impl="threefry2x32")
+
+
+def _bits(key: jax.Array, shape: Shape, start: int = 0) -> jax.Array:
+    first, second = jax.random.key_data(key)
+    counters = jax.lax.iota(jnp.uint32, math.prod(shape)) + start
+    return _hash(first, second, counters.reshape(shape))
 
 
 def uniform(key: jax.Array, shape: Shape) -> jax.Array:
-    """Uniform on (0, 1]."""
-    return 1 - jax.random.uniform(key, shape)
+    """Uniform on (0, 1]. Small values, which make the tails, go down to 2⁻³²."""
+    return ((_bits(key, shape) >> 1).astype(jnp.int32).astype(float) + 0.5) * 2.0**-31
+
+
+def _cosine(angle: jax.Array) -> jax.Array:
+    """The cosine of a uint32 in which 2³² is a full turn. Unlike ``jnp.cos``, it is vectorised."""
+    signed = jax.lax.bitcast_convert_type(angle, jnp.int32).astype(float)
+    x = math.pi / 2 - jnp.abs(signed) * (math.pi / 2**31)
+    series = jnp.zeros_like(x)
+    for power in range(11, 0, -2):
+        series = series * (x * x) + (-1) ** (power // 2) / math.factorial(power)
+    return x * series
+
+
+def polar(key: jax.Array, shape: Shape, radius: Callable[[jax.Array], jax.Array]) -> jax.Array:
+    """One coordinate of each of many points at a uniform angle and at ``radius(uniform)``."""
+    return radius(uniform(key, shape)) * _cosine(_bits(key, shape, start=math.prod(shape)))
 
 
 def normal(key: jax.Array, shape: Shape) -> jax.Array:
-    return jax.random.normal(key, shape)
+    """Standard normal numbers, by Box and Muller's method."""
+    size = math.prod(shape)
+    pairs = (size + 1) // 2
+    radius = jnp.sqrt(-2 * jnp.log(_once(uniform(key, (pairs,)))))
+    angle = _once(_bits(key, (pairs,), start=pairs))
+    both = jnp.concatenate([radius * _once(_cosine(angle + turn)) for turn in (0, 2**30)])
+    return _once(both)[:size].reshape(shape)
 
 
 def direction(key: jax.Array, shape: Shape) -> jax.Array:
     """Uniform on the unit sphere."""
     vector = normal(key, shape)
-    return vector * jax.lax.rsqrt(jnp.sum(vector * vector))
+    squares = jnp.sum(vector * vector)
+    return jnp.where(squares > 0, vector * jax.lax.rsqrt(squares), vector.size**-0.5)

@@ -95,3 +95,10 @@ def _validate(parts: PyTree, axes: list[Axis]) -> None:
     for axis in axes:
         for row in zip(*axis.values(), strict=True):
             revalidate(substitute(parts, [*first, dict(zip(axis, row, strict=True))]))
+
+
+def sharing_order(parts: PyTree, axes: list[Axis]) -> list[int]:
+    """Order the axes by how much work their values share: the estimator's share the most."""
+    owners = [path.partition(".")[0] for path in _paths(parts)]
+    rank = ["estimator", "adversary", "stream"].index
+    return sorted(range(len(axes)), key=lambda i: max(rank(owners[leaf]) for leaf in axes[i]))

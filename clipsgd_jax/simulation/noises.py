@@ -47,9 +47,10 @@ class StudentT:
 
     def __call__(self, key: jax.Array, shape: Shape) -> jax.Array:
         # One coordinate of the bivariate t, whose radius has a closed-form quantile function.
-        radial, angular = draws.uniform(key, (2, *shape))
-        radius = jnp.sqrt((self.degrees - 2) * jnp.expm1(-2 / self.degrees * jnp.log(radial)))
-        return self.scale * radius * jnp.cos(2 * jnp.pi * angular)
+        def radius(tail: jax.Array) -> jax.Array:
+            return jnp.sqrt((self.degrees - 2) * jnp.expm1(-2 / self.degrees * jnp.log(tail)))
+
+        return self.scale * draws.polar(key, shape, radius)
 
 
 @component

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from clipsgd_jax.core.checks import require_same_shapes
+from clipsgd_jax.core.checks import require, require_same_shapes
 from clipsgd_jax.core.estimators import Estimator
 from clipsgd_jax.core.pytree import PyTree, as_floats, component
 from clipsgd_jax.simulation import draws
@@ -87,6 +87,16 @@ def require_count(name: str, value: Any, most: int = MOST_ROWS) -> None:
         raise ValueError(f"{name} must be from 1 to {most:,}, got {value}")
 
 
+def require_seeds(name: str, seeds: Any) -> Any:
+    """Return seeds as uint32, after checking that none would wrap around."""
+    if isinstance(seeds, jax.core.Tracer):
+        return seeds
+    if not jnp.issubdtype(getattr(seeds, "dtype", None) or np.asarray(seeds).dtype, jnp.integer):
+        raise TypeError(f"{name} must be given as integers, got {seeds!r}")
+    require(name, seeds, lambda seed: (seed >= 0) & (seed < 2**32), "from 0 to 2³² − 1")
+    return np.asarray(seeds, np.uint32)
+
+
 def require_components(**parts: Any) -> None:
     """Raise unless each argument that was given has ``init`` and ``step``, and is a pytree."""
     for name, part in parts.items():
@@ -161,7 +171,7 @@ def run_seed(
     points: int,
 ) -> Simulation:
     """One setting and one seed, unchecked and not compiled. ``sweep`` vectorises this."""
-    key = jax.random.key(seed)
+    key = draws.key_from(seed)
     sources, params, origin = _begin(stream, adversary, key, params)
 
     def row(t: jax.Array, carry: _Carry) -> _Carry:
@@ -195,7 +205,7 @@ def run_seed(
     return Simulation(*totals, end.state, jnp.asarray(times), *recorded)
 
 
-_simulate = jax.jit(run_seed, static_argnames=("steps", "points"))
+compiled_run = jax.jit(run_seed, static_argnames=("steps", "points"))
 
 
 def simulate(
@@ -225,12 +235,13 @@ def simulate(
     """
     require_components(stream=stream, estimator=estimator, adversary=adversary)
     points = len(recording_times(steps, points))
-    return _simulate(estimator, stream, adversary, params, seed, int(steps), points)
+    seed = require_seeds("seed", seed)
+    return compiled_run(estimator, stream, adversary, params, seed, int(steps), points)
 
 
 @functools.partial(jax.jit, static_argnames="steps")
 def _record(stream: Stream, adversary: Adversary | None, seed: jax.Array, steps: int) -> Recording:
-    key = jax.random.key(seed)
+    key = draws.key_from(seed)
     sources, origin, _ = _begin(stream, adversary, key, None)
 
     def row(sources: Any, t: jax.Array) -> tuple[Any, Recording]:
@@ -249,4 +260,4 @@ def record(
     """
     require_components(stream=stream, adversary=adversary)
     require_count("steps", steps)
-    return _record(stream, adversary, seed, int(steps))
+    return _record(stream, adversary, require_seeds("seed", seed), int(steps))

@@ -73,7 +73,7 @@ class _Drifting:
         if self.drift is None:
             return offset
         if self.path_seed is not None:
-            key = draws.fold_in(jax.random.key(self.path_seed), t)
+            key = draws.fold_in(draws.key_from(self.path_seed), t)
         return self.drift(offset, draws.fold_in(key, 0), t)
 
 

@@ -1,0 +1,67 @@
+"""Share independent pieces of work among devices, on one host or several."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import AxisType, Mesh, PartitionSpec
+
+from clipsgd_jax.core.pytree import PyTree
+
+
+def map_on(
+    devices: Sequence[Any],
+    function: Callable[[PyTree, PyTree], PyTree],
+    shared: PyTree,
+    items: PyTree,
+) -> PyTree:
+    """Inside ``jit``, stack ``function(shared, item)`` for each item on the leading axis.
+
+    Each device takes an equal share, one item at a time. Nothing passes between devices.
+    """
+
+    def each(shared: PyTree, items: PyTree) -> PyTree:
+        return jax.lax.map(lambda item: function(shared, item), items)
+
+    split = PartitionSpec("items")
+    return jax.shard_map(
+        each,
+        mesh=Mesh(np.array(devices), ("items",), axis_types=(AxisType.Auto,)),
+        in_specs=(PartitionSpec(), split),
+        out_specs=split,
+        check_vma=False,
+    )(shared, items)
+
+
+def spans_hosts(devices: Sequence[Any]) -> bool:
+    return len({device.process_index for device in devices}) > 1
+
+
+def collect(outputs: PyTree) -> PyTree:
+    """Wait for the outputs of ``map_on``, and give every process all of them as NumPy arrays."""
+    jax.block_until_ready(outputs)
+    if all(leaf.is_fully_addressable for leaf in jax.tree.leaves(outputs)):
+        return jax.device_get(outputs)
+    try:
+        return multihost_utils.process_allgather(outputs, tiled=True)
+    except (RuntimeError, ValueError) as error:
+        raise ConnectionError(
+            f"process {jax.process_index()} lost contact with another process of this sweep. "
+            "Start them all again; with a checkpoint, finished batches are not repeated."
+        ) from error
+
+
+def from_first_process(compute: Callable[[], PyTree], template: PyTree) -> PyTree:
+    """Run ``compute`` on process 0, and give all processes its result, or fail them all."""
+    failure, result = None, template
+    if jax.process_index() == 0:
+        try:
+            result = compute()
+        except (OSError, ValueError) as error:
+            failure = error
+    if multihost_utils.broadcast_one_to_all(np.int32(failure is not None)):
+        raise failure or ValueError("process 0 could not read the checkpoint; see its message")
+    shared = multihost_utils.broadcast_one_to_all(result)
+    return jax.tree.map(lambda leaf, like: np.array(leaf, like.dtype), shared, template)
