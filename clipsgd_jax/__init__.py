@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from clipsgd_jax.core.pytree import component
     from clipsgd_jax.core.runner import run
     from clipsgd_jax.core.transformation import clipped_sgd
+    from clipsgd_jax.persistence import load, save
     from clipsgd_jax.simulation import adversaries, streams, theory
     from clipsgd_jax.simulation.simulate import simulate
     from clipsgd_jax.simulation.sweep import sweep
@@ -24,11 +25,13 @@ __all__ = [
     "clipped_sgd",
     "component",
     "from_optax",
+    "load",
     "losses",
     "models",
     "projections",
     "regress",
     "run",
+    "save",
     "schedules",
     "self_tuning",
     "simulate",
@@ -51,6 +54,8 @@ _HOMES = {
     "from_optax": "core.estimators",
     "losses": "core.losses",
     "projections": "core.projections",
+    "load": "persistence",
+    "save": "persistence",
     "run": "core.runner",
     "schedules": "core.schedules",
     "simulate": "simulation.simulate",

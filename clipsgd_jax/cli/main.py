@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
+from clipsgd_jax.cli.options import say
+
 # Each names a module of this package with `add_arguments(parser)` and `run(options)`.
 COMMANDS = {
     "track": "follow each numeric column of a file or pipe, and raise alarms",
@@ -62,13 +64,20 @@ def execute(arguments: Sequence[str]) -> int:
     except KeyboardInterrupt:
         return 130
     except (ValueError, OSError, MemoryError) as error:
-        print(f"clipsgd: error: {_describe(error)}", file=sys.stderr)
+        say(f"clipsgd: error: {_describe(error)}")
         return 1
 
 
+class _NoPandas:
+    """Keeps pyarrow from importing pandas, a third of our start-up, to ask if a list is a frame."""
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("the command does not use pandas", name=name)
+
+
 def main() -> None:
-    # Where pandas is installed, pyarrow imports it to ask whether each list is a data frame.
-    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _NoPandas())  # type: ignore[arg-type]
     status = execute(sys.argv[1:])
     try:
         sys.stdout.flush()

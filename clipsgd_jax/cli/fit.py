@@ -1,0 +1,24 @@
+"""``clipsgd fit``: predict one column from the others, and then learn from the row."""
+
+import argparse
+
+from clipsgd_jax.cli import runtime
+from clipsgd_jax.cli.options import add_stream_options, add_table_options, add_target_options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_target_options(parser)
+    add_table_options(
+        parser,
+        columns="the features (default: every other numeric column)",
+        plot="draw the target, the prediction and the alarms",
+    )
+    add_stream_options(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    runtime.configure()
+    from clipsgd_jax.cli.models import Fitter
+    from clipsgd_jax.cli.streaming import stream
+
+    return stream(options, Fitter)

@@ -1,0 +1,70 @@
+"""The ``--state`` file: the model's state, with how far the input and the output had got."""
+
+import contextlib
+import dataclasses
+import os
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from clipsgd_jax.adaptive.state import StreamState
+from clipsgd_jax.io import checkpoint
+from clipsgd_jax.persistence import pack_stream, unpack_stream
+
+_SECONDS_BETWEEN_SAVES = 1.0
+_LARGEST_SHARE_OF_TIME = 0.1
+
+
+class StateFile:
+    """Saves happen on a copy in another thread, so that a slow disk holds up no row."""
+
+    def __init__(self, path: Path, out: Path | None, pool: ThreadPoolExecutor) -> None:
+        self._path, self._pool = path, pool
+        self._out = out and os.path.relpath(out.resolve(), path.resolve().parent)
+        self._pending: Future[None] | None = None
+        self._due = time.monotonic() + _SECONDS_BETWEEN_SAVES
+        document, arrays = checkpoint.read(path) if path.exists() else ({}, [])
+        if "tree" in document:
+            raise ValueError(f"{path} holds an estimator's state, not one of track or fit")
+        self.state = unpack_stream(document, arrays) if "stream" in document else None
+        self.input: dict[str, Any] | None = document.get("input")
+        output = document.get("output", {})
+        self.undo: dict[str, Any] = output["undo"] if output and output["path"] == self._out else {}
+
+    @property
+    def is_due(self) -> bool:
+        return (self._pending is None or self._pending.done()) and time.monotonic() >= self._due
+
+    def wait(self) -> None:
+        if self._pending:
+            self._pending.result()
+
+    def save(
+        self, state: StreamState | None, memory: dict[str, Any], undo: dict[str, Any], *, wait: bool
+    ) -> None:
+        """``undo`` is where the output ends now; the next run cuts off what lies beyond it."""
+        self.wait()
+        started = time.monotonic()
+        if state and not wait:
+            copies = {name: array.copy() for name, array in state.arrays.items()}
+            state = dataclasses.replace(state, arrays=copies)
+        document, arrays = pack_stream(state) if state else ({}, [])
+        document |= {"input": memory, "output": {"path": self._out, "undo": undo}}
+
+        def write() -> None:
+            checkpoint.write(self._path, document, arrays, locked=True)
+            spent = time.monotonic() - started
+            self._due = started + max(_SECONDS_BETWEEN_SAVES, spent / _LARGEST_SHARE_OF_TIME)
+
+        self.undo = undo
+        self._pending = self._pool.submit(write)
+        if wait:
+            self.wait()
+
+
+@contextlib.contextmanager
+def open_state(path: Path, out: Path | None) -> Iterator[StateFile]:
+    with checkpoint.locked(path), ThreadPoolExecutor(1) as pool:
+        yield StateFile(path, out, pool)

@@ -1,0 +1,238 @@
+"""The loop that ``track`` and ``fit`` share: read, learn, write and save, until told to stop."""
+
+import argparse
+import contextlib
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from clipsgd_jax.cli.incidents import Incidents
+from clipsgd_jax.cli.models import Model
+from clipsgd_jax.cli.options import say
+from clipsgd_jax.cli.progress import progress
+from clipsgd_jax.cli.saved import StateFile, open_state
+from clipsgd_jax.io.columns import ENOUGH_CELLS, Request, Roles
+from clipsgd_jax.io.inputs import SAMPLE_ROWS, Dialect, Input, open_input
+from clipsgd_jax.io.layout import unique_names
+from clipsgd_jax.io.table import Batch, NoRowsError, Table, counted
+from clipsgd_jax.io.writers import Writer, open_output, require_distinct
+
+
+def dialect(options: argparse.Namespace) -> Dialect:
+    return Dialect(delimiter=options.delimiter, decimal=options.decimal, encoding=options.encoding)
+
+
+def request(options: argparse.Namespace) -> Request:
+    return Request(
+        columns=options.columns,
+        time=options.time,
+        key=options.by,
+        target=options.target,
+        task=options.task,
+    )
+
+
+def order_warning(table: Table) -> str | None:
+    if table.order.line is None:
+        return None
+    return (
+        f"warning: {table.roles.time} runs backwards at {table.source.unit} {table.order.line:,}; "
+        "rows are taken in file order, so sort a newest-first export first"
+    )
+
+
+@contextlib.contextmanager
+def reading_progress(source: Input, *, rows_on_stdout: bool) -> Iterator[Callable[[], None]]:
+    """A bar for a file, where standard error is a terminal that the rows do not go to."""
+    if source.live or not sys.stderr.isatty() or (rows_on_stdout and sys.stdout.isatty()):
+        yield lambda: None
+    else:
+        with progress("reading") as report:
+            yield lambda: report(int(1000 * source.fraction_read()), 1000)
+
+
+@contextlib.contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Note Ctrl-C and its kin in a list, so that a run stops between batches. Twice ends it."""
+    received: list[int] = []
+
+    def note(number: int, _frame: object) -> None:
+        received.append(number)
+        signal.signal(number, signal.SIG_DFL)
+
+    numbers = [
+        getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
+    ]
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []
+    previous = {
+        number: signal.signal(number, note)
+        for number in numbers
+        if signal.getsignal(number) != signal.SIG_IGN
+    }
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _output_names(model: Model) -> list[str]:
+    leading = [name for name in (model.roles.time, model.roles.key) if name]
+    return unique_names(leading + model.names())
+
+
+class _Run:
+    """One pass over a table. The state is saved only where it agrees with input and output."""
+
+    def __init__(
+        self, options: argparse.Namespace, table: Table, model: Model, saved: StateFile | None
+    ) -> None:
+        self.table, self.model, self.saved = table, model, saved
+        self.names = _output_names(model)
+        self.position, self.rows, self.unsaved = table.start, 0, False
+        self._in_agreement, self._has_warned = True, False
+        joint = "joint_causes" in model.names()
+        self.incidents = Incidents(model.series, table.source.unit, joint=joint)
+        self.chart = None
+        if options.plot:
+            from clipsgd_jax.cli.chart import Chart
+
+            self.chart = Chart(model.series, model.curve, table)
+
+    def _save(self, undo: dict[str, Any], *, wait: bool) -> None:
+        if self.saved:
+            self.saved.save(self.model.state, self.table.remember(self.position), undo, wait=wait)
+            self.unsaved = False
+
+    def _take(self, batch: Batch, writer: Writer) -> None:
+        if self.saved and not self.rows and (undo := writer.commit()):
+            self._save(undo, wait=True)  # After a kill, this tells our rows from earlier ones.
+        self._in_agreement = False
+        try:
+            answer = self.model.step(batch)
+        except ValueError:
+            self._in_agreement = True
+            raise
+        self.position, self.rows, self.unsaved = batch.end, self.rows + len(batch), True
+        self.incidents.add(batch, answer)
+        leading = [column for column in (batch.time, batch.key) if column is not None]
+        try:
+            writer.write(pa.record_batch(leading + answer.columns, self.names))
+        except BrokenPipeError:
+            self._in_agreement = True
+            raise
+        self._in_agreement = True
+        if self.chart:
+            self.chart.add(batch, answer)
+
+    def follow(self, writer: Writer, signals: list[int], advance: Callable[[], None]) -> None:
+        try:
+            for batch in self.table.batches():
+                if batch:
+                    self._take(batch, writer)
+                    if not self._has_warned and (warning := order_warning(self.table)):
+                        self._has_warned = True
+                        say(warning)
+                    advance()
+                if signals:
+                    break
+                if self.table.source.live:
+                    self.table.require_readable(SAMPLE_ROWS)
+                if self.saved and self.unsaved and self.saved.is_due:
+                    self._save(writer.commit(), wait=False)
+        except BrokenPipeError:
+            pass
+        finally:
+            if self.saved and self._in_agreement and (self.rows or self.saved.undo):
+                writer.commit()
+                self._save({}, wait=True)
+
+    def summary(self) -> list[str]:
+        table = self.table
+        rows = counted(self.rows, "new row" if table.resumed else "row")
+        keys = f", {counted(self.position.keys, 'key')}" if table.roles.key else ""
+        return [rows + keys, *table.problems(), *self.model.summary(), *self.incidents.report()]
+
+
+def _note_unfinished_line(source: Input) -> None:
+    if line := source.unfinished_line:
+        say(
+            f"line {line:,} is unfinished (no newline, or an open quote): it waits for the next run"
+        )
+
+
+def _nothing_yet(
+    options: argparse.Namespace, kind: type[Model], saved: StateFile, source: Input
+) -> None:
+    """With a state, input without rows is a log that has none yet."""
+    if saved.input and options.out is None:
+        model = kind(options, Roles.from_json(saved.input["roles"]), saved.state, source.unit)
+        with open_output(None, _output_names(model)):
+            pass
+    _note_unfinished_line(source)
+
+
+def stream(options: argparse.Namespace, kind: type[Model]) -> int:
+    """Run a model over the input; return the exit status."""
+    outputs = {"--out": options.out, "--state": options.state, "--plot": options.plot}
+    require_distinct(options.file, outputs)
+    with contextlib.ExitStack() as stack:
+        saved = options.state and stack.enter_context(open_state(options.state, options.out))
+        source = stack.enter_context(
+            open_input(options.file, dialect(options), growing=bool(saved))
+        )
+        signals = stack.enter_context(_deferred_signals())
+        memory = saved.input if saved else None
+        if memory and (memory["roles"]["target"] is None) != (options.target is None):
+            other = "fit" if options.target is None else "track"
+            raise ValueError(f"the state {options.state} was made by clipsgd {other}")
+        try:
+            table = Table(
+                source,
+                request(options),
+                decimal=options.decimal,
+                memory=memory,
+                give_up=lambda: bool(signals),
+            )
+        except NoRowsError as error:
+            if not (saved or signals):
+                raise
+            say(str(error))
+            if saved:
+                _nothing_yet(options, kind, saved, source)
+            return 128 + signals[0] if signals else 0
+        model = kind(options, table.roles, saved.state if saved else None, source.unit)
+        if source.live and table.roles.key:
+            model.warm_up()
+        run = _Run(options, table, model, saved)
+        with open_output(
+            options.out, run.names, live=source.live, undo=saved.undo if saved else None
+        ) as writer:
+            for line in table.describe(suggest_key=True):
+                say(line)
+            if memory:
+                say(
+                    "skipping the rows that are already done"
+                    if table.resumed
+                    else "this input is new to the state: continuing the series with all its rows"
+                )
+            with reading_progress(source, rows_on_stdout=options.out is None) as advance:
+                run.follow(writer, signals, advance)
+            table.require_readable(ENOUGH_CELLS)
+        for line in run.summary():
+            say(line)
+        if signals:
+            say(
+                f"stopped by {signal.Signals(signals[0]).name}"
+                + "; the state is saved" * bool(saved)
+            )
+        elif saved:
+            _note_unfinished_line(source)
+        if run.chart and run.rows:
+            run.chart.draw(options.plot)
+        return 128 + signals[0] if signals else 0

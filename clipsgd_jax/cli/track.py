@@ -1,0 +1,33 @@
+"""``clipsgd track``: the level, score and alarms of each series in a file or pipe."""
+
+import argparse
+
+from clipsgd_jax.cli import runtime
+from clipsgd_jax.cli.options import add_stream_options, add_table_options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_table_options(
+        parser,
+        columns="the series (default: every numeric column)",
+        plot="draw the values, the estimate and the alarms",
+    )
+    settings = add_stream_options(parser)
+    settings.add_argument(
+        "--period", type=int, metavar="ROWS", help="learn a shape that repeats, such as a day"
+    )
+    settings.add_argument(
+        "--joint",
+        action="store_true",
+        default=None,
+        help="give each row one score, and name the columns behind each alarm",
+    )
+    parser.set_defaults(target=None, task=None)
+
+
+def run(options: argparse.Namespace) -> int:
+    runtime.configure()
+    from clipsgd_jax.cli.models import Tracker
+    from clipsgd_jax.cli.streaming import stream
+
+    return stream(options, Tracker)

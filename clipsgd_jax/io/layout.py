@@ -1,0 +1,240 @@
+"""Where the table is in a text file: its delimiter, its header and its first row."""
+
+import collections
+import dataclasses
+import itertools
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from clipsgd_jax.io.numbers import is_missing, is_number, split_unit
+from clipsgd_jax.io.records import MAX_COLUMNS, Record, records
+from clipsgd_jax.io.times import is_date, is_epoch, names_time
+
+_DELIMITERS = "\t;,|"
+_SAMPLE_LINES = 200
+_SAMPLE_CELLS = 20_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """``header`` has an empty name for each column without one; data follows ``skip`` lines."""
+
+    delimiter: str
+    header: list[str]
+    skip: int
+
+
+def fold(name: str) -> str:
+    """What names are compared by: ``Latency Ms`` finds ``latency_ms``."""
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
+
+
+def unique_names(names: Iterable[str]) -> list[str]:
+    """Number the empty names, and tell repeated ones apart."""
+    names = [name or f"column_{index}" for index, name in enumerate(names, 1)]
+    taken, counts, result = set(names), collections.Counter[str](), []
+    for name in names:
+        counts[name] += 1
+        while counts[name] > 1 and f"{name}_{counts[name]}" in taken:
+            counts[name] += 1
+        result.append(name if counts[name] == 1 else f"{name}_{counts[name]}")
+    return result
+
+
+def require_few_columns(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise ValueError(f"there are {count:,} columns, and the limit is {MAX_COLUMNS:,}")
+
+
+def _kind(cell: str) -> str:
+    if is_missing(cell):
+        return "missing"
+    return "date" if is_date(cell) else "number" if split_unit(cell) else "text"
+
+
+def _has_data(record: Record) -> bool:
+    return any(_kind(cell) in ("date", "number") for cell in record.cells)
+
+
+def _is_data(cells: list[str], kinds: list[str]) -> bool:
+    """Whether a row is like those at the end of the sample, allowing for a bad cell."""
+    pairs = collections.Counter(zip(kinds, map(_kind, cells), strict=False))
+    if pairs["date", "date"]:
+        return True
+    counting = [str(index) for index in range(len(cells))]
+    numbered = cells == ["", *counting[:-1]] or (cells == counting and len(cells) > 2)
+    if pairs["date", "text"] or numbered or names_time(cells[0]):
+        return False
+    return pairs["number", "number"] > pairs["number", "text"]
+
+
+def _choose_header(above: list[Record], body: list[Record], kinds: list[str]) -> Record | None:
+    """Pick the names from among titles, export details, group names and units."""
+    labels = {
+        (index, cell)
+        for record in body
+        for index, (cell, kind) in enumerate(zip(record.cells, kinds, strict=False))
+        if kind == "text" and cell
+    }
+    candidates = [
+        record
+        for record in above
+        if not record.cells[0].startswith("```")
+        and not all(map(is_missing, record.cells))
+        and labels.isdisjoint(enumerate(record.cells))
+    ]
+
+    def merit(record: Record) -> tuple[float, ...]:
+        gaps_below = sum(
+            after.start > before.stop
+            for before, after in itertools.pairwise(above)
+            if before.start >= record.start
+        )
+        filled = sum(map(bool, record.cells)) + (not record.cells[0])
+        is_remark = record.cells[0].startswith("#") or record.cells[0].endswith(":")
+        order = record.start if is_remark or len(kinds) == 1 else -record.start
+        return (min(filled, len(kinds)), -gaps_below, not is_remark, order)
+
+    return max(candidates, key=merit, default=None)
+
+
+def _with_delimiter(lines: list[str], delimiter: str, ended: bool) -> tuple[Layout, bool] | None:
+    """Find the table if this is the delimiter; also say whether it holds numbers or dates."""
+    counts = [line.count(delimiter) + 1 for line in lines if line.strip()]
+    if not counts:
+        return None
+    require_few_columns(min(counts[-2:]))
+    lines = lines[: 30 + _SAMPLE_CELLS // counts[-1]]
+    closed = [line for line in lines if line.strip() and line.count('"') % 2 == 0]
+    widths = [len(record.cells) for record in records(closed, delimiter, 1, ended=True)]
+    guess = collections.Counter(widths[::-1] or counts).most_common(1)[0][0]
+    found = [
+        dataclasses.replace(record, cells=[cell.strip() for cell in record.cells])
+        for record in records(lines, delimiter, guess, ended=ended)
+        if "".join(record.cells).strip()
+    ]
+    if not found:
+        return None
+    data = [record for record in found if _has_data(record) and not record.stray]
+    if not data:
+        header = max(found[:30], key=lambda record: sum(map(bool, record.cells)))
+        return Layout(delimiter, header.cells, header.stop), False
+    later = data[len(data) // 4 :]
+    width = collections.Counter(len(record.cells) for record in later).most_common(1)[0][0]
+    body = [record for record in later if len(record.cells) == width]
+    kinds = [
+        collections.Counter(
+            kind for cell in column if (kind := _kind(cell)) != "missing"
+        ).most_common(1)
+        for column in zip(*(record.cells for record in body[-50:]), strict=True)
+    ]
+    return _locate(found, body, [kind[0][0] if kind else "missing" for kind in kinds], delimiter)
+
+
+def _locate(
+    found: list[Record], body: list[Record], kinds: list[str], delimiter: str
+) -> tuple[Layout, bool]:
+    width = len(kinds)
+    is_row = [len(record.cells) == width and _is_data(record.cells, kinds) for record in found]
+    first = is_row.index(True) if any(is_row) else len(found)
+    for index in range(1, min(30, len(found)) if first == 0 else 0):
+        # Export details, as in "Interval,60", pass for data until a gap and a row of names.
+        cells = found[index].cells
+        is_names = len(cells) == width > 1 and all(_kind(cell) == "text" for cell in cells)
+        if is_names and found[index].start > found[index - 1].stop and any(is_row[index:]):
+            first = is_row.index(True, index)
+            break
+    above = [record for record in found[:first] if not _is_data(record.cells, kinds)]
+    header = _choose_header(above, body, kinds)
+    if header is None or (sum(map(bool, header.cells)) == 1 and width > 2 and header.cells[0]):
+        rows = [record for record in found if not record.cells[0].startswith("```")]
+        start = next(row.start for row in [*rows, *body] if not header or row.start > header.start)
+        return Layout(delimiter, [""] * width, start), True
+    names = [re.sub(r"^# +", "", header.cells[0]), *header.cells[1:]]
+    while (
+        len(names) > 1
+        and not names[-1]
+        and (len(names) > width or kinds[len(names) - 1] == "missing")
+    ):
+        names.pop()
+    if len(names) < width and set(kinds[len(names) :]) == {"missing"}:
+        width = len(names)
+    if len(names) != width:
+        if any(len(record.cells) == len(names) and _has_data(record) for record in found[first:]):
+            return Layout(delimiter, names, header.stop), True
+        raise _Misfit(header, len(names), body[0])
+    below = [record for record in found[:first] if record.start == header.stop]
+    has_units = any(_is_units(record.cells, kinds) for record in below)
+    return Layout(delimiter, names, below[0].stop if has_units else header.stop), True
+
+
+def _is_units(cells: list[str], kinds: list[str]) -> bool:
+    pairs = set(zip(kinds, map(_kind, cells), strict=False))
+    is_short = all(len(cell) <= 12 for cell in cells)
+    return (
+        len(kinds) > 1
+        and is_short
+        and ("number", "text") in pairs
+        and ("text", "text") not in pairs
+    )
+
+
+class _Misfit(ValueError):
+    def __init__(self, header: Record, count: int, row: Record) -> None:
+        super().__init__(
+            f"the header on line {header.start + 1} has {count} names, but line {row.start + 1} "
+            f"has {len(row.cells)} cells; check --delimiter, and quote numbers that hold commas"
+        )
+
+
+def _is_one_column(lines: list[str], decimal: str | None) -> bool:
+    """Whether lines such as ``12,5`` are single numbers rather than two cells."""
+    lines = [line.strip() for line in lines if line.strip()]
+    rows = [line for line in lines if not is_missing(line)]
+    has_header = bool(rows) and not is_number(rows[0])
+    if has_header and "," in rows[0] and decimal != ",":
+        return False
+    numbers = [line for line in rows if is_number(line)]
+    with_comma = [line for line in numbers if "," in line]
+    if not with_comma or len(numbers) < 0.9 * (len(rows) - has_header):
+        return False
+    if has_header and any("," in line and _kind(line) == "text" for line in rows[1:5]):
+        return False
+    if has_header or decimal == "," or len(with_comma) < 0.9 * len(numbers):
+        return True
+    firsts = [line.partition(",")[0] for line in with_comma]
+    if all(first.isdecimal() for first in firsts):
+        steps = {int(b) - int(a) for a, b in itertools.pairwise(firsts)}
+        if is_epoch(int(firsts[0])) or (len(firsts) > 2 and len(steps) == 1 and min(steps) > 0):
+            return False
+    raise ValueError(
+        f"{with_comma[0]!r} could be one number or two: pass --delimiter , for two columns, or "
+        "--decimal , for one with a decimal comma, or --delimiter ';' --decimal . for thousands"
+    )
+
+
+def find_layout(
+    lines: list[str], *, delimiter: str | None, decimal: str | None, ended: bool
+) -> Layout | None:
+    """Find the table in the first lines of a file; None if they are all empty."""
+    lines = lines[:_SAMPLE_LINES]
+    if lines and (declared := re.fullmatch(r'"?sep=(.)"?', lines[0])):
+        delimiter, lines = delimiter or declared[1], ["", *lines[1:]]
+    if delimiter is None and _is_one_column(lines, decimal):
+        delimiter = ";"
+    filled = [line for line in lines if line.strip() and not line.startswith(("#", "```"))]
+    later = filled[len(filled) // 2 :]
+    common = [mark for mark in _DELIMITERS if 2 * sum(mark in line for line in later) >= len(later)]
+    results, misfit = [], None
+    for mark in delimiter or common or ",":
+        try:
+            results.append(_with_delimiter(lines, mark, ended))
+        except _Misfit as error:
+            misfit = misfit or error
+    best = max(
+        filter(None, results), key=lambda result: (result[1], any(result[0].header)), default=None
+    )
+    if misfit and not (best and best[1] and any(best[0].header)):
+        raise misfit
+    return best[0] if best else None

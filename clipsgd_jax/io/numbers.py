@@ -1,0 +1,136 @@
+"""Text cells to numbers, with either decimal mark, thousands separators and units."""
+
+import collections
+import contextlib
+import dataclasses
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from clipsgd_jax.io.records import matches, to_numpy
+
+MISSING = frozenset(
+    {"", "-", "--", "?", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nil", "none", "null", "\\n"}
+)
+_SPACES = " '’_\u00a0\u202f"
+
+
+def _number(decimal: str, group: str) -> str:
+    """A pattern for both Python and pyarrow. Indian grouping, as in 12,34,567, is included."""
+    grouped = rf"[1-9]\d{{0,2}}(?:[{group}{_SPACES}]\d{{2,3}})*[{group}{_SPACES}]\d{{3}}"
+    plain = rf"(?:\d+(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+-]?\d+)?"
+    return rf"[+\-−]?(?:{plain}|{grouped}(?:[{decimal}]\d*)?)"
+
+
+_PATTERNS = {".": _number(".", ","), ",": _number(",", ".")}
+_POINT, _COMMA = (re.compile(_PATTERNS[mark]) for mark in ".,")
+_WITH_UNIT = re.compile(
+    rf"(?P<before>[$€£¥₹])? ?(?P<number>{_PATTERNS['.']}|{_PATTERNS[',']})"
+    r"\s?(?P<after>[%°$€£¥₹]?[A-Za-zµμ/]{0,7})"
+)
+
+
+def is_missing(cell: str) -> bool:
+    return cell.strip().lower() in MISSING
+
+
+def is_number(cell: str) -> bool:
+    return bool(_POINT.fullmatch(cell) or _COMMA.fullmatch(cell))
+
+
+def split_unit(cell: str) -> tuple[str, str] | None:
+    """Part a cell such as ``18 ms`` or ``$5`` into its number and its unit, which may be empty."""
+    if is_number(cell):
+        return cell, ""
+    found = _WITH_UNIT.fullmatch(cell)
+    return (found["number"], found["before"] or found["after"]) if found else None
+
+
+def decimal_votes(numbers: list[str], delimiter: str) -> collections.Counter[str]:
+    """Count the numbers that can be read with only one of the two decimal marks."""
+    votes: collections.Counter[str] = collections.Counter()
+    for number in numbers:
+        point, comma = bool(_POINT.fullmatch(number)), bool(_COMMA.fullmatch(number))
+        # 192.168.100.200 is more likely an address than a number, except among semicolons.
+        if point != comma and (point or "," in number or delimiter == ";"):
+            votes["." if point else ","] += 1
+    return votes
+
+
+@dataclasses.dataclass(frozen=True)
+class NumberFormat:
+    """How a column writes its numbers.
+
+    ``decimal`` is None while nothing shows which mark is in use. A cell is then read with the
+    mark that fits it, and one that both fit, such as ``1,200``, is an error. ``1.200`` is such a
+    cell only where ``point_is_ambiguous``.
+    """
+
+    decimal: str | None = None
+    unit: str = ""
+    point_is_ambiguous: bool = False
+
+
+def _read_with(cells: pa.Array, decimal: str) -> np.ndarray:
+    cells = pc.if_else(matches(cells, _PATTERNS[decimal]), cells, None)
+    cells = pc.replace_substring_regex(cells, f"[{_SPACES}{',' if decimal == '.' else '.'}]", "")
+    cells = pc.replace_substring(pc.replace_substring(cells, ",", "."), "−", "-")
+    return to_numpy(cells.cast(pa.float64()))
+
+
+def _tidy(cells: pa.Array, unit: str) -> pa.Array:
+    if not pc.all(pc.string_is_ascii(cells)).as_py():
+        # Full-width digits become ordinary ones, but 10² must not become 102.
+        cells = pc.if_else(matches(cells, r".*\p{No}.*"), cells, pc.utf8_normalize(cells, "NFKC"))
+        unit = pc.utf8_normalize(unit, "NFKC").as_py()
+    cells = pc.utf8_trim_whitespace(cells)
+    return pc.replace_substring_regex(cells, rf"^\Q{unit}\E ?| ?\Q{unit}\E$", "") if unit else cells
+
+
+def _read_text(cells: pa.Array, form: NumberFormat, lines: np.ndarray) -> np.ndarray:
+    if form.decimal:
+        return _read_with(cells, form.decimal)
+    point, comma = _read_with(cells, "."), _read_with(cells, ",")
+    ambiguous = ~np.isnan(point) & ~np.isnan(comma) & (point != comma)
+    if not form.point_is_ambiguous:
+        ambiguous &= matches(cells, ".*,.*")
+    if ambiguous.any():
+        row = int(ambiguous.argmax())
+        raise ValueError(
+            f"{cells[row].as_py()!r} on line {lines[row]:,} is ambiguous: pass --decimal . to "
+            f"read it as {point[row]:g}, or --decimal , to read it as {comma[row]:g}"
+        )
+    return np.where(np.isnan(point), comma, point)
+
+
+def is_text(cells: pa.Array) -> bool:
+    return cells.type == pa.string()
+
+
+def missing_cells(trimmed: pa.Array) -> np.ndarray:
+    return to_numpy(pc.is_in(pc.ascii_lower(trimmed.fill_null("")), pa.array(MISSING)))
+
+
+def read_numbers(
+    cells: pa.Array, form: NumberFormat, lines: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return finite numbers or NaN, and which cells were neither numbers nor marked as missing."""
+    point_is_decimal = form.decimal == "." or not (form.decimal or form.point_is_ambiguous)
+    values = None
+    if not is_text(cells):
+        values = to_numpy(cells.cast(pa.float64(), safe=False))
+    elif point_is_decimal and not form.unit:
+        with contextlib.suppress(pa.ArrowInvalid):
+            empty = pc.equal(cells, "")
+            present = pc.if_else(empty, None, cells) if empty.true_count else cells
+            values = to_numpy(present.cast(pa.float64()))
+    if values is None:
+        cells = _tidy(cells, form.unit)
+        values = _read_text(cells, form, lines)
+    bad = ~np.isfinite(values)
+    if not bad.any():
+        return values, bad
+    missing = missing_cells(cells) if is_text(cells) else np.isnan(values)
+    return np.where(bad, np.nan, values), bad & ~missing

@@ -1,0 +1,145 @@
+"""A file or a pipe as UTF-8 bytes, with a position that can be recognised again."""
+
+import codecs
+import gzip
+import hashlib
+import io
+import queue
+import sys
+import threading
+import zlib
+from pathlib import Path
+from typing import Any, cast
+
+_TAIL_BYTES = 4096
+_PIECE_BYTES = 1 << 16
+IDLE_SECONDS = 0.1
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def changed_input(name: str, position: str) -> ValueError:
+    return ValueError(
+        f"{name} starts like a file that the state has read up to {position}, but was since cut "
+        "or edited before that point; pass only its new rows, or use a new state"
+    )
+
+
+class Source:
+    """``buffer`` holds the bytes that were read and not yet consumed, starting at ``offset``.
+
+    A pipe is read by a thread, so that waiting for it can time out.
+    """
+
+    def __init__(self, path: str, encoding: str | None = None) -> None:
+        self.name = "standard input" if path == "-" else path
+        try:
+            b"    ".decode(encoding or "utf-8", "ignore")
+        except LookupError:
+            raise ValueError(f"--encoding {encoding} is not a known text encoding") from None
+        is_utf8 = codecs.lookup(encoding or "utf-8").name == "utf-8"
+        self._encoding = None if is_utf8 else encoding
+        descriptor = sys.stdin.fileno() if path == "-" else path
+        self._file = cast(io.BufferedReader, open(descriptor, "rb", closefd=path != "-"))  # noqa: SIM115
+        self.live = path == "-" or not Path(path).is_file()
+        self.size = 0 if self.live else Path(path).stat().st_size
+        self.is_parquet = not self.live and self._file.peek(5).startswith(b"PAR1")
+        self._pieces: queue.Queue[bytes | Exception] = queue.Queue(64)
+        self.head_size = 0
+        self._start()
+        if self.live:
+            threading.Thread(target=self._pump, daemon=True).start()
+
+    def _start(self) -> None:
+        self.buffer, self.offset, self.ended = b"", 0, False
+        self._head, self.tail = b"", b""
+        self._stream: Any = None
+        self._decoder = self._encoding and codecs.getincrementaldecoder(self._encoding)()
+
+    def _read(self, size: int) -> bytes:
+        """Read what is there, waiting only for the first byte. Nothing means the end."""
+        if self._stream is None:
+            zipped = self._file.peek(2).startswith(b"\x1f\x8b")
+            self._stream = gzip.GzipFile(fileobj=self._file) if zipped else self._file
+        try:
+            while True:
+                piece = self._stream.read1(size)
+                text = self._decoder.decode(piece, not piece).encode() if self._decoder else piece
+                if text or not piece:
+                    return text
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise ValueError(f"{self.name} is a damaged or unfinished gzip file: {error}") from None
+        except UnicodeError as error:
+            raise ValueError(
+                f"{self.name} is not {self._encoding} text ({error}); check --encoding"
+            ) from None
+
+    def _pump(self) -> None:
+        with self._file:
+            try:
+                while piece := self._read(_PIECE_BYTES):
+                    self._pieces.put(piece)
+                self._pieces.put(b"")
+            except (ValueError, OSError) as error:
+                self._pieces.put(error)
+
+    def fill(self, size: int, wait: float = IDLE_SECONDS) -> bool:
+        """Grow the buffer to ``size`` bytes, or by what a pipe has; say whether anything came."""
+        pieces, length = [self.buffer], len(self.buffer)
+        while length < size and not self.ended:
+            if self.live:
+                try:
+                    piece = self._pieces.get(timeout=wait if len(pieces) == 1 else 0)
+                except queue.Empty:
+                    break
+                if isinstance(piece, Exception):
+                    raise piece
+            else:
+                piece = self._read(size - length)
+            pieces.append(piece)
+            length += len(piece)
+            self.ended = not piece
+        self.buffer = b"".join(pieces)
+        return len(pieces) > 1
+
+    def consume(self, count: int) -> None:
+        self._head += self.buffer[: min(count, self.head_size - len(self._head))]
+        self.tail = (self.tail + self.buffer[max(count - _TAIL_BYTES, 0) : count])[-_TAIL_BYTES:]
+        self.buffer = self.buffer[count:]
+        self.offset += count
+
+    def mark(self) -> dict[str, Any]:
+        """The position, with digests of the first ``head_size`` bytes and of the latest ones."""
+        digests = {"head": digest(self._head), "tail": digest(self.tail)}
+        return {"offset": self.offset, "head_size": self.head_size} | digests
+
+    def starts_like(self, mark: dict[str, Any]) -> bool:
+        """Whether a file that is still at its start begins as the marked one did."""
+        self.fill(mark["head_size"])
+        return digest(self.buffer[: min(mark["offset"], mark["head_size"])]) == mark["head"]
+
+    def advance_to(self, mark: dict[str, Any]) -> bool:
+        """Go to a mark if the bytes before it are unchanged, and otherwise back to the start."""
+        target, self.head_size = mark["offset"], mark["head_size"]
+        can_seek = self._stream is self._file and not self._decoder
+        if can_seek and target > self.head_size + _TAIL_BYTES:
+            self.fill(self.head_size)
+            self.consume(self.head_size)
+            self.buffer, self.offset, self.ended = b"", self._file.seek(target - _TAIL_BYTES), False
+        while self.offset < target and (self.buffer or not self.ended):
+            self.fill(1 << 20)
+            self.consume(min(target - self.offset, len(self.buffer)))
+        if self.mark().items() <= mark.items():
+            return True
+        self._file.seek(0)
+        self._start()
+        return False
+
+    def fraction_read(self) -> float:
+        return self._file.tell() / self.size if self.size else 0.0
+
+    def close(self) -> None:
+        if not self.live:
+            self._file.close()

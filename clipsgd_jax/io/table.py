@@ -1,0 +1,313 @@
+"""The reader that every command uses: any input, as batches of numbers, keys and times."""
+
+import collections
+import dataclasses
+import unicodedata
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from clipsgd_jax.io.columns import (
+    ENOUGH_CELLS,
+    Request,
+    Roles,
+    TooFewRowsError,
+    choose_roles,
+    likely_key,
+    listed,
+)
+from clipsgd_jax.io.continuation import require_same_request, same_roles, with_decimal
+from clipsgd_jax.io.inputs import Input, as_text
+from clipsgd_jax.io.numbers import is_text, read_numbers
+from clipsgd_jax.io.records import Rows, matches, to_numpy
+from clipsgd_jax.io.source import IDLE_SECONDS
+from clipsgd_jax.io.times import TimeOrder
+
+MAX_KEYS = 500_000
+MAX_KEY_LENGTH = 1000
+_REMEMBERED_FILES = 16
+_REPORTED_LINES = 5
+_TOTALS = r"(?i)\s*(?:(?:grand |sub)?totals?|sum|average|mean):?\s*"
+
+
+class NoRowsError(ValueError):
+    """The input has no data, or none yet."""
+
+
+class Position(NamedTuple):
+    """A place in the input, and the number of keys met before it."""
+
+    mark: dict[str, Any]
+    keys: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Batch:
+    """Consecutive rows. ``values`` is (rows, columns), with NaN where a cell was not read.
+
+    ``target`` holds numbers or text labels, and ``key_numbers`` counts keys as they first appear.
+    """
+
+    values: np.ndarray
+    lines: np.ndarray
+    target: np.ndarray | None
+    time: pa.Array | None
+    key: pa.Array | None
+    key_numbers: np.ndarray | None
+    end: Position
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+
+class _Tally:
+    """A count of rows, with the line numbers of the first few."""
+
+    def __init__(self) -> None:
+        self.count, self.lines, self.example = 0, list[int](), ""
+
+    def add(self, lines: np.ndarray) -> None:
+        self.count += len(lines)
+        self.lines += lines[: _REPORTED_LINES - len(self.lines)].tolist()
+
+    def where(self, unit: str) -> str:
+        more = ", ..." if self.count > len(self.lines) else ""
+        return f"{unit}{'s' * (self.count > 1)} {', '.join(map(str, self.lines))}{more}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+class Table:
+    """An input with its columns chosen.
+
+    ``memory`` is what ``remember`` returned on an earlier run. The same columns are then used,
+    and a file that was read before continues where it stopped. ``give_up`` ends the wait for a
+    pipe's first row.
+    """
+
+    def __init__(
+        self,
+        source: Input,
+        request: Request,
+        *,
+        decimal: str | None = None,
+        memory: dict[str, Any] | None = None,
+        give_up: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self.source = source
+        self._likely_key: str | None = None
+        self.keys: list[str] = list(memory["keys"]) if memory else []
+        self._key_numbers = {key: number for number, key in enumerate(self.keys)}
+        self._marks: list[dict[str, Any]] = list(memory["files"]) if memory else []
+        mark = None if source.live else source.resume(self._marks)
+        self.resumed = mark is not None
+        if mark is not None:
+            self._marks.remove(mark)
+            self.roles = with_decimal(Roles.from_json(mark["roles"]), decimal)
+            require_same_request(request, self.roles)
+        else:
+            earlier = Roles.from_json(memory["roles"]) if memory else None
+            self.roles = self._decide(request, decimal, earlier, give_up)
+            source.start()
+        self._index = {name: index for index, name in enumerate(self.roles.names)}
+        self.rows = 0
+        self.start = self._position()
+        self.order = TimeOrder(memory["times"] if memory and not self.resumed else None)
+        self._ragged, self._skipped = _Tally(), _Tally()
+        self._bad = collections.defaultdict[str, _Tally](_Tally)
+        self._good = collections.Counter[str]()
+
+    def _decide(
+        self,
+        request: Request,
+        decimal: str | None,
+        earlier: Roles | None,
+        give_up: Callable[[], bool],
+    ) -> Roles:
+        source = self.source
+        while True:
+            sample = source.sample(IDLE_SECONDS)
+            try:
+                if sample is None or not len(sample):
+                    state = "has a header but no rows" if source.header else "is empty"
+                    raise NoRowsError(f"{source.name} {state}")
+                options: dict[str, Any] = {
+                    "delimiter": source.delimiter,
+                    "decimal": decimal,
+                    "is_whole": source.is_whole,
+                }
+                if earlier is None:
+                    roles = choose_roles(source.header, sample, request, **options)
+                    self._likely_key = likely_key(sample, roles)
+                    return roles
+                require_same_request(request, earlier)
+                if request.columns:
+                    earlier = dataclasses.replace(earlier, by_default=False)
+                return same_roles(source.header, sample, earlier, options)
+            except (NoRowsError, TooFewRowsError):
+                if not source.can_wait or len(sample or ()) >= ENOUGH_CELLS or give_up():
+                    raise
+
+    def _position(self) -> Position:
+        return Position(self.source.mark(), len(self.keys))
+
+    def remember(self, position: Position) -> dict[str, Any]:
+        """What a later run needs to go on from ``start`` or a batch's ``end``, as JSON values."""
+        roles = dataclasses.asdict(self.roles)
+        here = [] if self.source.live else [position.mark | {"roles": roles}]
+        return {
+            "roles": roles,
+            "keys": self.keys[: position.keys],
+            "times": self.order.reached(),
+            "files": (here + self._marks)[:_REMEMBERED_FILES],
+        }
+
+    def batches(self) -> Iterator[Batch | None]:
+        """Yield the rows in file order, and None whenever a pipe is quiet."""
+        for rows in self.source.blocks():
+            rows = rows and self._data_rows(rows)
+            yield self._convert(rows) if rows else None
+
+    def _data_rows(self, rows: Rows) -> Rows:
+        """Leave out a totals row, and the header where two files were joined."""
+        first, header = rows.columns[0], self.source.header
+        unwanted = np.zeros(len(rows), bool)
+        if is_text(first) and header[0]:
+            for row in np.flatnonzero(to_numpy(pc.ends_with(first, header[0]))):
+                cells = [str(column[row].as_py()).strip(" \ufeff") for column in rows.columns]
+                unwanted[row] = cells == header
+        time = rows.columns[self._index[self.roles.time]] if self.roles.time else None
+        if is_text(first) and time is not None and is_text(time):
+            unwanted |= matches(time, _TOTALS)
+            if time is not first:
+                unwanted |= to_numpy(pc.equal(time, "")) & matches(first, _TOTALS)
+        elif is_text(first) and self.roles.names[0] != self.roles.key:
+            unwanted |= matches(first, r"(?i)\s*(?:grand )?totals?:?\s*")
+        self._skipped.add(rows.lines[unwanted])
+        return rows.without(unwanted)
+
+    def _numbers(self, rows: Rows, name: str) -> np.ndarray:
+        cells = self._cells(rows, name)
+        values, bad = read_numbers(cells, self.roles.formats[name], rows.lines)
+        self._good[name] += int(np.count_nonzero(~np.isnan(values)))
+        if bad.any():
+            tally = self._bad[name]
+            tally.example = tally.example or str(cells[int(bad.argmax())].as_py())[:40]
+            tally.add(rows.lines[bad])
+        return values
+
+    def _cells(self, rows: Rows, name: str) -> pa.Array:
+        cells = rows.columns[self._index[name]]
+        return pc.if_else(rows.ragged, "", cells) if rows.ragged.any() else cells
+
+    def _number_keys(self, key: pa.Array) -> np.ndarray:
+        encoded = key.dictionary_encode()
+        texts = encoded.dictionary.to_pylist()
+        numbers = list(map(self._key_numbers.get, texts))
+        for index, text in enumerate(texts) if None in numbers else ():
+            if numbers[index] is None:
+                text = unicodedata.normalize("NFC", text)
+                numbers[index] = self._key_numbers.setdefault(text, len(self.keys))
+                if numbers[index] == len(self.keys):
+                    self.keys.append(text)
+                if len(self.keys) > MAX_KEYS or len(text) > MAX_KEY_LENGTH:
+                    raise ValueError(
+                        f"the column {self.roles.key!r} passes the limit of {MAX_KEYS:,} keys of "
+                        f"up to {MAX_KEY_LENGTH:,} characters, at {text[:40]!r}; check --by"
+                    )
+        return np.array(numbers, np.int32)[to_numpy(encoded.indices)]
+
+    def _convert(self, rows: Rows) -> Batch:
+        roles = self.roles
+        values = np.stack([self._numbers(rows, name) for name in roles.values], axis=1)
+        target = time = key = numbers = None
+        if roles.target in roles.formats:
+            target = self._numbers(rows, roles.target)
+        elif roles.target:
+            labels = pc.utf8_slice_codeunits(as_text(self._cells(rows, roles.target)), 0, 100)
+            encoded = labels.dictionary_encode()
+            words = [unicodedata.normalize("NFKC", word) for word in encoded.dictionary.to_pylist()]
+            target = np.array(words)[to_numpy(encoded.indices)]
+        if roles.key:
+            key = as_text(rows.columns[self._index[roles.key]])
+            numbers = self._number_keys(key)
+        if roles.time:
+            time = rows.columns[self._index[roles.time]]
+            time = as_text(time) if is_text(time) else time
+            if self.order.line is None:
+                self.order.check(time, numbers, rows.lines)
+        self.rows += len(rows)
+        self._ragged.add(rows.lines[rows.ragged])
+        return Batch(
+            values=values,
+            lines=rows.lines,
+            target=target,
+            time=time,
+            key=key,
+            key_numbers=numbers,
+            end=self._position(),
+        )
+
+    def describe(self, *, suggest_key: bool = False) -> list[str]:
+        """Which columns are used, and which are not."""
+        roles = self.roles
+        units = {name: f" (in {form.unit})" for name, form in roles.formats.items() if form.unit}
+        values = listed([name + units.get(name, "") for name in roles.values])
+        parts = [
+            f"target: {roles.target}; features: {values}" if roles.target else f"series: {values}"
+        ]
+        parts += [f"key: {roles.key}"] * bool(roles.key)
+        parts += [f"time: {roles.time}"] * bool(roles.time)
+        if any(form.decimal == "," for form in roles.formats.values()):
+            parts.append("decimal mark: comma")
+        unused = listed([f"{name} ({reason})" for name, reason in roles.unused.items()])
+        notes = ["; ".join(parts), *([f"not used: {unused}"] if unused else [])]
+        if suggest_key and (key := self._likely_key):
+            notes.append(
+                f"warning: each time has rows for several values of {key}; pass --by {key} to keep them apart"
+            )
+        return notes
+
+    def problems(self) -> list[str]:
+        """What could not be read so far."""
+        unit, notes = self.source.unit, []
+        gaps = {name: self.rows - good for name, good in self._good.items() if good < self.rows}
+        if gaps:
+            notes.append(
+                f"missing values: {listed([f'{count:,} in {name}' for name, count in gaps.items()])}"
+            )
+        for name, tally in list(self._bad.items())[:10]:
+            notes.append(
+                f"{counted(tally.count, 'bad cell')} in {name} taken as missing, such as "
+                f"{tally.example!r}: {tally.where(unit)}"
+            )
+        if len(self._bad) > 10:
+            notes.append(f"bad cells also in {listed(list(self._bad)[10:])}")
+        if self._ragged.count:
+            notes.append(
+                f"{counted(self._ragged.count, 'row')} with the wrong number of cells or a stray "
+                f"quote taken as missing: {self._ragged.where(unit)}"
+            )
+        if self._skipped.count:
+            notes.append(f"left out a totals row or repeated header: {self._skipped.where(unit)}")
+        return notes
+
+    def require_readable(self, least: int) -> None:
+        """Raise if most rows, or most of a column's cells, and at least ``least``, were bad."""
+        unit = self.source.unit
+        if self._ragged.count >= least and 2 * self._ragged.count > self.rows:
+            raise ValueError(
+                f"most rows do not have the {len(self._index)} cells of the header "
+                f"({self._ragged.where(unit)}); check --delimiter"
+            )
+        for name, tally in self._bad.items():
+            if tally.count >= max(least, self._good[name] + 1) and name not in self.roles.presumed:
+                raise ValueError(
+                    f"the column {name!r} is mostly unreadable: {tally.count:,} cells are not "
+                    f"numbers, such as {tally.example!r} on {unit} {tally.lines[0]}"
+                )
