@@ -15,11 +15,10 @@ import numpy as np
 from clipsgd_jax.core.clipping import Outer, clipped_step
 from clipsgd_jax.core.pytree import Scalar, component
 
-EXPERTS = 8
-TOP_GAIN = 2.0
-RUNG = 4.0
-SHARE = 1e-4
-TILT = 1.5
+FLOORS = np.array([2.0, 0.64, 0.19, 0.052, 0.013, 0.003, 6.5e-4, 1.3e-4])  # Each rung's least gain.
+EXPERTS = len(FLOORS)
+SHARES = 1e-4 * 0.5 ** np.arange(EXPERTS)[::-1]  # The weight that each expert is given on a row.
+MOST_GAIN = 4.0
 INFORMATION = 0.8  # A clipped residual says less than a whole one, so gains fall slower than 1/t.
 
 
@@ -49,10 +48,13 @@ def _total(values: jax.Array) -> jax.Array:
     return sum((values[k] for k in range(1, EXPERTS)), values[0])
 
 
+def gain(bank: Bank) -> jax.Array:
+    return _total(bank.weights * bank.gains)
+
+
 def rate(bank: Bank) -> jax.Array:
     """The share of a residual that the blend takes in."""
-    gain = _total(bank.weights * bank.gains)
-    return gain / (1 + gain)
+    return gain(bank) / (1 + gain(bank))
 
 
 def huber(size: jax.Array, corner: Scalar) -> jax.Array:
@@ -81,7 +83,6 @@ def learn(
         dilution: how many samples it takes to see every direction of the parameters once.
     """
     dtype = bank.center.dtype
-    rungs = jnp.asarray(np.arange(EXPERTS), dtype)
     weights = bank.weights * jnp.exp(-jnp.minimum(surprises - jnp.min(surprises), 30))
     weights = weights / _total(weights)
 
@@ -89,14 +90,15 @@ def learn(
     axes: Any = Outer(None, 0) if isinstance(gradients, Outer) else 0  # type: ignore[arg-type]
     step = jax.vmap(clipped_step, in_axes=(0, axes, 0, None))
     offsets, _ = step(bank.offsets, gradients, unit * rates, clip_norm)
-    floors = TOP_GAIN * RUNG**-rungs
+    forgotten = jnp.asarray(FLOORS**2 / (1 + FLOORS), dtype)
     learned = bank.gains * rates * curvature
-    gains = bank.gains + INFORMATION * (floors**2 / (1 + floors) - learned) / dilution
+    gains = bank.gains + INFORMATION * (forgotten - learned) / dilution
+    gains = jnp.minimum(gains, MOST_GAIN)
 
     center = bank.center + _total(_along_experts(weights, offsets) * offsets)
     offsets = offsets - (center - bank.center)[None]  # What rounding lost stays in the offsets.
-    shares = SHARE * TILT ** (rungs - EXPERTS + 1)
-    kept = weights * (1 - _total(shares))
+    shares = jnp.asarray(SHARES, dtype)
+    kept = weights * (1 - float(SHARES.sum()))
     own = kept / (kept + shares)
     gains = own * gains + (1 - own) * _total(weights * gains)
     return Bank(center, _along_experts(own, offsets) * offsets, gains, kept + shares)

@@ -4,17 +4,18 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.adaptive import window
-from clipsgd_jax.adaptive.linear import Row
+from clipsgd_jax.adaptive.weights import Row
 from clipsgd_jax.core.branching import rarely
-from clipsgd_jax.core.pytree import component
+from clipsgd_jax.core.pytree import Scalar, component, select
 
 MEMORY = 1000
 WINSOR = 4.0
 MOST_WHITENED = 64  # With more features the d×d matrices cost too much, and are left out.
 REFRESH = 16
 RIDGE = 1e-3
-YOUTH = 1.0
-FORGET = 1.0
+YOUTH = 2.0
+WILD = 29.7
+RMS_OVER_MEAN = 1.2533  # Of a Gaussian's absolute value.
 
 
 @component
@@ -24,6 +25,8 @@ class Features:
     center: jax.Array
     spread: jax.Array
     rows: jax.Array
+    varied: jax.Array
+    strain: jax.Array
     window: jax.Array
     seen: jax.Array
     correlation: jax.Array
@@ -33,7 +36,7 @@ class Features:
 def init(dimension: int) -> Features:
     zeros = jnp.zeros(dimension)
     identity = jnp.eye(dimension if 1 < dimension <= MOST_WHITENED else 0)
-    return Features(zeros, zeros, zeros, window.empty(zeros), jnp.zeros(()), identity, identity)
+    return Features(*[zeros] * 5, window.empty(zeros), jnp.zeros(()), identity, identity)
 
 
 def per_spread(features: Features, values: jax.Array) -> jax.Array:
@@ -48,19 +51,19 @@ def standardise(features: Features, values: jax.Array) -> jax.Array:
 
 
 def as_row(features: Features, values: jax.Array, target: jax.Array) -> Row:
-    """Standardise a sample, and append the intercept's constant."""
+    """Standardise a sample."""
     scores = standardise(features, values)
     if features.inverse.size:
         direction = jnp.sum(features.inverse * scores[None], axis=1)
         dimension = jnp.sum(features.inverse * features.correlation)
     else:
         direction, dimension = scores, jnp.sum(features.spread > 0).astype(scores.dtype)
-    scores, direction = jnp.append(scores, 1), jnp.append(direction, 1)
-    return Row(scores, target, direction, jnp.sqrt(jnp.sum(scores * direction)), dimension + 1)
+    length = jnp.sqrt(1 + jnp.sum(scores * direction))
+    return Row(scores, target, direction, length, dimension + 1)
 
 
 def _invert(matrix: jax.Array) -> jax.Array:
-    """Invert a positive definite matrix by sweeping. LAPACK calls would break up the scan's loop."""
+    """Invert a positive definite matrix by sweeping; a LAPACK call would slow the scan."""
     index = jnp.arange(len(matrix))
 
     def sweep(k: jax.Array, swept: jax.Array) -> jax.Array:
@@ -71,62 +74,56 @@ def _invert(matrix: jax.Array) -> jax.Array:
     return -jax.lax.fori_loop(0, len(matrix), sweep, matrix)
 
 
-def _review(features: Features) -> tuple[jax.Array, ...]:
-    """Take a feature's centre and spread from the window, where the running ones are far off."""
-    middle = window.median(features.window)
-    distances = jnp.abs(features.window - middle[None])
-    typical = 1.25 * window.typical(distances)
+def _from_window(recent: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Each feature's centre and spread in the window. A flag's spread is half of its step."""
+    middle = window.median(recent)
+    distances = jnp.abs(recent - middle[None])
+    typical = RMS_OVER_MEAN * window.typical(distances)
     least = jnp.min(jnp.where(distances > 0, distances, jnp.inf), axis=0)
-    spread = jnp.where(typical > 0, typical, jnp.where(jnp.isfinite(least), least / 2, 0))
-    too_wide = (typical > 0) & (typical * features.rows < features.spread)
-    outgrown = jnp.maximum(jnp.abs(middle - features.center), typical) > 30 * features.spread
-    stale = ~jnp.isnan(middle) & ((features.rows < window.ROWS) | too_wide | outgrown)
-    moved = jnp.where(stale & (features.rows >= window.ROWS), window.ROWS, features.rows)
-    spread = jnp.where((spread == 0) & (features.rows >= window.ROWS), features.spread, spread)
-    return (
-        jnp.where(stale, middle, features.center),
-        jnp.where(stale, spread, features.spread),
-        moved,
-    )
+    step = jnp.where(jnp.isfinite(least), least / 2, 0)
+    return jnp.nan_to_num(middle), jnp.where(typical > 0, typical, step)
 
 
-def update(features: Features, values: jax.Array) -> Features:
+def update(features: Features, values: jax.Array, patience: Scalar) -> Features:
     """Take in one row of features."""
     present = jnp.isfinite(values)
     recent = jnp.where(present[None], window.push(features.window, values), features.window)
+    scores = standardise(features, values)
+    change = per_spread(features, jnp.abs(values - features.window[0]))
     rows = jnp.minimum(features.rows + present, MEMORY)
-    rate = present / jnp.maximum(rows, 1)
-    scores = jnp.clip(standardise(features, values), -WINSOR, WINSOR)
+
+    # A run of wild values, or of changes too small for the spread, ends in a new start. A smooth
+    # feature changes little too, so with age ever smaller changes are needed to count as cramped.
+    wild = jnp.abs(scores) > WILD
+    cramped = (change > 0) & (change < jnp.minimum(0.1, 100 / rows**2))
+    strain = jnp.where(wild | cramped, features.strain + 1, features.strain / 2)
+    strain = jnp.where(wild | cramped | (change > 0), strain, features.strain)
+    counted = present & ~(wild & (features.strain >= 1))
+
+    # A repeat near the centre leaves the spread alone, or a rare flag's would vanish.
+    scores = jnp.where(counted, jnp.clip(scores, -WINSOR, WINSOR), 0)
+    held = (change == 0) & (jnp.abs(scores) < 0.1)
+    rate = counted / jnp.maximum(rows, 1)
     center = features.center + rate * scores * features.spread
-    # A repeat of the last value does not narrow the spread, or a rare flag's would vanish.
-    held = (values == features.window[0]) & (jnp.abs(scores) < 0.1)
     spread = features.spread * jnp.sqrt(1 + rate * ~held * (scores**2 - 1))
-    woken = present & (features.spread == 0) & (features.rows > 0) & (values != center)
+    woken = present & (features.spread == 0)
     spread = jnp.where(woken, jnp.nan_to_num(jnp.abs(values - center)) / 2, spread)
+
+    strained = strain > jnp.maximum(patience, window.ROWS)
+    anew = present & ((rows <= window.ROWS) | strained)
+    fresh = rarely(jnp.any(anew), lambda: _from_window(recent), (center, spread))
+    center, spread = select(anew, fresh, (center, spread))
+    rows, strain = jnp.where(strained, window.ROWS, rows), jnp.where(anew, 0, strain)
 
     seen = features.seen + 1
     correlation, inverse = features.correlation, features.inverse
-    due = (seen <= 4 * REFRESH) | (seen % REFRESH == 0)
-    moving = Features(center, spread, rows, recent, seen, correlation, inverse)
-    center, spread, rows = rarely(due, lambda: _review(moving), (center, spread, rows))
     if correlation.size:
-        count = jnp.minimum(seen, MEMORY)
         bounded = scores / jnp.maximum(1, jnp.sqrt(jnp.mean(scores**2)) / 2)
-        correlation = correlation + FORGET * (bounded[:, None] * bounded[None] - correlation) / (
-            count + 1
-        )
-        ridge = (RIDGE + YOUTH * len(values) / seen) * jnp.eye(len(values))
+        product = bounded[:, None] * bounded[None]
+        correlation = correlation + (product - correlation) / (jnp.minimum(seen, MEMORY) + 1)
+        # The ridge is large for as long as any feature is new, and its correlations unknown.
+        ridge = jnp.diag(RIDGE + YOUTH * len(values) / jnp.maximum(features.varied, 1))
+        due = (seen <= 4 * REFRESH) | (seen % REFRESH == 0)
         inverse = rarely(due, lambda: _invert(correlation + ridge), inverse)
-    return Features(center, spread, rows, recent, seen, correlation, inverse)
-
-
-def carry_over(before: Features, after: Features, params: jax.Array) -> jax.Array:
-    """Rewrite standardised slopes and intercept so that they predict the same after an update."""
-    slopes, intercept = params[:-1], params[-1]
-    growth = per_spread(before, after.spread)
-    moved = per_spread(before, after.center - before.center)
-    # A slope that was fitted at a far smaller scale says nothing about the new one.
-    slopes = jnp.where((growth < 30) & (jnp.abs(moved) < 30), slopes, 0)
-    return jnp.append(
-        slopes * jnp.nan_to_num(growth), intercept + jnp.sum(slopes * jnp.nan_to_num(moved))
-    )
+    varied = jnp.where(anew | (spread == 0), 0, features.varied + 1)
+    return Features(center, spread, rows, varied, strain, recent, seen, correlation, inverse)

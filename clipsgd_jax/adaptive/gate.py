@@ -59,6 +59,11 @@ def init(dtype: jnp.dtype) -> Gate:
     return Gate(*(jnp.asarray(value, dtype) for value in values))
 
 
+def warming(gate: Gate) -> jax.Array:
+    """Until the window is full, every row starts again from it."""
+    return gate.seen < window.ROWS
+
+
 def in_scales(gate: Gate, size: jax.Array) -> jax.Array:
     """Divide by the scale. The result is finite, also where the scale is zero."""
     ratio = size / jnp.where(gate.scale > 0, gate.scale, 1)
@@ -68,21 +73,21 @@ def in_scales(gate: Gate, size: jax.Array) -> jax.Array:
 def judge(gate: Gate, size: jax.Array, change: jax.Array, patience: Scalar) -> tuple[Gate, Verdict]:
     """Judge a row by the size of its residual, and of its change from the row before."""
     z = in_scales(gate, size)
-    warming, tied, noisy = gate.seen < window.ROWS, change == 0, gate.scale > 0
+    settled, tied, noisy = ~warming(gate), change == 0, gate.scale > 0
     far, alone = z > FAR, gate.doubt < 1
-    learn = ~warming & (~far | (alone & (z <= gate.reach)))
+    learn = settled & (~far | (alone & (z <= gate.reach)))
     doubt = jnp.where(far, gate.doubt + 1, jnp.maximum(gate.doubt / 2 - 0.1, 0))
 
     # Ties are normal in counts, so they are only as calming as they are unusual.
     quiet = noisy & ~far & (jnp.minimum(size, change) < QUIET * gate.scale)
     calm = jnp.where(quiet, gate.calm + jnp.where(tied, gate.novelty, 1), gate.calm / 4)
-    novelty = gate.novelty + jnp.maximum(TIE_RATE, 1 / (gate.age + 4)) * ~warming * (
+    novelty = gate.novelty + jnp.maximum(TIE_RATE, 1 / (gate.age + 4)) * settled * (
         ~tied - gate.novelty
     )
 
     # Ties leave the scale alone, or mostly-zero data would shrink it to nothing. Dropped rows
     # count as two scales, so they take over only when they are the majority.
-    informative = ~tied & ~warming
+    informative = ~tied & settled
     age = jnp.minimum(gate.age + informative, 1 / TIE_RATE)
     pull = jnp.where(learn, jnp.minimum(z, FAR), 2) - 1
     scale = gate.scale * (1 + informative * jnp.maximum(SCALE_RATE, 1 / (age + 1)) * pull)
@@ -90,13 +95,13 @@ def judge(gate: Gate, size: jax.Array, change: jax.Array, patience: Scalar) -> t
     in_tail = learn & (z > gate.reach / 4 + 1.9)
     reach = gate.reach * jnp.where(in_tail, 1.2, 1 - 0.18 * TAIL_SHARE * informative)
 
-    spark = ~noisy & ~warming & far & alone
+    spark = ~noisy & settled & far & alone
     sparks = gate.sparks + spark
     spark_size = jnp.where(spark, jnp.minimum(gate.spark_size, size), gate.spark_size)
     scale = jnp.where(spark & (sparks >= SPARKS), spark_size, scale)
 
-    persisted = ~warming & (doubt > patience)
-    restart = warming | persisted | (calm > jnp.maximum(patience, 1.5 * window.ROWS))
+    persisted = settled & (doubt > patience)
+    restart = ~settled | persisted | (calm > jnp.maximum(patience, 1.5 * window.ROWS))
     rows = jnp.where(persisted, jnp.minimum(patience + 1, window.ROWS), window.ROWS)
     seen = jnp.minimum(gate.seen + 1, window.ROWS)
     reach = jnp.clip(reach, LEAST_REACH, MOST_REACH)

@@ -13,7 +13,7 @@ from clipsgd_jax.adaptive.level import overlap_after, size_of
 from clipsgd_jax.core.branching import rarely
 from clipsgd_jax.core.pytree import Scalar, component, select
 
-CLIP = 3.0  # In scales. Loose, since nothing here can undo the bias that clipping brings.
+CLIP = 5.0  # In scales. Loose, since nothing here can undo the bias that clipping brings.
 EVIDENCE = 0.7
 START_GAIN = 2.0
 RATE = 0.01

@@ -15,7 +15,6 @@ from clipsgd_jax.core.pytree import Scalar, component, select
 
 CLIP = 1.3  # In scales, for one number.
 WIDE_CLIP = 0.7  # For noise in many directions, where clipping the norm costs almost nothing.
-EVIDENCE = 1.0
 START_GAIN = 0.2
 OVERLAP_RATE = 0.01
 
@@ -91,7 +90,7 @@ class Level:
         corner = WIDE_CLIP + (CLIP - WIDE_CLIP) * state.overlap
         residuals = jnp.where(jnp.isnan(value)[None], 0, residual[None] + state.bank.offsets)
         sizes = gate.in_scales(state.gate, jax.vmap(size_of)(residuals))
-        surprises = EVIDENCE / state.overlap * bank.huber(sizes, corner)
+        surprises = bank.huber(sizes, corner) / state.overlap
         cut_off = residual * (1 - corner / jnp.maximum(gate.in_scales(state.gate, size), corner))
         overlap_rate = jnp.maximum(OVERLAP_RATE, 2 / (judged.age + 2))
         learned = (

@@ -1,41 +1,28 @@
 """Self-tuning linear models: least squares and logistic, on features as they are given."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive import bank, gate, skew, window
-from clipsgd_jax.adaptive.bank import Bank
+from clipsgd_jax.adaptive import bank, gate, skew, weights, window
 from clipsgd_jax.adaptive.gate import Gate
 from clipsgd_jax.adaptive.level import size_of
 from clipsgd_jax.adaptive.skew import Skew
+from clipsgd_jax.adaptive.weights import Row, Weights
 from clipsgd_jax.core.branching import rarely
-from clipsgd_jax.core.clipping import Outer
 from clipsgd_jax.core.pytree import Scalar, component, select, static
 
-CLIP = 1.2
-EVIDENCE = 1.0
+CLIP = 1.3  # In scales.
 START_GAIN = 2.0
-LEVERAGE = 2.0  # Features longer than this many typical lengths count against their row.
 LENGTH_RATE = 0.01
-LOGIT_UNIT = 4.0  # One over the logistic loss's largest curvature.
-LOGIT_EVIDENCE = 1.0
+LOGIT_UNIT = 3.0  # A little under one over the logistic loss's largest curvature.
 LOGIT_START_GAIN = 1.0
-
-
-class Row(NamedTuple):
-    """One sample. Steps go along ``direction``: the features, or those times a preconditioner."""
-
-    features: jax.Array
-    target: jax.Array
-    direction: jax.Array
-    length: jax.Array  # √(features · direction)
-    dimension: Scalar
-
-    @property
-    def present(self) -> jax.Array:
-        return jnp.all(jnp.isfinite(self.target)) & jnp.all(jnp.isfinite(self.features))
+LEAST_BEND = 0.15  # Even a sure prediction counts for something, or gains would only grow.
+LOGIT_WARM_UP = 3 * window.ROWS
+TRUST_MEMORY = 4000
+TRUST_STEP = 8.0
 
 
 class LinearInfo(NamedTuple):
@@ -48,12 +35,11 @@ class LinearInfo(NamedTuple):
 
 @component
 class LinearState:
-    """``length`` is the features' typical length. The windows hold what a restart needs."""
+    """The last three are windows: of targets, of targets less the slopes' part, and of lengths."""
 
-    bank: Bank
+    weights: Weights
     gate: Gate
     skew: Skew
-    length: jax.Array
     targets: jax.Array
     errors: jax.Array
     lengths: jax.Array
@@ -61,146 +47,96 @@ class LinearState:
 
 @component
 class LogisticState:
-    bank: Bank
-    length: jax.Array
+    """Fast rates make the logits too large; ``trust``, at most 1, scales them back."""
+
+    weights: Weights
+    trust: jax.Array
     seen: jax.Array
     lengths: jax.Array
 
 
-def predict(params: jax.Array, features: jax.Array) -> jax.Array:
-    """θᵀx as a sum of products, kept finite."""
-    column = jnp.expand_dims(features, range(1, params.ndim))
-    return jnp.nan_to_num(jnp.sum(column * params, axis=0))
-
-
-def _relative(length: jax.Array, typical: jax.Array) -> jax.Array:
-    return jnp.where(typical > 0, jnp.minimum(length / typical, 1e15), 1)
-
-
-def _typical_after(typical: jax.Array, length: jax.Array, rate: Scalar) -> jax.Array:
-    """Move a winsorised root mean square toward one more length."""
-    square = jnp.minimum(_relative(length, typical), LEVERAGE) ** 2
-    return jnp.where(typical > 0, typical * jnp.sqrt(1 + rate * (square - 1)), length)
-
-
-def _learn(
-    experts: Bank,
-    row: Row,
-    typical: jax.Array,
-    residuals: jax.Array,
-    surprises: jax.Array,
-    clip_residual: Scalar,
-    curvature: jax.Array,
-) -> Bank:
-    unit = 1 / jnp.where(typical > 0, typical, jnp.inf)
-    direction = row.direction * unit
-    return bank.learn(
-        experts,
-        Outer(direction, residuals),
-        surprises,
-        clip_residual * size_of(direction),
-        unit=unit,
-        curvature=curvature,
-        dilution=row.dimension,
-    )
-
-
 @component
 class LeastSquares:
-    """Regression. With ``intercept``, the last feature is the constant 1."""
+    """Regression. Only an intercept can take back the bias that clipping skewed noise brings."""
 
     patience: Scalar
     intercept: bool = static(default=False)
 
-    def init(self, params: jax.Array) -> LinearState:
-        target, zero = jnp.zeros_like(params[0]), jnp.zeros((), params.dtype)
+    def init(self, slopes: jax.Array) -> LinearState:
+        target, zero = jnp.zeros_like(slopes[0]), jnp.zeros((), slopes.dtype)
         return LinearState(
-            bank.start(params, START_GAIN),
-            gate.init(params.dtype),
+            weights.start(slopes, target if self.intercept else None, zero, START_GAIN),
+            gate.init(slopes.dtype),
             skew.init(target),
-            zero,
             window.empty(target),
             window.empty(target),
             window.empty(zero),
         )
 
-    def params(self, state: LinearState) -> jax.Array:
-        center = state.bank.center
-        if not self.intercept:
-            return center
-        return center.at[-1].add(-skew.correction(state.skew))
+    def params(self, state: LinearState) -> tuple[jax.Array, Scalar]:
+        """The slopes and the intercept."""
+        correction = skew.correction(state.skew) if self.intercept else 0.0
+        return state.weights.slopes.center, state.weights.constant - correction
 
-    def _settle(self, state: LinearState, rows: jax.Array) -> tuple[jax.Array, ...]:
-        """Keep the slopes or zero them, whichever fits the window better, and measure the fit."""
+    def _restart(self, state: LinearState, rows: jax.Array) -> tuple[Weights, Gate]:
+        """Keep the slopes, or zero them if that fits the window far better; measure the fit."""
+        lengths = window.newest(state.lengths, rows)
 
         def fit(errors: jax.Array) -> tuple[jax.Array, jax.Array]:
             errors = window.newest(errors, rows)
             middle = window.median(errors) if self.intercept else jnp.zeros_like(errors[0])
-            filled = ~jnp.isnan(window.newest(state.lengths, rows))
             sizes = jax.vmap(size_of)(errors - middle[None])
-            return middle, window.typical(jnp.where(filled, sizes, jnp.nan))
+            return middle, window.typical(jnp.where(jnp.isnan(lengths), jnp.nan, sizes))
 
-        kept, dropped = fit(state.errors), fit(state.targets)
-        keep = (kept[1] <= 2 * dropped[1]) & jnp.all(jnp.isfinite(state.bank.center))
+        kept, dropped, slopes = fit(state.errors), fit(state.targets), state.weights.slopes.center
+        keep = (kept[1] <= 2 * dropped[1]) & jnp.all(jnp.isfinite(slopes))
         middle, spread = select(keep, kept, dropped)
-        center = jnp.where(keep, state.bank.center, 0)
-        center = center.at[-1].set(middle) if self.intercept else center
-        return center, spread, window.median(window.newest(state.lengths, rows))
+        fresh = weights.start(
+            jnp.where(keep, slopes, 0),
+            middle if self.intercept else None,
+            window.median(lengths),
+            START_GAIN,
+        )
+        return fresh, gate.restarted(state.gate, spread)
 
     def step(self, state: LinearState, row: Row) -> tuple[LinearState, LinearInfo]:
-        center, scale = state.bank.center, state.gate.scale
-        slopes = predict(center[:-1], row.features[:-1]) if self.intercept else 0
-        fitted = slopes + center[-1] if self.intercept else predict(center, row.features)
-        residual = fitted - row.target
-        relative = _relative(row.length, state.length)
-        leverage = jnp.maximum(relative / LEVERAGE, 1)
-        size = size_of(residual) * leverage
+        scale = state.gate.scale
+        explained = weights.dot(state.weights.slopes.center, row.features)
+        residual = explained + state.weights.constant - row.target
+        leverage = weights.leverage(state.weights, row)
+        size = size_of(residual)
         change = size_of(row.target - state.targets[0])
         judged, verdict = gate.judge(state.gate, size, change, self.patience)
 
-        residuals = residual[None] + jax.vmap(predict, (0, None))(state.bank.offsets, row.features)
-        sizes = gate.in_scales(state.gate, jax.vmap(size_of)(residuals))
-        corner = CLIP / leverage
-        surprises = EVIDENCE * bank.huber(sizes, corner) / leverage
-        cut_off = residual * (1 - CLIP / jnp.maximum(gate.in_scales(state.gate, size), CLIP))
+        def judge(difference: jax.Array) -> tuple[jax.Array, jax.Array]:
+            z = gate.in_scales(state.gate, size_of(residual + difference))
+            return residual + difference, bank.huber(z, CLIP / leverage) / leverage
+
         rate = jnp.maximum(LENGTH_RATE, 1 / (judged.age + 1))
+        cut_off = residual * (1 - CLIP / jnp.maximum(gate.in_scales(state.gate, size), CLIP))
         learned = (
-            _learn(
-                state.bank, row, state.length, residuals, surprises, corner * scale, relative**2
-            ),
+            weights.learn(state.weights, row, judge, CLIP * scale / leverage, 1.0, rate),
             skew.update(state.skew, cut_off, scale),
-            _typical_after(state.length, row.length, rate),
         )
-        experts, gap, typical = select(
-            verdict.learn, learned, (state.bank, state.skew, state.length)
-        )
-        error = row.target - (slopes if self.intercept else fitted)
+        fit, gap = select(verdict.learn, learned, (state.weights, state.skew))
         after = LinearState(
-            experts,
+            fit,
             judged,
             gap,
-            typical,
             window.push(state.targets, row.target),
-            window.push(state.errors, jnp.nan_to_num(error)),
+            window.push(state.errors, jnp.nan_to_num(row.target - explained)),
             window.push(state.lengths, row.length),
         )
-
         restart = row.present & verdict.restart
-        center, spread, typical = rarely(
-            restart, lambda: self._settle(after, verdict.rows), (center, scale, typical)
-        )
-        fresh = bank.start(center, START_GAIN), gate.restarted(judged, spread)
-        experts, judged = select(restart, fresh, (experts, judged))
+        fit, judged = rarely(restart, lambda: self._restart(after, verdict.rows), (fit, judged))
         gap = skew.rescaled(gap, judged.scale)
-        after = LinearState(
-            experts, judged, gap, typical, after.targets, after.errors, after.lengths
-        )
+        after = dataclasses.replace(after, weights=fit, gate=judged, skew=gap)
         after = select(row.present, after, state)
         return after, LinearInfo(
-            predict(self.params(state), row.features),
+            jnp.nan_to_num(explained + self.params(state)[1]),
             scale,
             restart & verdict.persisted,
-            row.dimension / bank.rate(after.bank),
+            weights.memory(after.weights, row),
             row.present & verdict.learn,
         )
 
@@ -209,43 +145,42 @@ class LeastSquares:
 class Logistic:
     """Classification, with labels 0 and 1. A residual is at most 1, so no row is dropped."""
 
-    def init(self, params: jax.Array) -> LogisticState:
-        zero = jnp.zeros((), params.dtype)
-        return LogisticState(bank.start(params, LOGIT_START_GAIN), zero, zero, window.empty(zero))
+    intercept: bool = static(default=False)
 
-    def params(self, state: LogisticState) -> jax.Array:
-        return state.bank.center
+    def init(self, slopes: jax.Array) -> LogisticState:
+        zero = jnp.zeros((), slopes.dtype)
+        first = weights.start(slopes, zero if self.intercept else None, zero, LOGIT_START_GAIN)
+        return LogisticState(first, zero + 1, zero, window.empty(zero))
+
+    def params(self, state: LogisticState) -> tuple[jax.Array, Scalar]:
+        """The slopes and the intercept."""
+        return state.trust * state.weights.slopes.center, state.trust * state.weights.constant
 
     def step(self, state: LogisticState, row: Row) -> tuple[LogisticState, LinearInfo]:
         lengths = window.push(state.lengths, row.length)
-        typical = rarely(
-            row.present & (state.seen < 3 * window.ROWS),
-            lambda: window.median(lengths),
-            _typical_after(state.length, row.length, LENGTH_RATE),
-        )
-        relative = _relative(row.length, typical)
-        leverage = jnp.maximum(relative / LEVERAGE, 1)
+        warming = row.present & (state.seen < LOGIT_WARM_UP)
+        typical = rarely(warming, lambda: window.median(lengths), state.weights.length)
+        fit = dataclasses.replace(state.weights, length=typical)
+        leverage = weights.leverage(fit, row)
+        logit = weights.dot(fit.slopes.center, row.features) + fit.constant
 
-        logit = predict(state.bank.center, row.features)
-        logits = logit[None] + jax.vmap(predict, (0, None))(state.bank.offsets, row.features)
-        residuals = jax.nn.sigmoid(logits) - row.target[None]
-        losses = jax.nn.softplus(jnp.clip(logits, -8, 8) * (1 - 2 * row.target[None]))
-        surprises = LOGIT_EVIDENCE * jax.vmap(jnp.sum)(losses) / leverage**2
+        def judge(difference: jax.Array) -> tuple[jax.Array, jax.Array]:
+            wrong_way = (logit + difference) * (1 - 2 * row.target)
+            surprise = jnp.sum(jax.nn.softplus(jnp.minimum(wrong_way, 30))) / leverage**2
+            return LOGIT_UNIT * (jax.nn.sigmoid(logit + difference) - row.target), surprise
+
         probability = jax.nn.sigmoid(logit)
         bend = 4 * jnp.mean(probability * (1 - probability))
-        curvature = relative**2 * jnp.maximum(bend, 1 - 1 / leverage)
-        experts = _learn(
-            state.bank,
-            row,
-            typical,
-            LOGIT_UNIT * residuals,
-            surprises,
-            LOGIT_UNIT / leverage**2,
-            curvature,
-        )
-        seen = jnp.minimum(state.seen + 1, 3 * window.ROWS)
-        after = select(row.present, LogisticState(experts, typical, seen, lengths), state)
-        memory = row.dimension / bank.rate(after.bank)
+        bend = jnp.maximum(bend, jnp.maximum(LEAST_BEND, 1 - 1 / leverage))
+        fit = weights.learn(fit, row, judge, LOGIT_UNIT / leverage**2, bend, LENGTH_RATE)
+
+        reported = jax.nn.sigmoid(state.trust * logit)
+        slope = jnp.clip(jnp.mean((reported - row.target) * state.trust * logit), -8, 8)
+        trust = state.trust * jnp.exp(-TRUST_STEP * slope / (state.seen + 50))
+        seen = jnp.minimum(state.seen + 1, TRUST_MEMORY)
+        after = LogisticState(fit, jnp.clip(trust, 0.01, 1), seen, lengths)
+        after = select(row.present, after, state)
+        memory = weights.memory(after.weights, row)
         return after, LinearInfo(
-            probability, jnp.ones_like(typical), jnp.zeros((), bool), memory, row.present
+            reported, jnp.ones_like(typical), jnp.zeros((), bool), memory, row.present
         )

@@ -2,6 +2,7 @@
 
 A row is a float vector: one value for a series, all columns for a joint stream, and the features
 followed by the target for a model. A state is a dict, and its "params" entry is the estimate.
+A scorer gives outputs that include a score, and ``Monitor`` adds the alarms.
 """
 
 from typing import Any
@@ -9,61 +10,153 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from clipsgd_jax.adaptive import detector, joint, mistakes, season
+from clipsgd_jax.adaptive.detector import Reading
+from clipsgd_jax.adaptive.incidents import FALSE_ALARM_RATE as FALSE_ALARM_RATE
+from clipsgd_jax.adaptive.incidents import Incidents
 from clipsgd_jax.adaptive.level import Level
 from clipsgd_jax.adaptive.linear import LeastSquares, Logistic
 from clipsgd_jax.adaptive.model import Model
-from clipsgd_jax.core.pytree import Scalar, component, static
+from clipsgd_jax.core.pytree import component, select, static
 
-FALSE_ALARM_RATE = 1e-4
+State = dict[str, Any]
 Outputs = dict[str, jax.Array]
 
 
-def _no_alarm() -> Outputs:
-    return {"score": jnp.zeros(()), "alarm": jnp.zeros((), bool)}
-
-
 @component
-class SeriesMonitor:
+class Series:
+    """Tracks and scores one series, less its repeating shape if it has a period."""
+
     level: Level
-    false_alarm_rate: Scalar
+    period: int | None = static()
 
-    def init(self) -> dict[str, Any]:
+    def init(self) -> State:
         level = self.level.init()
-        return {"level": level, "params": level.estimate}
+        state = {"level": level, "detector": detector.init(), "params": level.estimate}
+        return state | ({"season": season.init(self.period)} if self.period else {})
 
-    def step(self, state: dict[str, Any], row: jax.Array) -> tuple[dict[str, Any], Outputs]:
+    def step(self, state: State, row: jax.Array) -> tuple[State, Outputs]:
+        if self.period:
+            return self._seasonal_step(state, row[0], self.period)
         level, info = self.level.step(state["level"], row[0])
-        outputs = {
-            name: getattr(info, name) for name in ("estimate", "expected", "shift", "memory")
-        }
-        return {"level": level, "params": info.estimate}, outputs | _no_alarm()
+        reading = Reading(row[0], info.expected, info.estimate, info.scale, info.shift)
+        watching, score = detector.step(state["detector"], reading)
+        after = {"level": level, "detector": watching, "params": info.estimate}
+        return after, _outputs(reading, info.memory, score)
+
+    def _seasonal_step(self, state: State, value: jax.Array, period: int) -> tuple[State, Outputs]:
+        """The first cycle fills the slots, and is tracked as it is, without scores."""
+        shape, cycles, _ = season.slot(state["season"])
+        first, known = state["season"].rows < period, cycles > 0
+        rest = jnp.where(known, value - shape, jnp.nan)
+        level, info = self.level.step(state["level"], jnp.where(first, value, rest))
+        reading = Reading(rest, info.expected, info.estimate, info.scale, info.shift)
+        watching, score = detector.step(state["detector"], reading)
+        shapes, learned = season.learn(state["season"], value, reading)
+
+        level = select(shapes.rows == period, self.level.init(), level)
+        estimate = jnp.where(known, learned + info.estimate, value)
+        estimate = jnp.where(jnp.isfinite(value), estimate, state["params"])
+        expected = jnp.where(known, shape + jnp.nan_to_num(info.expected), state["params"])
+        reading = reading._replace(
+            estimate=jnp.where(first, info.estimate, estimate), expected=expected
+        )
+        after = {"level": level, "detector": watching, "season": shapes, "params": reading.estimate}
+        return after, _outputs(reading, info.memory, score)
+
+
+def _outputs(reading: Reading, memory: jax.Array, score: jax.Array) -> Outputs:
+    shown = {name: getattr(reading, name) for name in ("estimate", "expected", "shift")}
+    return shown | {"memory": memory, "score": score}
 
 
 @component
-class ModelMonitor:
+class Columns:
+    """Tracks each column, and scores the row as a whole."""
+
+    series: Series
+    columns: int = static()
+
+    def init(self) -> State:
+        each = jax.vmap(self.series.init, axis_size=self.columns)()
+        return each | {"joint": joint.init(self.columns)}
+
+    def step(self, state: State, row: jax.Array) -> tuple[State, Outputs]:
+        before = {name: part for name, part in state.items() if name != "joint"}
+        after, outputs = jax.vmap(self.series.step)(before, row[:, None])
+        together, verdict, extra = joint.step(
+            state["joint"], before["detector"], after["detector"], outputs["score"]
+        )
+        outputs |= {"score": verdict.score, "causes": verdict.suspects}
+        if "debug" in joint.OPTS:
+            outputs |= extra
+        return after | {"joint": together}, outputs
+
+
+@component
+class Fit:
+    """Fits a model, and scores each target against its prediction."""
+
     model: Model
-    false_alarm_rate: Scalar
     history: bool = static()
 
-    def init(self) -> dict[str, Any]:
-        return {"model": self.model.init(), "params": jnp.zeros(self.model.dimension + 1)}
+    @property
+    def _classifies(self) -> bool:
+        return isinstance(self.model.tuner, Logistic)
 
-    def step(self, state: dict[str, Any], row: jax.Array) -> tuple[dict[str, Any], Outputs]:
-        model, info = self.model.step(state["model"], row[:-1], row[-1])
+    def init(self) -> State:
+        return {
+            "model": self.model.init(),
+            "detector": mistakes.init() if self._classifies else detector.init(),
+            "params": jnp.zeros(self.model.dimension + 1),
+        }
+
+    def step(self, state: State, row: jax.Array) -> tuple[State, Outputs]:
+        target = row[-1]
+        model, info = self.model.step(state["model"], row[:-1], target)
+        if self._classifies:
+            watching, score = mistakes.step(state["detector"], info.prediction, target)
+        else:
+            reading = detector.of_residual(target, info.prediction, info.scale)
+            watching, score = detector.step(state["detector"], reading)
         params = jnp.append(*self.model.coefficients(model))
-        outputs = {"prediction": info.prediction, "memory": info.memory} | _no_alarm()
+        outputs = {"prediction": info.prediction, "memory": info.memory, "score": score}
         if self.history:
             outputs["params"] = params
-        return {"model": model, "params": params}, outputs
+        return {"model": model, "detector": watching, "params": params}, outputs
 
 
-def for_series(settings: dict[str, Any]) -> Any:
+@component
+class Monitor:
+    """Adds alarms to a scorer."""
+
+    scorer: Series | Columns | Fit
+    incidents: Incidents
+
+    def init(self) -> State:
+        return self.scorer.init() | {"incident": self.incidents.init()}
+
+    def step(self, state: State, row: jax.Array) -> tuple[State, Outputs]:
+        before = {name: part for name, part in state.items() if name != "incident"}
+        after, outputs = self.scorer.step(before, row)
+        present = jnp.any(jnp.isfinite(row[-1:] if isinstance(self.scorer, Fit) else row))
+        incident, alarm = self.incidents.step(state["incident"], outputs["score"], present)
+        if "causes" in outputs:
+            outputs["causes"] &= alarm
+        return after | {"incident": incident}, outputs | {"alarm": alarm}
+
+
+def for_series(settings: dict[str, Any]) -> Monitor:
     """The monitor for ``track``'s settings: columns, patience, false_alarm_rate, period, joint."""
-    return SeriesMonitor(Level(float(settings["patience"])), settings["false_alarm_rate"])
+    series = Series(Level(float(settings["patience"])), settings["period"])
+    scorer = Columns(series, settings["columns"]) if settings["joint"] else series
+    return Monitor(scorer, Incidents.at_rate(settings["false_alarm_rate"]))
 
 
-def for_model(settings: dict[str, Any], history: bool) -> ModelMonitor:
+def for_model(settings: dict[str, Any], history: bool) -> Monitor:
     """The monitor for the settings of ``regress`` or ``classify``."""
-    squares = LeastSquares(float(settings["patience"]), intercept=True)
-    model = Model(squares if settings["kind"] == "regress" else Logistic(), settings["columns"])
-    return ModelMonitor(model, settings["false_alarm_rate"], history)
+    patience = float(settings["patience"])
+    squares = LeastSquares(patience, intercept=True)
+    tuner = squares if settings["kind"] == "regress" else Logistic(intercept=True)
+    scorer = Fit(Model(tuner, settings["columns"], patience), history)
+    return Monitor(scorer, Incidents.at_rate(settings["false_alarm_rate"]))

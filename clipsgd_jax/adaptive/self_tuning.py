@@ -10,7 +10,8 @@ from jax.flatten_util import ravel_pytree
 from clipsgd_jax.adaptive.gate import PATIENCE
 from clipsgd_jax.adaptive.general import General
 from clipsgd_jax.adaptive.level import Level, size_of
-from clipsgd_jax.adaptive.linear import LeastSquares, Logistic, Row
+from clipsgd_jax.adaptive.linear import LeastSquares, Logistic
+from clipsgd_jax.adaptive.weights import Row
 from clipsgd_jax.core import losses
 from clipsgd_jax.core.checks import require, require_same_shapes
 from clipsgd_jax.core.clipping import working_dtype
@@ -95,10 +96,10 @@ class SelfTuning:
             inner, info = tuner.step(state.inner, lambda at: self.loss(restore(at), sample))
             estimate = inner.bank.center
         else:
-            features, _, target = losses.linear_parts(state.inner.bank.center, sample)
+            features, _, target = losses.linear_parts(state.inner.weights.slopes.center, sample)
             target = jnp.maximum(target, 0) if isinstance(tuner, Logistic) else target
             row = Row(features, target, features, size_of(features), len(features))
             inner, info = tuner.step(state.inner, row)
-            estimate = inner.bank.center.ravel()
+            estimate = tuner.params(inner)[0].ravel()
         report = SelfTuningInfo(self.loss(state.params, sample), info.memory, ~info.learned)
         return SelfTuningState(restore(estimate), inner), report

@@ -1,0 +1,151 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import clipsgd_jax as cs
+
+WEIGHTS = np.array([1.0, -2.0, 0.5, 0.0])
+
+
+def linear(rows=1500, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, 4))
+    return X, X @ WEIGHTS + 3 + rng.normal(size=rows)
+
+
+def error(result, X, weights=WEIGHTS, intercept=3):
+    """How far each prediction is from the noiseless target."""
+    return np.abs(result.prediction - X @ weights - intercept)
+
+
+def test_weights_are_as_good_as_least_squares():
+    X, y = linear(4000)
+    result = cs.regress(X, y)
+    best = np.linalg.lstsq(np.c_[X, np.ones(len(X))], y)[0]
+    np.testing.assert_allclose(result.state.params, best, atol=0.06)
+    rebuilt = (result.weights[:-1] * X[1:]).sum(axis=1) + result.intercept[:-1]
+    np.testing.assert_allclose(result.prediction[1:], rebuilt, atol=1e-9)
+    np.testing.assert_array_equal(cs.regress(X, y, history=False).weights.shape, (1, 4))
+
+
+@pytest.mark.parametrize("model", [cs.regress, cs.classify])
+def test_units_do_not_matter_feature_by_feature(model):
+    X, y = linear()
+    X[:, 3] = X[:, 3] > 1
+    factors, offsets = np.array([1e-6, 1e6, -1, 7]), np.array([0, 1e9, 1e9, 0.1])
+    stretch, lift = (1e-4, 50) if model is cs.regress else (1, 0)
+    y = y if model is cs.regress else y > 3
+    plain, moved = model(X, y), model(X * factors + offsets, y * stretch + lift)
+    np.testing.assert_allclose(
+        (moved.prediction[1:] - lift) / stretch, plain.prediction[1:], atol=1e-4
+    )
+    np.testing.assert_allclose(moved.weights * factors / stretch, plain.weights, atol=1e-4)
+
+
+@pytest.mark.parametrize("where", ["features", "target", "both"])
+@pytest.mark.parametrize("value", [1e3, 1e300, np.nan, 0.0])
+@pytest.mark.parametrize("rows", [1, 5, 15])
+def test_a_bad_start_soon_stops_showing(where, value, rows):
+    errors = []
+    for seed in range(5):
+        X, y = linear(200, seed)
+        spoiled = value * np.random.default_rng(seed).normal(size=(rows, 5))
+        if where != "target":
+            X[:rows] = spoiled[:, :4]
+        if where != "features":
+            y[:rows] = spoiled[:, 4]
+        errors.append(error(cs.regress(X, y), np.nan_to_num(X))[50 + rows :].mean())
+    assert max(errors) < 0.6
+
+
+@pytest.mark.parametrize("where", ["features", "one feature", "target"])
+@pytest.mark.parametrize("size", [10, 1e3, 1e300])
+def test_a_short_burst_leaves_the_weights_alone(where, size):
+    X, y = linear()
+    {"features": X, "one feature": X[:, 3], "target": y}[where][1000:1018] += size
+    result = cs.regress(X, y)
+    assert np.isfinite(result.prediction).all()
+    assert np.abs(result.weights[1000:] - WEIGHTS).max() < 0.3
+    assert np.abs(result.intercept[1000:] - 3).max() < 0.6
+
+
+@pytest.mark.parametrize("factor", [100, 0.01, -1])
+def test_recovery_from_a_change_of_the_weights(factor):
+    X, y = linear()
+    y[800:] += X[800:] @ WEIGHTS * (factor - 1)
+    assert error(cs.regress(X, y), X, WEIGHTS * factor)[1000:].mean() < 0.35
+
+
+@pytest.mark.parametrize("size", [4, 1e3, 1e12])
+def test_a_shift_of_the_target_keeps_the_weights(size):
+    X, y = linear()
+    y[800:] += size
+    assert error(cs.regress(X, y), X, intercept=3 + size)[860:900].mean() < 0.7
+
+
+@pytest.mark.parametrize("model", [cs.regress, cs.classify])
+@pytest.mark.parametrize(("factor", "offset"), [(1, 1e6), (1e4, 0), (1e-4, 0)])
+def test_a_feature_that_changes_its_units(model, factor, offset):
+    X, y = linear(2500)
+    changed = X.copy()
+    changed[1000:, 1] = factor * X[1000:, 1] + offset
+    if model is cs.regress:
+        assert error(model(changed, y), X)[1600:].mean() < 0.3
+    else:
+        assert np.mean((model(changed, y > 3).prediction > 0.5)[1600:] == (y > 3)[1600:]) > 0.83
+
+
+def test_useless_and_missing_features():
+    X, y = linear()
+    messy = np.c_[X[:, :3], X[:, 0], np.full(len(X), 7.0), np.full(len(X), np.nan)]
+    messy[::50, 1], y[::31] = np.nan, np.nan
+    result = cs.regress(messy, y)
+    assert np.isfinite(result.prediction).all()
+    np.testing.assert_allclose(result.weights[-1], [0.5, -2, 0.5, 0.5, 0, 0], atol=0.12)
+
+
+def test_a_timestamp_as_a_feature():
+    assert cs.regress(1.7e9 + np.arange(300.0), np.full(300, 3.0)).prediction[1:] == pytest.approx(
+        3
+    )
+
+
+def test_nearly_collinear_features():
+    X, y = linear(3000)
+    mixed = np.c_[X[:, 0], X[:, 0] + 0.05 * X[:, 1], X[:, 2:]]
+    assert error(cs.regress(mixed, y), X)[1500:].mean() < 0.2
+
+
+@pytest.mark.parametrize("share", [0.02, 0.2, 0.45])
+def test_a_flag_with_a_large_effect_is_not_taken_for_outliers(share):
+    X, y = linear(3000)
+    X[:, 3] = np.random.default_rng(5).random(len(X)) < share
+    assert cs.regress(X, y + 200 * X[:, 3]).weights[-1] == pytest.approx([1, -2, 0.5, 200], abs=1)
+
+
+def test_skewed_noise_gives_the_mean_in_the_intercept():
+    X, _ = linear(6000)
+    y = X @ WEIGHTS + np.random.default_rng(1).exponential(size=len(X))  # The median is 0.69.
+    assert cs.regress(X, y).intercept[3000:].mean() == pytest.approx(1, abs=0.05)
+
+
+def test_classify_finds_the_logistic_weights():
+    X, _ = linear(8000)
+    probability = 1 / (1 + np.exp(-(X @ WEIGHTS - 1)))
+    result = cs.classify(X, np.random.default_rng(1).random(len(X)) < probability)
+    np.testing.assert_allclose(result.state.params, [*WEIGHTS, -1], atol=0.2)
+    assert np.abs(result.prediction - probability)[2000:].mean() < 0.03
+
+
+def test_electricity(data_dir):
+    table = pd.read_csv(data_dir / "elec2.csv.gz")
+    result = cs.classify(table.drop(columns="class"), table["class"])
+    right = np.where(table["class"] == "UP", result.prediction, 1 - result.prediction)
+    assert np.mean(right > 0.5) >= 0.92
+    assert -np.log(right).mean() <= 0.24
+
+
+def test_bike_sharing(data_dir):
+    table = pd.read_csv(data_dir / "bike_sharing_hour.csv.gz")
+    X = table.drop(columns=["instant", "dteday", "casual", "registered", "cnt"])
+    assert np.abs(cs.regress(X, table["cnt"]).prediction - table["cnt"]).mean() < 99
