@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from clipsgd_jax.core.branching import rarely
 from clipsgd_jax.core.pytree import PyTree, Scalar, component
+from clipsgd_jax.core.sums import total
 
 
 class Length(NamedTuple):
@@ -48,7 +49,7 @@ def working_dtype(tree: PyTree) -> jnp.dtype:
 
 
 def _sum_of_squares(leaves: list[jax.Array]) -> jax.Array:
-    return functools.reduce(jnp.add, [jnp.sum(leaf * leaf) for leaf in leaves])
+    return functools.reduce(jnp.add, [total(leaf * leaf) for leaf in leaves])
 
 
 def _reciprocal(size: jax.Array) -> jax.Array:
@@ -84,6 +85,21 @@ def length(tree: PyTree) -> Length:
     return Length(scaled, prescale, finite)
 
 
+def _shrink(leaf: jax.Array, finite: jax.Array, prescale: jax.Array, ratio: Scalar) -> jax.Array:
+    wide = jnp.where(finite, jnp.asarray(leaf, prescale.dtype), 0)
+    return (wide * prescale * ratio).astype(jnp.result_type(leaf))
+
+
+def _ratio(limit: jax.Array, size: jax.Array) -> jax.Array:
+    """``limit / size``, kept finite, with a finite derivative at a size of zero."""
+    largest = jnp.finfo(limit.dtype).max
+    return jnp.where(size > 0, jnp.minimum(limit / jnp.where(size > 0, size, 1), largest), largest)
+
+
+def _outer(features: jax.Array, residual: jax.Array) -> jax.Array:
+    return jnp.expand_dims(features, range(1, 1 + residual.ndim)) * residual[None]
+
+
 def clip(gradient: PyTree | Outer, clip_norm: Scalar) -> Clipped:
     """Return ``g · min(1, λ/‖g‖)``, or zeros if an entry of ``g`` is not finite.
 
@@ -92,28 +108,39 @@ def clip(gradient: PyTree | Outer, clip_norm: Scalar) -> Clipped:
     """
     factors = (gradient.features, gradient.residual) if isinstance(gradient, Outer) else (gradient,)
     lengths = [length(factor) for factor in factors]
-    total = functools.reduce(
+    whole = functools.reduce(
         lambda a, b: Length(a.scaled * b.scaled, a.prescale * b.prescale, a.finite & b.finite),
         lengths,
     )
-    dtype = total.scaled.dtype
-    level, norm = jnp.asarray(clip_norm, dtype), total.value
-    finite = jnp.isfinite(jnp.minimum(norm, level))
-    clipped = norm > level
-    ratio = jnp.where(clipped, level, 1) / jnp.where(clipped, total.scaled, 1)
-    ratio = jnp.minimum(ratio, jnp.finfo(dtype).max)
+    dtype = whole.scaled.dtype
+    level = jnp.asarray(clip_norm, dtype)
+    limit = jnp.minimum(level, jnp.finfo(dtype).max)
 
-    def shrink(leaf: jax.Array, size: Length, by: Scalar) -> jax.Array:
-        wide = jnp.where(finite, jnp.asarray(leaf, dtype), 0)
-        return (wide * jnp.where(clipped, size.prescale, 1) * by).astype(jnp.result_type(leaf))
+    def verdict(over: jax.Array) -> tuple[jax.Array, jax.Array]:
+        # With no clip level, a norm past the largest float counts as not finite.
+        finite = whole.finite & jnp.where(over, level < jnp.inf, ~jnp.isnan(level))
+        return over & finite, finite
 
-    if isinstance(gradient, Outer):
-        features = shrink(gradient.features, lengths[0], 1.0)
-        residual = shrink(gradient.residual, lengths[1], ratio)
-        result = jnp.expand_dims(features, range(1, 1 + residual.ndim)) * residual[None]
+    last = jax.tree.leaves(factors[-1])
+    if len(last) == 1 and jnp.size(last[0]) == 1:
+        # One number is clamped. Each step then waits for no square root and no division.
+        number = jnp.asarray(last[0], dtype).reshape(())
+        bound, prescale = limit, jnp.ones((), dtype)
+        if isinstance(gradient, Outer):
+            bound, prescale = _ratio(limit, lengths[0].scaled), lengths[0].prescale
+        clipped, finite = verdict(jnp.abs(number) > bound * prescale)
+        number = jnp.where(clipped, jnp.where(number > 0, bound, -bound), number)
+        number = jnp.where(finite, number, 0).reshape(jnp.shape(last[0]))
+        result = jax.tree.map(lambda leaf: number.astype(jnp.result_type(leaf)), factors[-1])
     else:
-        result = jax.tree.map(lambda leaf: shrink(leaf, total, ratio), gradient)
-    return Clipped(result, norm, clipped, finite)
+        clipped, finite = verdict(whole.scaled > limit * whole.prescale)
+        ratio = jnp.where(clipped, _ratio(limit, whole.scaled), 1)
+        prescale = jnp.where(clipped, lengths[-1].prescale, 1)
+        result = jax.tree.map(lambda leaf: _shrink(leaf, finite, prescale, ratio), factors[-1])
+    if isinstance(gradient, Outer):
+        prescale = jnp.where(clipped, lengths[0].prescale, 1)
+        result = _outer(_shrink(gradient.features, lengths[0].finite, prescale, 1.0), result)
+    return Clipped(result, whole.value, clipped, finite)
 
 
 def scale(tree: PyTree, factor: Scalar) -> PyTree:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from clipsgd_jax.core.checks import require_same_shapes
 from clipsgd_jax.core.clipping import Outer
 from clipsgd_jax.core.pytree import PyTree, as_floats, select
+from clipsgd_jax.core.sums import total
 
 __all__ = ["linear_regression", "logistic", "mean"]
 
@@ -21,7 +22,7 @@ def _difference(params: PyTree, sample: PyTree) -> PyTree:
 
 
 def _half_square(tree: PyTree) -> jax.Array:
-    return jnp.asarray(sum(jnp.sum(leaf * leaf) for leaf in jax.tree.leaves(tree))) / 2
+    return jnp.asarray(sum(total(leaf * leaf) for leaf in jax.tree.leaves(tree))) / 2
 
 
 def mean(params: PyTree, sample: PyTree) -> jax.Array:
@@ -43,7 +44,8 @@ def linear_parts(params: jax.Array, sample: Any) -> tuple[jax.Array, jax.Array, 
         )
     # A sum of products, not a matrix product, which a GPU would round to TF32.
     column = jnp.expand_dims(features, range(1, params.ndim))
-    return features, jnp.sum(column * params, axis=0), target
+    products = column * params
+    return features, total(products) if params.ndim == 1 else jnp.sum(products, axis=0), target
 
 
 def linear_regression(params: jax.Array, sample: Any) -> jax.Array:

@@ -1,12 +1,13 @@
 """A folder that holds a sweep's finished batches, one file each."""
 
 import dataclasses
-import os
 import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+
+from clipsgd_jax.io.checkpoint import replacing
 
 _VERSION = 1
 
@@ -28,15 +29,9 @@ class Checkpoint:
 
     def save(self, cells: np.ndarray, runs: Runs) -> None:
         """Write the runs at these flat positions of the grid, none of which was saved before."""
-        path = self.folder / f"batch-{cells[0]:010d}.npz"
-        partial = path.with_suffix(".partial")
-        with partial.open("wb") as file:
-            np.savez(
-                file, version=_VERSION, fingerprint=self.fingerprint, cells=cells, **runs._asdict()
-            )
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        with replacing(self.folder / f"batch-{cells[0]:010d}.npz", locked=True) as file:
+            identity = {"version": _VERSION, "fingerprint": self.fingerprint}
+            np.savez(file, cells=cells, **identity, **runs._asdict())
 
     def restore(self, runs: Runs, done: np.ndarray) -> tuple[Runs, np.ndarray]:
         """Copy the saved runs into the arrays for the whole grid, and mark them done."""

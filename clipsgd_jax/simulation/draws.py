@@ -12,13 +12,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from clipsgd_jax.core.sums import total
+
 Shape = tuple[int, ...]
 
 _GOLDEN = np.uint32(0x9E3779B9)
 _WORD_SALTS = np.array([0x243F6A88, 0xB7E15162], np.uint32)  # The digits of π and e.
 
 # Stores a result. Otherwise XLA computes it again in each loop, and for each setting, that uses it.
-_once = jax.lax.optimization_barrier
+once = jax.lax.optimization_barrier
 
 
 def _mix(word: jax.Array) -> jax.Array:
@@ -40,7 +42,7 @@ def fold_in(key: jax.Array, number: int | jax.Array) -> jax.Array:
     """A new key for each number."""
     words = jax.random.key_data(key)
     folded = _hash(words + _WORD_SALTS, words[::-1], jnp.asarray(number).astype(jnp.uint32))
-    return jax.random.wrap_key_data(_once(folded), impl="threefry2x32")
+    return jax.random.wrap_key_data(once(folded), impl="threefry2x32")
 
 
 def _bits(key: jax.Array, shape: Shape, start: int = 0) -> jax.Array:
@@ -73,14 +75,14 @@ def normal(key: jax.Array, shape: Shape) -> jax.Array:
     """Standard normal numbers, by Box and Muller's method."""
     size = math.prod(shape)
     pairs = (size + 1) // 2
-    radius = jnp.sqrt(-2 * jnp.log(_once(uniform(key, (pairs,)))))
-    angle = _once(_bits(key, (pairs,), start=pairs))
-    both = jnp.concatenate([radius * _once(_cosine(angle + turn)) for turn in (0, 2**30)])
-    return _once(both)[:size].reshape(shape)
+    radius = jnp.sqrt(-2 * jnp.log(once(uniform(key, (pairs,)))))
+    angle = once(_bits(key, (pairs,), start=pairs))
+    both = jnp.concatenate([radius * once(_cosine(angle + turn)) for turn in (0, 2**30)])
+    return once(both)[:size].reshape(shape)
 
 
 def direction(key: jax.Array, shape: Shape) -> jax.Array:
     """Uniform on the unit sphere."""
     vector = normal(key, shape)
-    squares = jnp.sum(vector * vector)
+    squares = total(vector * vector)
     return jnp.where(squares > 0, vector * jax.lax.rsqrt(squares), vector.size**-0.5)

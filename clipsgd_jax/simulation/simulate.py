@@ -11,6 +11,7 @@ import numpy as np
 from clipsgd_jax.core.checks import require, require_same_shapes
 from clipsgd_jax.core.estimators import Estimator
 from clipsgd_jax.core.pytree import PyTree, as_floats, component
+from clipsgd_jax.core.sums import total
 from clipsgd_jax.simulation import draws
 from clipsgd_jax.simulation.corruption import Adversary, Draw, like
 
@@ -120,13 +121,13 @@ def recording_times(steps: int, points: int) -> np.ndarray:
 
 
 def _distance(a: PyTree, b: PyTree) -> jax.Array:
-    squares = jax.tree.map(lambda x, y: jnp.sum(jnp.square(x - y)), a, b)
+    squares = jax.tree.map(lambda x, y: total(jnp.square(x - y)), a, b)
     return jnp.sqrt(functools.reduce(jnp.add, jax.tree.leaves(squares)))
 
 
 def _differ(a: PyTree, b: PyTree) -> jax.Array:
-    changed = jax.tree.map(lambda x, y: jnp.any((x != y) & ((x == x) | (y == y))), a, b)
-    return functools.reduce(jnp.logical_or, jax.tree.leaves(changed))
+    changed = jax.tree.map(lambda x, y: (x != y) & ((x == x) | (y == y)), a, b)
+    return sum(total(leaf.astype(jnp.int32)) for leaf in jax.tree.leaves(changed)) > jnp.int32(0)
 
 
 def _begin(
@@ -152,6 +153,7 @@ def _next_row(
     """Return the new states, row t as the estimator sees it, and whether it was altered."""
     source, clean = stream.step(sources[0], draws.fold_in(key, t), t)
     clean = Draw(jax.tree.map(jnp.asarray, clean.sample), as_floats(clean.truth))
+    clean = jax.tree.map(draws.once, clean)
     if adversary is None:
         return (source, None), clean, jnp.asarray(False)
     # The complement of t is never a row number, so the adversary's keys are its own.

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from clipsgd_jax.core.checks import require_finite
 from clipsgd_jax.core.pytree import Scalar, component, static
+from clipsgd_jax.core.sums import total
 from clipsgd_jax.simulation import draws
 from clipsgd_jax.simulation.corruption import (
     AtRandom,
@@ -108,5 +109,5 @@ class Regression(_Drifting):
         offset = self._move(state, key, t)
         truth = self.start + offset
         features = self.features(draws.fold_in(key, 2), truth.shape)
-        target = jnp.sum(features * truth) + self.noise(draws.fold_in(key, 1), ())
+        target = total(features * truth) + self.noise(draws.fold_in(key, 1), ())
         return offset, Draw((features, target), truth)
