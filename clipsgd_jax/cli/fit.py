@@ -2,8 +2,12 @@
 
 import argparse
 
-from clipsgd_jax.cli import runtime
-from clipsgd_jax.cli.options import add_stream_options, add_table_options, add_target_options
+from clipsgd_jax.cli.options import (
+    add_stream_options,
+    add_table_options,
+    add_target_options,
+    set_up_jax,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    runtime.configure()
+    set_up_jax()
     from clipsgd_jax.cli.models import Fitter
     from clipsgd_jax.cli.streaming import stream
 

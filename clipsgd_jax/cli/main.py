@@ -1,6 +1,8 @@
 """The entry point. Commands import JAX only when they run."""
 
 import argparse
+import contextlib
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -78,9 +80,11 @@ class _NoPandas:
 
 def main() -> None:
     sys.meta_path.insert(0, _NoPandas())  # type: ignore[arg-type]
+    # Imports leave millions of objects and next to no garbage: collect seldom, and skip the
+    # interpreter's teardown. Together these save a third of the time of a short run.
+    gc.set_threshold(100_000)
     status = execute(sys.argv[1:])
-    try:
-        sys.stdout.flush()
-    except OSError:  # The reader has gone. Python would try again at exit, and complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    sys.exit(status)
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError):  # The reader has gone.
+            stream.flush()
+    os._exit(status)

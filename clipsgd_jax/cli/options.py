@@ -1,8 +1,21 @@
-"""Options that several commands share."""
+"""What several commands share: options, messages and the set-up of JAX."""
 
 import argparse
+import os
 import sys
 from pathlib import Path
+
+from clipsgd_jax.cli import runtime
+
+
+def set_up_jax() -> None:
+    """Configure JAX for ``track`` and ``fit``. A cache folder of the user's is left to JAX."""
+    named = os.environ.get("JAX_COMPILATION_CACHE_DIR")
+    runtime.configure()
+    if (folder := os.environ.get("JAX_COMPILATION_CACHE_DIR")) and named is None:
+        from clipsgd_jax.cli.program_cache import install
+
+        install(Path(folder))
 
 
 def say(message: str) -> None:

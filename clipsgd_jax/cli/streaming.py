@@ -131,8 +131,9 @@ class _Run:
             self.chart.add(batch, answer)
 
     def follow(self, writer: Writer, signals: list[int], advance: Callable[[], None]) -> None:
+        batches = self.table.batches()
         try:
-            for batch in self.table.batches():
+            for batch in batches:
                 if batch:
                     self._take(batch, writer)
                     if not self._has_warned and (warning := order_warning(self.table)):
@@ -148,6 +149,7 @@ class _Run:
         except BrokenPipeError:
             pass
         finally:
+            batches.close()
             if self.saved and self._in_agreement and (self.rows or self.saved.undo):
                 writer.commit()
                 self._save({}, wait=True)

@@ -2,8 +2,7 @@
 
 import argparse
 
-from clipsgd_jax.cli import runtime
-from clipsgd_jax.cli.options import add_stream_options, add_table_options
+from clipsgd_jax.cli.options import add_stream_options, add_table_options, set_up_jax
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    runtime.configure()
+    set_up_jax()
     from clipsgd_jax.cli.models import Tracker
     from clipsgd_jax.cli.streaming import stream
 

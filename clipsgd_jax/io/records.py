@@ -54,7 +54,7 @@ def matches(cells: pa.Array, pattern: str) -> np.ndarray:
 
 def count_lines(data: bytes) -> int:
     """The number of line ends, of any of the three kinds."""
-    count = data.count(b"\n")
+    count = int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
     return count + data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else count
 
 
@@ -70,7 +70,7 @@ def whole_lines(data: bytes, first_line: int, *, ended: bool) -> bytes:
     if not ended:
         data = data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
     try:
-        data.decode()
+        _ = data.isascii() or data.decode()
     except UnicodeDecodeError as error:
         raise ValueError(
             f"line {first_line + count_lines(data[: error.start]):,} is not UTF-8 text; name the "

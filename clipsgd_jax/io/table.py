@@ -2,8 +2,10 @@
 
 import collections
 import dataclasses
+import functools
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -167,26 +169,39 @@ class Table:
             "files": (here + self._marks)[:_REMEMBERED_FILES],
         }
 
-    def batches(self) -> Iterator[Batch | None]:
+    def batches(self) -> Generator[Batch | None, None, None]:
         """Yield the rows in file order, and None whenever a pipe is quiet."""
-        for rows in self.source.blocks():
-            rows = rows and self._data_rows(rows)
-            yield self._convert(rows) if rows else None
+        blocks = (rows and self._data_rows(rows) for rows in self.source.blocks())
+        batches = (self._convert(rows) if rows else None for rows in blocks)
+        if self.source.live:
+            yield from batches
+            return
+        with ThreadPoolExecutor(1) as pool:  # A file is read one batch ahead.
+            following = functools.partial(next, filter(None, batches), None)
+            ahead = pool.submit(following)
+            while batch := ahead.result():
+                ahead = pool.submit(following)
+                yield batch
 
     def _data_rows(self, rows: Rows) -> Rows:
         """Leave out a totals row, and the header where two files were joined."""
-        first, header = rows.columns[0], self.source.header
+        first, header, roles = rows.columns[0], self.source.header, self.roles
+        if self.source.unit == "row":
+            return rows
+        # Such a row has a word or a blank where data has a time or a number.
+        probe = rows.columns[self._index[roles.time or roles.values[0]]]
+        span = pc.min_max(probe).as_py()
+        if span["min"] >= "!" and span["max"] < "A" and (roles.time or first is probe):
+            return rows
         unwanted = np.zeros(len(rows), bool)
-        if is_text(first) and header[0]:
-            for row in np.flatnonzero(to_numpy(pc.ends_with(first, header[0]))):
-                cells = [str(column[row].as_py()).strip(" \ufeff") for column in rows.columns]
-                unwanted[row] = cells == header
-        time = rows.columns[self._index[self.roles.time]] if self.roles.time else None
-        if is_text(first) and time is not None and is_text(time):
-            unwanted |= matches(time, _TOTALS)
-            if time is not first:
-                unwanted |= to_numpy(pc.equal(time, "")) & matches(first, _TOTALS)
-        elif is_text(first) and self.roles.names[0] != self.roles.key:
+        for row in np.flatnonzero(to_numpy(pc.ends_with(first, header[0]))) if header[0] else ():
+            unwanted[row] = header == [
+                cells[row].as_py().strip(" \ufeff") for cells in rows.columns
+            ]
+        if roles.time:
+            unwanted |= matches(probe, _TOTALS)
+            unwanted |= to_numpy(pc.equal(probe, "")) & matches(first, _TOTALS)
+        elif roles.names[0] != roles.key:
             unwanted |= matches(first, r"(?i)\s*(?:grand )?totals?:?\s*")
         self._skipped.add(rows.lines[unwanted])
         return rows.without(unwanted)
@@ -268,9 +283,7 @@ class Table:
         unused = listed([f"{name} ({reason})" for name, reason in roles.unused.items()])
         notes = ["; ".join(parts), *([f"not used: {unused}"] if unused else [])]
         if suggest_key and (key := self._likely_key):
-            notes.append(
-                f"warning: each time has rows for several values of {key}; pass --by {key} to keep them apart"
-            )
+            notes.append(f"warning: each time has a row per {key}; pass --by {key} to part them")
         return notes
 
     def problems(self) -> list[str]:
@@ -278,9 +291,8 @@ class Table:
         unit, notes = self.source.unit, []
         gaps = {name: self.rows - good for name, good in self._good.items() if good < self.rows}
         if gaps:
-            notes.append(
-                f"missing values: {listed([f'{count:,} in {name}' for name, count in gaps.items()])}"
-            )
+            counts = [f"{count:,} in {name}" for name, count in gaps.items()]
+            notes.append(f"missing values: {listed(counts)}")
         for name, tally in list(self._bad.items())[:10]:
             notes.append(
                 f"{counted(tally.count, 'bad cell')} in {name} taken as missing, such as "

@@ -139,7 +139,7 @@ class TimeOrder:
 
     def reached(self) -> dict[str, float]:
         """A time that every key has reached, in each reading: the next run's ``earlier``."""
-        known = {reading: times[times > -np.inf] for reading, times in self._latest.items()}
+        known = {reading: times[times > -np.inf] for reading, times in self._latest.copy().items()}
         return self._earlier | {each: times.min() for each, times in known.items() if len(times)}
 
     def _compare(

@@ -129,9 +129,12 @@ class _ContinuedCsv(_CsvWriter):
 def _parquet_writer(file: BinaryIO, schema: pa.Schema) -> Any:
     import pyarrow.parquet
 
-    # A dictionary of distinct floats costs time and saves nothing.
+    # Dictionaries and compression double the time to write distinct floats, and save little.
     repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
-    return pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=repeating)
+    codecs = dict.fromkeys(schema.names, "none") | dict.fromkeys(repeating, "snappy")
+    return pyarrow.parquet.ParquetWriter(
+        file, schema, use_dictionary=repeating, compression=codecs, write_statistics=False
+    )
 
 
 class _ParquetFile:

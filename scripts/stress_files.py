@@ -1,0 +1,201 @@
+"""Check the commands at full size: kills, memory, throughput, latency and start-up.
+
+    python scripts/stress_files.py [kills] [memory] [throughput] [latency] [startup] [--rows N]
+
+The data is generated in a temporary folder (about 400 MB). Throughput needs river, from the
+``bench`` extra. The exit status is 1 if a check misses its target.
+"""
+
+import argparse
+import csv
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+CLIPSGD = [sys.executable, "-m", "clipsgd_jax"]
+KEYS = 5000
+
+
+def generate(folder: Path, rows: int) -> Path:
+    """Write ``timestamp,host,value`` with hosts in random order, each at a level of its own."""
+    path = folder / f"{rows}.csv"
+    if path.exists():
+        return path
+    generator = np.random.default_rng(0)
+    hosts = pa.array([f"host-{key}" for key in range(KEYS)])
+    levels = generator.uniform(10, 1000, KEYS)
+    with path.open("wb") as file:
+        file.write(b"timestamp,host,value\n")
+        for start in range(0, rows, 100_000):
+            seconds = np.arange(start, min(start + 100_000, rows)) // 100
+            keys = generator.integers(KEYS, size=len(seconds))
+            values = (levels[keys] + generator.standard_t(3, len(keys))).round(3)
+            table = pa.table(
+                [np.datetime64("2026-01-01", "s") + seconds, hosts.take(keys), values], list("tkv")
+            )
+            options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
+            pyarrow.csv.write_csv(table, file, options)
+    return path
+
+
+def track(*arguments: object) -> list[str]:
+    return [*CLIPSGD, "track", *map(str, arguments)]
+
+
+def measure(command: list[str]) -> tuple[float, float, float]:
+    """Run a command; return its wall seconds, CPU seconds and peak megabytes."""
+    started = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"failed: {' '.join(command)}")
+    megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, megabytes
+
+
+def contents(path: Path) -> list[bytes]:
+    return [file.read_bytes() for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
+
+
+def kills(folder: Path, options: argparse.Namespace) -> bool:
+    """Kill runs at random moments, often twice in a row, and compare what they finally write."""
+    source = generate(folder, options.rows // 5)
+    chance, killed, finished, same = random.Random(0), 0, 0, 0
+
+    def command(name: str, suffix: str) -> list[str]:
+        place = folder / name
+        return track(
+            source, "--by", "host", "--state", f"{place}{suffix}.state", "--out", f"{place}{suffix}"
+        )
+
+    suffixes = ".csv", ".parquet"
+    seconds = {suffix: measure(command("whole", suffix))[0] for suffix in suffixes}
+    while killed < options.kills:
+        suffix = suffixes[finished % 2]
+        with tempfile.TemporaryDirectory(dir=folder) as trial:
+            again = command(f"{trial}/out", suffix)
+            for _ in range(min(5, options.kills - killed)):
+                with subprocess.Popen(again, stderr=subprocess.DEVNULL) as process:
+                    try:
+                        process.wait(chance.uniform(0.1, 0.8) * seconds[suffix])
+                        break
+                    except subprocess.TimeoutExpired:
+                        process.kill()
+                        killed += 1
+            measure(again)
+            finished += 1
+            same += contents(Path(f"{trial}/out{suffix}")) == contents(folder / f"whole{suffix}")
+    print(f"kills: {killed} kills in {finished} jobs, of which {same} match byte for byte")
+    return same == finished
+
+
+def memory(folder: Path, options: argparse.Namespace) -> bool:
+    out = ["--by", "host", "--out", folder / "memory.parquet"]
+    measure(track(generate(folder, options.rows // 100), *out))  # Fills the compilation cache.
+    small, large = (
+        measure(track(generate(folder, rows), *out))[2]
+        for rows in (options.rows // 10, options.rows)
+    )
+    print(
+        f"memory: {small:.0f} MB on {options.rows // 10:,} rows, {large:.0f} MB on "
+        f"{options.rows:,}; ratio {large / small:.2f} (target: at most 1.2)"
+    )
+    return large <= 1.2 * small
+
+
+def river_rate(source: Path, rows: int) -> tuple[float, float]:
+    """Rows per wall and CPU second of a rolling median and IQR for each key, writing nothing."""
+    from river import stats
+
+    hosts = {}
+    started = time.perf_counter(), time.process_time()
+    with source.open(newline="") as file:
+        reader = csv.reader(file)
+        next(reader)
+        for _, host, text in reader:
+            if host not in hosts:
+                hosts[host] = (
+                    stats.RollingQuantile(0.5, window_size=100),
+                    stats.RollingIQR(window_size=100),
+                )
+            median, spread = hosts[host]
+            median.update(value := float(text))
+            spread.update(value)
+            median.get(), spread.get()
+    return rows / (time.perf_counter() - started[0]), rows / (time.process_time() - started[1])
+
+
+def throughput(folder: Path, options: argparse.Namespace) -> bool:
+    source, rows = generate(folder, options.rows), options.rows
+    wall, cpu, _ = measure(track(source, "--by", "host", "--out", folder / "speed.parquet"))
+    peer_wall, peer_cpu = river_rate(source, rows)
+    ratio = rows / wall / peer_wall
+    print(
+        f"throughput: {rows / wall:,.0f} rows/s, river {peer_wall:,.0f}; ratio {ratio:.1f} "
+        f"(target: at least 5); per CPU second {rows / cpu:,.0f} and {peer_cpu:,.0f}"
+    )
+    return ratio >= 5
+
+
+def latency(folder: Path, options: argparse.Namespace) -> bool:
+    """Send rows one at a time, each with a new key, while the state is being saved."""
+    command = track("-", "--by", "host", "--state", folder / "live.state")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    delays = []
+    with subprocess.Popen(command, bufsize=0, **pipes) as process:
+        process.stdin.write(b"timestamp,host,value\n0,first,1\n")
+        process.stdout.readline(), process.stdout.readline()
+        for row in range(1, 500):
+            started = time.perf_counter()
+            process.stdin.write(f"{row},host-{row},{row % 7}\n".encode())
+            process.stdout.readline()
+            delays.append(1000 * (time.perf_counter() - started))
+            time.sleep(0.01)
+    print(
+        f"latency: median {statistics.median(delays):.1f} ms, worst {max(delays):.1f} (target: 50)"
+    )
+    return max(delays) <= 50
+
+
+def startup(folder: Path, options: argparse.Namespace) -> bool:
+    commands = (
+        [sys.executable, "-c", "import jax"],
+        [*CLIPSGD, "--help"],
+        track(generate(folder, 1000)),
+    )
+    times = np.array([[measure(command)[:2] for command in commands] for _ in range(6)])
+    (jax, help_, rows), (jax_cpu, help_cpu, rows_cpu) = np.median(times[1:], axis=0).T
+    print(
+        f"start-up: import jax {jax:.2f} s; --help {help_ / jax:.2f} times that (target: 0.25); "
+        f"1,000 rows {rows / jax:.2f} times (target: 1.5); in CPU time {help_cpu / jax_cpu:.2f} "
+        f"and {rows_cpu / jax_cpu:.2f}"
+    )
+    return help_ <= 0.25 * jax and rows <= 1.5 * jax
+
+
+def main() -> int:
+    checks = {check.__name__: check for check in (startup, latency, memory, throughput, kills)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"any of {', '.join(checks)}")
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--kills", type=int, default=50)
+    options = parser.parse_args()
+    if unknown := set(options.checks) - set(checks):
+        parser.error(f"unknown checks: {', '.join(unknown)}")
+    with tempfile.TemporaryDirectory() as folder:
+        passed = [checks[name](Path(folder), options) for name in options.checks or checks]
+    return int(not all(passed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
