@@ -84,12 +84,10 @@ class Columns:
     def step(self, state: State, row: jax.Array) -> tuple[State, Outputs]:
         before = {name: part for name, part in state.items() if name != "joint"}
         after, outputs = jax.vmap(self.series.step)(before, row[:, None])
-        together, verdict, extra = joint.step(
+        together, verdict = joint.step(
             state["joint"], before["detector"], after["detector"], outputs["score"]
         )
         outputs |= {"score": verdict.score, "causes": verdict.suspects}
-        if "debug" in joint.OPTS:
-            outputs |= extra
         return after | {"joint": together}, outputs
 
 
