@@ -62,7 +62,7 @@ def as_row(features: Features, values: jax.Array, target: jax.Array) -> Row:
     return Row(scores, target, direction, length, dimension + 1)
 
 
-def _invert(matrix: jax.Array) -> jax.Array:
+def invert(matrix: jax.Array) -> jax.Array:
     """Invert a positive definite matrix by sweeping; a LAPACK call would slow the scan."""
     index = jnp.arange(len(matrix))
 
@@ -124,6 +124,6 @@ def update(features: Features, values: jax.Array, patience: Scalar) -> Features:
         # The ridge is large for as long as any feature is new, and its correlations unknown.
         ridge = jnp.diag(RIDGE + YOUTH * len(values) / jnp.maximum(features.varied, 1))
         due = (seen <= 4 * REFRESH) | (seen % REFRESH == 0)
-        inverse = rarely(due, lambda: _invert(correlation + ridge), inverse)
+        inverse = rarely(due, lambda: invert(correlation + ridge), inverse)
     varied = jnp.where(anew | (spread == 0), 0, features.varied + 1)
     return Features(center, spread, rows, varied, strain, recent, seen, correlation, inverse)

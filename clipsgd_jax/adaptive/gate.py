@@ -12,13 +12,15 @@ from clipsgd_jax.adaptive import window
 from clipsgd_jax.core.pytree import Scalar, component
 
 PATIENCE = 20
-FAR = 4.9  # Rows beyond this are learned when they come alone, and held back in a run.
+FAR = 4.6  # Rows beyond this are learned when they come alone, and held back in a run.
+STILL_FAR = 2.7  # Enough to continue a run, for a row that stays near the one before.
 QUIET = 0.12  # A run of rows this close together means that the scale is out of date.
 SCALE_RATE = 0.015
 LEAST_REACH, MOST_REACH = 8.1, 60.0
 TAIL_SHARE = 0.002
 TIE_RATE = 0.002
 SPARKS = 3
+YOUNG = 20  # Until this age a scale may be far too small, so dropped rows pull harder.
 
 
 @component
@@ -74,7 +76,8 @@ def judge(gate: Gate, size: jax.Array, change: jax.Array, patience: Scalar) -> t
     """Judge a row by the size of its residual, and of its change from the row before."""
     z = in_scales(gate, size)
     settled, tied, noisy = ~warming(gate), change == 0, gate.scale > 0
-    far, alone = z > FAR, gate.doubt < 1
+    alone = gate.doubt < 1
+    far = z > jnp.where(~alone & (change < size), STILL_FAR, FAR)
     learn = settled & (~far | (alone & (z <= gate.reach)))
     doubt = jnp.where(far, gate.doubt + 1, jnp.maximum(gate.doubt / 2 - 0.1, 0))
 
@@ -85,11 +88,11 @@ def judge(gate: Gate, size: jax.Array, change: jax.Array, patience: Scalar) -> t
         ~tied - gate.novelty
     )
 
-    # Ties leave the scale alone, or mostly-zero data would shrink it to nothing. Dropped rows
-    # count as two scales, so they take over only when they are the majority.
-    informative = ~tied & settled
+    # Ties leave the scale alone, or mostly-zero data would shrink it to nothing; so does the body
+    # of a burst. Other dropped rows count as two scales: they take over only as the majority.
+    informative = ~tied & settled & ~(far & (gate.doubt > 3))
     age = jnp.minimum(gate.age + informative, 1 / TIE_RATE)
-    pull = jnp.where(learn, jnp.minimum(z, FAR), 2) - 1
+    pull = jnp.where(learn, jnp.minimum(z, FAR), jnp.where(age < YOUNG, FAR, 2)) - 1
     scale = gate.scale * (1 + informative * jnp.maximum(SCALE_RATE, 1 / (age + 1)) * pull)
 
     in_tail = learn & (z > gate.reach / 4 + 1.9)

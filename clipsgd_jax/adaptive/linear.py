@@ -21,6 +21,7 @@ LOGIT_UNIT = 3.0  # A little under one over the logistic loss's largest curvatur
 LOGIT_START_GAIN = 1.0
 LEAST_BEND = 0.15  # Even a sure prediction counts for something, or gains would only grow.
 LOGIT_WARM_UP = 3 * window.ROWS
+SUREST = 14.0  # The largest logit reported: about a million to one.
 TRUST_MEMORY = 4000
 TRUST_STEP = 8.0
 
@@ -174,7 +175,7 @@ class Logistic:
         bend = jnp.maximum(bend, jnp.maximum(LEAST_BEND, 1 - 1 / leverage))
         fit = weights.learn(fit, row, judge, LOGIT_UNIT / leverage**2, bend, LENGTH_RATE)
 
-        reported = jax.nn.sigmoid(state.trust * logit)
+        reported = jax.nn.sigmoid(jnp.clip(state.trust * logit, -SUREST, SUREST))
         slope = jnp.clip(jnp.mean((reported - row.target) * state.trust * logit), -8, 8)
         trust = state.trust * jnp.exp(-TRUST_STEP * slope / (state.seen + 50))
         seen = jnp.minimum(state.seen + 1, TRUST_MEMORY)

@@ -73,6 +73,8 @@ class Model:
         same_units = (growth < limit) & (jnp.abs(shift) < limit)
         absorbed = jnp.sum(weights.slopes.center * jnp.where(same_units, shift, 0))
         weights = _moved(weights, jnp.where(same_units, growth, 1), 0.0, absorbed)
+        # Standardised rows have a known length, whatever a window from before a leap says.
+        weights = replace(weights, length=jnp.minimum(weights.length, 2 * jnp.sqrt(row.dimension)))
         return ModelState(after, watched, replace(fit, weights=weights)), info
 
     def coefficients(self, state: ModelState) -> tuple[jax.Array, jax.Array]:

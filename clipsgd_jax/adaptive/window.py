@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from clipsgd_jax.core.pytree import Scalar
 
 ROWS = 11
-MEAN_OVER_MEDIAN = 1.1829  # Of a Gaussian's absolute value.
+CAP = 5.0
 
 
 def empty(like: jax.Array) -> jax.Array:
@@ -38,5 +38,7 @@ def median(window: jax.Array) -> jax.Array:
 
 
 def typical(sizes: jax.Array) -> jax.Array:
-    """A robust estimate of the mean of some magnitudes; zero if there are none."""
-    return jnp.nan_to_num(MEAN_OVER_MEDIAN * median(sizes))
+    """The mean of some magnitudes, each capped at a few medians; zero if there are none."""
+    capped = jnp.minimum(sizes, CAP * median(sizes)[None]) / ROWS
+    # The last factor keeps whole-number data off the thresholds, where rounding would decide.
+    return jnp.nan_to_num(jnp.nanmean(capped, axis=0) * ROWS * 1.0731)
