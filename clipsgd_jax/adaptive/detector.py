@@ -25,6 +25,10 @@ MEASURES = RANGE, RISE, FALL, LEVEL, SURPRISE, ROUGH, SMOOTH = range(7)
 LARGEST = 1e300  # Sums of a few such numbers are still finite.
 STRETCH = 4.0  # Rows are learned up to this many recent distances, so a lasting change gets in.
 SMOOTHEST = 10.0
+RESTLESS = 1.1
+SURPRISE_REACH = 5.0  # In gaps. It is short, so that spikes are still seen after a few outliers.
+LEAST_CHANGES = 30  # Until a series has changed this often, only its range is judged.
+ASTRAY, SETTLE = 2.0, 128  # A level this many gaps past its record for this many rows is accepted.
 MOVED = 1.5  # In usual levels: a smaller shift stays within what is normal already.
 
 
@@ -59,6 +63,8 @@ class Detector:
         center: the long-run mean. It jumps to a new level that has been accepted.
         distance, residual: recent mean distances from the centre and from what was expected.
         value, offset: the last row, and its clipped distance from the centre, with its sign.
+        changes: the rows that differed from the one before.
+        astray: for how many rows the level has been a record.
         spark: the largest departure of a series that has otherwise been constant.
     """
 
@@ -71,11 +77,13 @@ class Detector:
     value: jax.Array
     offset: jax.Array
     spark: jax.Array
+    changes: jax.Array
+    astray: jax.Array
 
 
 def init() -> Detector:
     zero = jnp.zeros(())
-    return Detector(rarity.init(len(MEASURES)), Averages(*[zero] * len(SPANS)), *[zero] * 7)
+    return Detector(rarity.init(len(MEASURES)), Averages(*[zero] * len(SPANS)), *[zero] * 9)
 
 
 def toward(mean: jax.Array, value: jax.Array, span: float, rows: jax.Array) -> jax.Array:
@@ -88,7 +96,9 @@ def ratio(size: jax.Array, unit: jax.Array) -> jax.Array:
     return jnp.where(unit > 0, jnp.clip(size / unit, -1e100, 1e100), 0)
 
 
-def step(state: Detector, reading: Reading) -> tuple[Detector, jax.Array]:
+def step(
+    state: Detector, reading: Reading, teach: jax.Array | bool = True
+) -> tuple[Detector, jax.Array]:
     """Score a row, then learn from it. A missing row scores zero and changes nothing."""
     value, past = reading.value, state.rarity
     present = jnp.isfinite(value)
@@ -115,7 +125,9 @@ def step(state: Detector, reading: Reading) -> tuple[Detector, jax.Array]:
     # Ties leave the residuals' size alone, or it would vanish between the events of sparse data.
     unit = state.residual * (rows > 4)
     miss = jnp.abs(value - reading.expected)
-    most = jnp.where(usual[SURPRISE] * unit > 0, ceiling[SURPRISE] * unit, limit)
+    most = jnp.where(
+        usual[SURPRISE] * unit > 0, (usual + SURPRISE_REACH * past.gap)[SURPRISE] * unit, limit
+    )
     learned_miss = jnp.minimum(miss, jnp.minimum(limit, most))
     residual = toward(state.residual, learned_miss, RESIDUAL_SPAN, rows)
 
@@ -130,13 +142,18 @@ def step(state: Detector, reading: Reading) -> tuple[Detector, jax.Array]:
         ratio(means.long_steps, means.recent_steps + means.long_steps / SMOOTHEST),
     ]
     excess = rarity.excess(past, jnp.stack(measures))
-    others = [jnp.where(usual[measure] > 0, excess[measure], 0) for measure in MEASURES[1:]]
+    varied = state.changes >= LEAST_CHANGES
+    others = [
+        jnp.where(varied & (usual[measure] > 0), excess[measure], 0) for measure in MEASURES[1:]
+    ]
     most_excess = functools.reduce(jnp.maximum, others, excess[RANGE])
     score = jnp.where(active, rarity.score(past, most_excess, surprise), 0)
     measures[RANGE], measures[SURPRISE] = jnp.abs(offset), ratio(learned_miss, unit)
 
     drift = jnp.where(usual[RANGE] > 0, toward(0.0, offset, CENTER_SPAN, rows), 0)
     moved = reading.shift & (jnp.abs(reading.estimate - state.center) > MOVED * usual[LEVEL])
+    astray = jnp.where(excess[LEVEL] > ASTRAY, state.astray + 1, 0)
+    moved |= astray > SETTLE
     means = means._replace(run=means.run * ~moved, level=means.level * ~moved)
     learned = (
         means,
@@ -155,7 +172,7 @@ def step(state: Detector, reading: Reading) -> tuple[Detector, jax.Array]:
     waiting = (state.averages, center, distance, state.residual, state.offset, state.spark)
     means, center, distance, residual, offset, spark = select(active, learned, waiting)
     after = Detector(
-        rarity.learn(past, jnp.stack(measures), surprise, active),
+        rarity.learn(past, jnp.stack(measures) * teach, surprise, active),
         means,
         state.seen + present,
         center,
@@ -164,8 +181,16 @@ def step(state: Detector, reading: Reading) -> tuple[Detector, jax.Array]:
         jnp.where(present, value, state.value),
         offset,
         spark,
+        state.changes + (active & ~tied),
+        jnp.where(active, astray, state.astray),
     )
     return after, score
+
+
+def calm(state: Detector, reading: Reading) -> jax.Array:
+    """Whether a row counts toward an incident's end: not while the spread is still raised."""
+    steps = state.averages
+    return jnp.isfinite(reading.value) & (steps.recent_steps <= RESTLESS * steps.long_steps)
 
 
 def of_residual(target: jax.Array, prediction: jax.Array, scale: jax.Array) -> Reading:

@@ -9,7 +9,6 @@ from clipsgd_jax.core.pytree import Scalar, component
 
 FALSE_ALARM_RATE = 1e-3
 LULL = 30  # Calm rows that end an incident.
-LINGER = 0.0  # A score this far below the threshold opens no incident, but keeps one open.
 
 
 @component
@@ -26,9 +25,7 @@ class Incidents:
         return jnp.zeros(())
 
     def step(
-        self, state: jax.Array, score: jax.Array, present: jax.Array
+        self, state: jax.Array, score: jax.Array, calm: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        alarm = (state == 0) & (score > self.threshold)
-        lingering = (state > 0) & (score > jnp.maximum(self.threshold - LINGER, 2.25))
-        restless = lingering | (score > self.threshold)
-        return jnp.where(restless, LULL, jnp.maximum(state - present, 0)), alarm
+        high = score > self.threshold
+        return jnp.where(high, LULL, jnp.maximum(state - calm, 0)), high & (state == 0)

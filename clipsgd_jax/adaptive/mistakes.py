@@ -13,7 +13,7 @@ SUREST = 1e-12
 
 @component
 class Mistakes:
-    """``regrets`` are averages of the log loss, less the loss that the prediction itself implies."""
+    """``regrets`` average the log loss, less the loss that the prediction itself implies."""
 
     rarity: Rarity
     regrets: jax.Array

@@ -2,7 +2,7 @@
 
 A row is a float vector: one value for a series, all columns for a joint stream, and the features
 followed by the target for a model. A state is a dict, and its "params" entry is the estimate.
-A scorer gives outputs that include a score, and ``Monitor`` adds the alarms.
+A scorer's outputs include a score and whether the row was calm; ``Monitor`` makes alarms of them.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.adaptive import detector, joint, mistakes, season
-from clipsgd_jax.adaptive.detector import Reading
+from clipsgd_jax.adaptive.detector import Detector, Reading
 from clipsgd_jax.adaptive.incidents import FALSE_ALARM_RATE as FALSE_ALARM_RATE
 from clipsgd_jax.adaptive.incidents import Incidents
 from clipsgd_jax.adaptive.level import Level
@@ -42,32 +42,31 @@ class Series:
         reading = Reading(row[0], info.expected, info.estimate, info.scale, info.shift)
         watching, score = detector.step(state["detector"], reading)
         after = {"level": level, "detector": watching, "params": info.estimate}
-        return after, _outputs(reading, info.memory, score)
+        return after, _outputs(reading, watching, info.memory, score)
 
     def _seasonal_step(self, state: State, value: jax.Array, period: int) -> tuple[State, Outputs]:
         """The first cycle fills the slots, and is tracked as it is, without scores."""
-        shape, cycles, _ = season.slot(state["season"])
-        first, known = state["season"].rows < period, cycles > 0
-        rest = jnp.where(known, value - shape, jnp.nan)
-        level, info = self.level.step(state["level"], jnp.where(first, value, rest))
-        reading = Reading(rest, info.expected, info.estimate, info.scale, info.shift)
-        watching, score = detector.step(state["detector"], reading)
-        shapes, learned = season.learn(state["season"], value, reading)
-
+        match, first = season.match(state["season"], value), state["season"].rows < period
+        level, info = self.level.step(state["level"], jnp.where(first, value, match.rest))
+        reading = Reading(match.rest, info.expected, info.estimate, info.scale, info.shift & ~first)
+        watching, score = detector.step(state["detector"], reading, teach=~match.repeated)
+        shapes = season.learn(state["season"], match.slot, reading)
+        # A fault in the first cycle is mirrored in the second, so neither is kept as normal.
         level = select(shapes.rows == period, self.level.init(), level)
-        estimate = jnp.where(known, learned + info.estimate, value)
-        estimate = jnp.where(jnp.isfinite(value), estimate, state["params"])
-        expected = jnp.where(known, shape + jnp.nan_to_num(info.expected), state["params"])
-        reading = reading._replace(
-            estimate=jnp.where(first, info.estimate, estimate), expected=expected
-        )
-        after = {"level": level, "detector": watching, "season": shapes, "params": reading.estimate}
-        return after, _outputs(reading, info.memory, score)
+        watching = select(shapes.rows == 2 * period, detector.init(), watching)
+
+        known, held = ~jnp.isnan(match.expected), state["params"]
+        estimate = jnp.where(known, match.slot[0] + info.estimate, value)
+        estimate = jnp.where(first, info.estimate, jnp.where(jnp.isfinite(value), estimate, held))
+        expected = jnp.where(known, match.expected + jnp.nan_to_num(info.expected), held)
+        after = {"level": level, "detector": watching, "season": shapes, "params": estimate}
+        shown = reading._replace(estimate=estimate, expected=expected)
+        return after, _outputs(shown, watching, info.memory, score)
 
 
-def _outputs(reading: Reading, memory: jax.Array, score: jax.Array) -> Outputs:
+def _outputs(reading: Reading, watching: Detector, memory: jax.Array, score: jax.Array) -> Outputs:
     shown = {name: getattr(reading, name) for name in ("estimate", "expected", "shift")}
-    return shown | {"memory": memory, "score": score}
+    return shown | {"memory": memory, "score": score, "calm": detector.calm(watching, reading)}
 
 
 @component
@@ -87,7 +86,11 @@ class Columns:
         together, verdict = joint.step(
             state["joint"], before["detector"], after["detector"], outputs["score"]
         )
-        outputs |= {"score": verdict.score, "causes": verdict.suspects}
+        outputs |= {
+            "score": verdict.score,
+            "causes": verdict.suspects,
+            "calm": jnp.any(jnp.isfinite(row)),
+        }
         return after | {"joint": together}, outputs
 
 
@@ -114,11 +117,18 @@ class Fit:
         model, info = self.model.step(state["model"], row[:-1], target)
         if self._classifies:
             watching, score = mistakes.step(state["detector"], info.prediction, target)
+            calm = jnp.isfinite(target)
         else:
             reading = detector.of_residual(target, info.prediction, info.scale)
             watching, score = detector.step(state["detector"], reading)
+            calm = detector.calm(watching, reading)
         params = jnp.append(*self.model.coefficients(model))
-        outputs = {"prediction": info.prediction, "memory": info.memory, "score": score}
+        outputs = {
+            "prediction": info.prediction,
+            "memory": info.memory,
+            "score": score,
+            "calm": calm,
+        }
         if self.history:
             outputs["params"] = params
         return {"model": model, "detector": watching, "params": params}, outputs
@@ -137,8 +147,9 @@ class Monitor:
     def step(self, state: State, row: jax.Array) -> tuple[State, Outputs]:
         before = {name: part for name, part in state.items() if name != "incident"}
         after, outputs = self.scorer.step(before, row)
-        present = jnp.any(jnp.isfinite(row[-1:] if isinstance(self.scorer, Fit) else row))
-        incident, alarm = self.incidents.step(state["incident"], outputs["score"], present)
+        incident, alarm = self.incidents.step(
+            state["incident"], outputs["score"], outputs.pop("calm")
+        )
         if "causes" in outputs:
             outputs["causes"] &= alarm
         return after | {"incident": incident}, outputs | {"alarm": alarm}

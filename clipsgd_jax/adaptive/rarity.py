@@ -23,7 +23,7 @@ WARM_UP = 3 * FIRST_BLOCK
 MEMORY = 6500
 SINK = 0.3  # In gaps per MEMORY: how fast the lowest record falls.
 LEAST_GAP = 0.04  # Of the lowest record, for when all the records tie.
-TAIL_INDEX = 4.0
+TAIL_INDEX, TAIL_SCALE = 2.2, 1.85  # Heavy enough for Pareto(2.5), though gaps are noisy.
 REACH = 15.0  # In gaps above the second record: the most that one row should teach.
 CREDITED_ROWS = 1200  # Real streams drift, so a longer history makes a record no more surprising.
 OVERLAP = 3.2  # The union bound's factor. Measures rise together, so it is less than their number.
@@ -78,7 +78,7 @@ def excess(rarity: Rarity, measures: jax.Array) -> jax.Array:
 
 def rare_score(rarity: Rarity, most_excess: jax.Array) -> jax.Array:
     """Score a row by the largest excess of its measures; zero if there is none."""
-    score = rarity.entry + TAIL_INDEX / math.log(10) * jnp.log(1 + most_excess / TAIL_INDEX)
+    score = rarity.entry + TAIL_INDEX / math.log(10) * jnp.log(1 + most_excess / TAIL_SCALE)
     return jnp.where((most_excess > 0) & (rarity.entry > 0), score, 0)
 
 

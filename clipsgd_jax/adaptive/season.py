@@ -1,5 +1,7 @@
 """A repeating shape: one robust running mean for each row of the period."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 
@@ -8,7 +10,7 @@ from clipsgd_jax.core.pytree import component
 
 CYCLES = 8  # A slot's memory.
 CLIP, FAR = 2.5, 5.0  # In scales.
-STREAK = 3  # A slot that is far off on one side for this many cycles starts again.
+REPEATS = 2  # A slot starts again when a far value has been repeated in this many cycles.
 FOLLOW = 4.0  # Over the period: the baseline's rate.
 
 
@@ -16,44 +18,61 @@ FOLLOW = 4.0  # Over the period: the baseline's rate.
 class Season:
     """
     Attributes:
-        slots: (period, 3). Each has a mean, its number of cycles, and its signed streak.
+        slots: (period, 4). Each has a mean, its number of cycles, its last value, and how often
+            a far value has been repeated.
         rows: all rows so far. A missing one still takes its place in the period.
         baseline: the level that slots are measured from. It is too slow to follow a missing peak.
         apart: for how many rows the tracked level has been far from the baseline.
+        scale: the tracked size of the noise.
     """
 
     slots: jax.Array
     rows: jax.Array
     baseline: jax.Array
     apart: jax.Array
+    scale: jax.Array
+
+
+class Match(NamedTuple):
+    """A row beside its slot."""
+
+    rest: jax.Array  # The row less its slot; NaN where the slot is empty.
+    expected: jax.Array  # The slot's mean before the row; NaN where it is empty.
+    repeated: jax.Array  # The row is far from its slot, as it was a cycle ago.
+    slot: jax.Array  # After the row.
 
 
 def init(period: int) -> Season:
-    return Season(jnp.zeros((period, 3)), jnp.zeros((), int), jnp.zeros(()), jnp.zeros(()))
+    zero = jnp.zeros(())
+    return Season(jnp.zeros((period, 4)), jnp.zeros((), int), zero, zero, zero)
 
 
-def slot(season: Season) -> jax.Array:
-    """The coming row's mean, cycles and streak."""
-    return season.slots.at[season.rows % len(season.slots)].get(mode="promise_in_bounds")
-
-
-def learn(season: Season, value: jax.Array, level: Reading) -> tuple[Season, jax.Array]:
-    """Take in a row, given the level of the rows less their slots. Also returns the slot's mean."""
-    period = len(season.slots)
-    before = slot(season)
-    mean, cycles, streak = before
+def match(season: Season, value: jax.Array) -> Match:
+    before = season.slots.at[season.rows % len(season.slots)].get(mode="promise_in_bounds")
+    mean, cycles, last, repeats = before
     target = jnp.clip(value - season.baseline, -LARGEST, LARGEST)
-    error, clip, reach = target - mean, CLIP * level.scale, FAR * level.scale
-    side = jnp.sign(error) * (jnp.abs(error) > reach)
-    streak = jnp.where(side * streak > 0, streak + side, side)
-    afresh = jnp.abs(streak) >= jnp.minimum(cycles, STREAK)
-    cycles = jnp.where(afresh, 1, jnp.minimum(cycles + 1, CYCLES))
-    mean = jnp.where(afresh, target, mean + jnp.clip(error, -clip, clip) / cycles * (side == 0))
-    after = jnp.where(jnp.isfinite(value), jnp.stack([mean, cycles, streak * ~afresh]), before)
-    slots = season.slots.at[season.rows % period].set(after, mode="promise_in_bounds")
+    error, clip = target - mean, CLIP * season.scale
+    far = jnp.abs(error) > FAR * season.scale
+    repeated = far & (jnp.abs(target - last) < jnp.abs(error) / 2)
+    repeats = (repeats + 1) * repeated
+    # Two cycles that agree outvote a slot that has only the first cycle behind it.
+    replaced = repeated & ((repeats >= REPEATS) | (cycles == 1))
+    afresh = replaced | (cycles == 0)
+    count = jnp.where(afresh, 1 + replaced, jnp.minimum(cycles + ~far, CYCLES))
+    moved = jnp.where(afresh, target, mean + jnp.clip(error, -clip, clip) / count * ~far)
+    after = jnp.stack([moved, count, target, repeats * ~afresh])
+    expected = jnp.where(cycles > 0, mean, jnp.nan)
+    rest = value - jnp.where(replaced, last, expected)
+    return Match(rest, expected, repeated, jnp.where(jnp.isfinite(value), after, before))
 
-    lead = jnp.where(jnp.isfinite(level.value), level.estimate - season.baseline, 0)
-    apart = jnp.where(jnp.abs(lead) > reach, season.apart + 1, season.apart * (lead == 0))
+
+def learn(season: Season, slot: jax.Array, level: Reading) -> Season:
+    """Store a row's slot, and follow the level of the rows less their slots."""
+    period, present = len(season.slots), jnp.isfinite(level.value)
+    slots = season.slots.at[season.rows % period].set(slot, mode="promise_in_bounds")
+    scale = jnp.where(present & (level.scale > 0), level.scale, season.scale)
+    lead, reach = jnp.where(present, level.estimate - season.baseline, 0), FAR * scale
+    apart = jnp.where(present & (jnp.abs(lead) <= reach), 0, season.apart + 1)
     pull = min(FOLLOW / period, 0.5) * jnp.clip(lead, -reach, reach)
     baseline = season.baseline + jnp.where(apart > period / 2, lead, pull)
-    return Season(slots, season.rows + 1, baseline, apart), after[0]
+    return Season(slots, season.rows + 1, baseline, apart, scale)
