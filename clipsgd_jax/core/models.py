@@ -38,7 +38,7 @@ def init_subspace(key: jax.Array, dimension: int, rank: int) -> jax.Array:
 def subspace(params: jax.Array, sample: jax.Array) -> jax.Array:
     """‖(I − θ)x‖ with θ = UUᵀ. The parameters are U, of shape (d, k), so θ has rank k at most.
 
-    >>> float(subspace(jnp.array([[1.0], [0.0], [0.0]]), jnp.array([9.0, 3.0, 4.0])))
+    >>> float(subspace(jnp.array([[1.0], [0.0], [0.0]]), jnp.array([8.0, 3.0, 4.0])))
     5.0
     """
     sample = _vector(sample, params)

@@ -137,7 +137,7 @@ def _unit(tree: PyTree) -> PyTree:
 
 
 class _Pushing(Budgeted):
-    """Writes a sample whose gradient has norm ``size`` and points from the estimate to the truth."""
+    """Writes a sample whose gradient, of norm ``size``, drives the estimate from the truth."""
 
     size: Scalar
 
@@ -206,7 +206,7 @@ class LargestSteps(_Pushing):
         phases, now = jnp.arange(32), doublings(t - 1)
         before = (1 << phases.astype(jnp.uint32) >> 1).astype(jnp.int32)
         rows = jnp.clip(self.horizon - before, 0, jnp.maximum(before, 1))
-        limits = jax.vmap(limit)(before)
+        limits = jnp.asarray(jax.vmap(limit)(before))
         tied = jnp.isclose(limits, limits[now], rtol=1e-5, atol=0)
         preferred = jnp.where(tied, phases < now, limits > limits[now])
         return t - before[now] <= self.budget - jnp.sum(jnp.where(preferred, rows, 0))
@@ -265,6 +265,7 @@ def attack(
     """Like ``run``, with an adversary between recorded rows and the estimator.
 
     Args:
+        samples: as for ``run``. Integers become floats, so that a corrupted value fits.
         truth: θ* for each row. Where it is unknown, the estimate on the clean rows stands in for
             it, so that ``error`` is the damage that the adversary did.
 

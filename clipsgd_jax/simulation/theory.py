@@ -167,7 +167,7 @@ def corollary_4_6(
 
 
 def _noiseless(given: Constants) -> tuple[Setting, Setting]:
-    return 1 / given.get("smoothness", given["strong_convexity"]), float("inf")
+    return 1 / given["smoothness" if "smoothness" in given else "strong_convexity"], float("inf")
 
 
 def corollary_4_7(

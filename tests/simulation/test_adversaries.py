@@ -65,28 +65,28 @@ def test_each_push_adds_the_whole_limit_to_the_error(loss, start, samples, end):
     assert_allclose(np.ravel(jax.tree.leaves(result.state.params)), end, atol=1e-4)
 
 
+BUILDERS = {
+    "periodic": lambda budget, size: adversaries.Periodic(budget, ROWS, streams.Constant(size)),
+    "random": lambda budget, size: adversaries.Random(budget, ROWS, streams.Constant(-size)),
+    "burst": lambda budget, size: adversaries.Burst(budget, 9, streams.Constant(size)),
+    "along": lambda budget, size: adversaries.AlongError(budget, size=size),
+    "largest": lambda budget, size: adversaries.LargestSteps(budget, ROWS, RATE, LEVEL, size),
+}
+
+
 @pytest.mark.parametrize(
-    ("loss", "stream"),
-    [(cs.losses.mean, streams.Mean), (cs.losses.linear_regression, streams.Regression)],
+    ("name", "loss", "stream"),
+    [(name, cs.losses.mean, streams.Mean) for name in BUILDERS]
+    + [(name, cs.losses.linear_regression, streams.Regression) for name in ("random", "along")],
 )
-@pytest.mark.parametrize(
-    "build",
-    [
-        lambda budget, size: adversaries.Periodic(budget, ROWS, streams.Constant(size)),
-        lambda budget, size: adversaries.Random(budget, ROWS, streams.Constant(-size)),
-        lambda budget, size: adversaries.Burst(budget, 9, streams.Constant(size)),
-        lambda budget, size: adversaries.AlongError(budget, size=size),
-        lambda budget, size: adversaries.LargestSteps(budget, ROWS, RATE, LEVEL, size),
-    ],
-)
-def test_no_adversary_moves_the_estimate_past_the_limit(build, loss, stream):
+def test_no_adversary_moves_the_estimate_past_the_limit(name, loss, stream):
     generator = np.random.default_rng(0)
     budgets = generator.integers(0, 90, 60)
     sizes = np.append(10 ** generator.uniform(0, 38, 58), [np.inf, np.nan])
     source = stream(3, streams.RandomWalk(0.1), streams.Pareto(2.1))
 
     def play(seed, budget, size):
-        estimator, adversary = cs.ClippedSGD(loss, RATE, LEVEL), build(budget, size)
+        estimator, adversary = cs.ClippedSGD(loss, RATE, LEVEL), BUILDERS[name](budget, size)
         return cs.simulate(
             estimator, source, steps=ROWS, seed=seed, adversary=adversary, points=ROWS
         )

@@ -1,0 +1,119 @@
+"""Figures 5a and 5b: online logistic regression that predicts each row, then learns from it."""
+
+import itertools
+from pathlib import Path
+
+import jax
+import matplotlib as mpl
+import numpy as np
+
+import clipsgd_jax as cs
+from clipsgd_jax.experiments import plotting, tables
+from clipsgd_jax.experiments.datasets import Labelled
+
+ALPHAS = np.arange(11) / 10
+# The paper states neither m nor any scaling of the features. The first reading is the main one.
+READINGS = list(itertools.product(["raw", "standardised"], [1.0, 0.01]))
+RIVALS = {
+    "self_tuning": ("self-tuning (cs.classify)", plotting.RED, "-"),
+    "previous_label": ("previous label", plotting.BLACK, "--"),
+}
+
+
+def standardised(features: np.ndarray) -> np.ndarray:
+    """Scale each row by the mean and the deviation of the rows up to it."""
+    moved, count = features - features[0], np.arange(1, len(features) + 1)[:, None]
+    mean = np.cumsum(moved, axis=0) / count
+    deviation = np.sqrt(np.maximum(np.cumsum(moved**2, axis=0) / count - mean**2, 0))
+    return (moved - mean) / np.where(deviation > 0, deviation, 1)
+
+
+@jax.jit
+def _losses(data: Labelled, alphas: jax.Array, strong_convexity: float) -> jax.Array:
+    def one(alpha: jax.Array) -> jax.Array:
+        rate = cs.schedules.DoublingRate(alpha, strong_convexity)
+        estimator = cs.ClippedSGD(cs.losses.logistic, rate, clip_norm=1.0)
+        return cs.run(estimator, estimator.init(np.zeros(data.features.shape[1])), data)[1].loss
+
+    return jax.vmap(one)(alphas)
+
+
+def mistakes(data: Labelled, alphas: np.ndarray, strong_convexity: float = 1.0) -> np.ndarray:
+    """Which rows each α gets wrong, with an intercept. A probability of ½ counts as wrong."""
+    features = np.column_stack([data.features, np.ones(len(data.labels))])
+    with jax.enable_x64():
+        losses = np.asarray(_losses(Labelled(features, data.labels), alphas, strong_convexity))
+    return ~(losses < np.log(2) - 1e-15)
+
+
+def measure(
+    data: Labelled, progress: tables.Report | None = None
+) -> tuple[list[tables.Row], list[tables.Row]]:
+    """Return each setting's total, and the mistakes so far of the main reading and its rivals."""
+    rows, labels = len(data.labels), data.labels
+    runs: list[tuple[tables.Row, np.ndarray]] = []
+    for scaling, convexity in tables.counted(READINGS, progress):
+        features = data.features if scaling == "raw" else standardised(data.features)
+        wrong = mistakes(Labelled(features, labels), ALPHAS, convexity)
+        reading = {"method": "clipped_sgd", "features": scaling, "m": convexity}
+        runs += [(reading | {"alpha": a}, each) for a, each in zip(ALPHAS, wrong, strict=True)]
+    probability = cs.classify(data.features, labels.astype(float), history=False).prediction
+    runs.append(
+        ({"method": "self_tuning"}, ~(np.where(labels, probability, 1 - probability) > 0.5))
+    )
+    runs.append(({"method": "previous_label"}, np.append(True, labels[1:] != labels[:-1])))
+
+    totals = [
+        setting | {"rows": rows, "mistakes": wrong.sum(), "accuracy": 1 - wrong.mean()}
+        for setting, wrong in runs
+    ]
+    # A sorted data set has one change of label, which an even grid would blur.
+    grid = np.ceil(np.linspace(0, rows, 101)[1:]).astype(int)
+    times = np.union1d(grid, max(np.argmax(labels != labels[0]), grid[0]))
+    curves = [
+        {"method": setting["method"], "alpha": setting.get("alpha")}
+        | {"row": t, "mistakes": wrong[:t].sum()}
+        for setting, wrong in runs[: len(ALPHAS)] + runs[-len(RIVALS) :]
+        for t in times
+    ]
+    return totals, curves
+
+
+def plot(out: Path, name: str, figure: str, title: str) -> Path:
+    totals, curves = (tables.read(out / f"{name}{end}.csv") for end in ("", "_curves"))
+    shades = mpl.cm.ScalarMappable(mpl.colors.Normalize(0, 1), "viridis")
+    path = out / f"{figure}_{name}.png"
+    with plotting.figure(path, 1, 2, size=(11, 4.6)) as (canvas, (left, right)):
+        for alpha in totals.where(method="clipped_sgd").distinct("alpha"):
+            curve = curves.where(alpha=alpha)
+            left.plot(curve["row"], curve["mistakes"], color=shades.to_rgba(alpha), linewidth=1.2)
+        canvas.colorbar(shades, ax=left).ax.set_title("α")
+        for scaling, convexity in READINGS:
+            line = totals.where(features=scaling, m=convexity)
+            right.plot(
+                line["alpha"],
+                line["mistakes"],
+                "o-" if convexity == 1 else "s:",
+                color=plotting.BLUE if scaling == "raw" else plotting.GREEN,
+                label=f"{scaling} features, m = {convexity:g}",
+            )
+        for method, (label, color, dashes) in RIVALS.items():
+            curve = curves.where(method=method)
+            left.plot(curve["row"], curve["mistakes"], dashes, color=color)
+            right.axhline(curve["mistakes"][-1], linestyle=dashes, color=color, label=label)
+        left.set(yscale="log", xlabel="rows", ylabel="mistakes so far", title="Raw features, m = 1")
+        right.set(yscale="log", xlabel="α", ylabel="mistakes in all", title="All readings")
+        canvas.legend(loc="outside lower center", ncols=3)
+        canvas.suptitle(f"{title}: logistic regression with $η = 1/(mH^α)$, λ = 1")
+    return path
+
+
+def reproduce(
+    out: Path, data: Labelled, progress: tables.Report | None, *, name: str, figure: str, title: str
+) -> list[Path]:
+    totals, curves = measure(data, progress)
+    return [
+        tables.write(out / f"{name}.csv", totals),
+        tables.write(out / f"{name}_curves.csv", curves),
+        plot(out, name, figure, title),
+    ]

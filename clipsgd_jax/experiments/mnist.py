@@ -1,0 +1,148 @@
+"""Figures 5c and 6: an autoencoder finds stray digits in a stream of rotating MNIST digits."""
+
+import itertools
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from matplotlib.patches import Rectangle
+from scipy import ndimage
+
+import clipsgd_jax as cs
+from clipsgd_jax.experiments import blocked_autoencoder, datasets, plotting, tables
+
+ROWS = 11_811
+ANOMALY_RATE = 0.05
+ALPHAS = np.arange(11) / 10
+SEEDS = 5
+HIDDEN = 512
+# The self-tuning estimator carries a network per expert, and its steps do not factor. It runs for
+# one seed on a narrower network, where the α grid is run again to compare like with like.
+NARROW = 48
+
+
+class DigitStream(NamedTuple):
+    images: np.ndarray
+    anomalous: np.ndarray
+    angles: np.ndarray
+
+
+def make_stream(data: datasets.Labelled, rows: int, seed: int) -> DigitStream:
+    """Ten equal segments of the digits 0 to 9, drawn without replacement, with pixels in [0, 1].
+
+    Inliers are turned clockwise by q_t degrees, where q_1 = 0 and q_{t+1} = q_t + 1/√t. An
+    anomaly is an upright image of another digit.
+    """
+    generator = np.random.default_rng(seed)
+    anomalous = generator.random(rows) < ANOMALY_RATE
+    digits = (np.arange(rows) * 10 // rows + anomalous * generator.integers(1, 10, rows)) % 10
+    chosen = np.zeros(rows, int)
+    for digit in range(10):
+        pool, wanted = np.flatnonzero(data.labels == digit), digits == digit
+        if len(pool) < wanted.sum():
+            raise ValueError(f"the stream needs {wanted.sum()} images of {digit}, got {len(pool)}")
+        chosen[wanted] = generator.choice(pool, wanted.sum(), replace=False)
+    angles = np.append(0, np.cumsum(np.arange(1, rows) ** -0.5))
+    images = data.features[chosen].astype(np.float32) / 255
+    for t in np.flatnonzero(~anomalous):
+        # Cubic, since a linear interpolation blurs inliers and so gives the anomalies away.
+        images[t] = ndimage.rotate(images[t], -angles[t], reshape=False, order=3).clip(0, 1)
+    return DigitStream(images.reshape(rows, -1), anomalous, angles)
+
+
+def average_precision(anomalous: np.ndarray, scores: Any) -> float:
+    """The precision among the rows that score at least as high as an anomaly, on average."""
+    lowest_last = -np.nan_to_num(np.asarray(scores, float), nan=np.inf)
+    found = np.sort(lowest_last[anomalous])
+    flagged = np.searchsorted(np.sort(lowest_last), found, side="right")
+    return float(np.mean(np.searchsorted(found, found, side="right") / flagged))
+
+
+def _precisions(stream: DigitStream, seed: int, hidden: int, alpha: float | None) -> list[float]:
+    params = cs.models.init_autoencoder(jax.random.key(seed), stream.images.shape[1], hidden)
+    if alpha is None:
+        tuner = cs.SelfTuning(cs.models.autoencoder)
+        _, scores = cs.models.score(tuner, tuner.init(params), stream.images)
+    else:
+        estimator = cs.ClippedSGD(cs.models.autoencoder, cs.schedules.DoublingRate(alpha), 5.0)
+        scores = blocked_autoencoder.score(estimator, params, stream.images)
+    return [average_precision(stream.anomalous, each) for each in (scores.before, scores.after)]
+
+
+def measure(streams: list[DigitStream], progress: tables.Report | None = None) -> list[tables.Row]:
+    """Average precision for each setting. A seed draws both the stream and the first weights."""
+    seeds = range(len(streams))
+    jobs = [(0, NARROW, None), *itertools.product(seeds, (HIDDEN, NARROW), ALPHAS)]
+    found: dict[tuple[int, float | None], list[list[float]]] = {}
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+        results = pool.map(lambda job: _precisions(streams[job[0]], *job), jobs)
+        for job, result in zip(tables.counted(jobs, progress), results, strict=True):
+            found.setdefault(job[1:], []).append(result)
+    rows = [
+        {"method": "self_tuning" if alpha is None else "clipped_sgd", "hidden": hidden}
+        | {"alpha": alpha, "scored": scored, "seeds": len(values)}
+        | tables.spread(values)
+        for (hidden, alpha), pairs in found.items()
+        for scored, values in zip(("before", "after"), np.transpose(pairs), strict=True)
+    ]
+    shares = [stream.anomalous.mean() for stream in streams]
+    return [*rows, {"method": "share_of_anomalies", "seeds": len(shares)} | tables.spread(shares)]
+
+
+def plot(out: Path) -> Path:
+    table, path = tables.read(out / "mnist.csv"), out / "figure5c_mnist.png"
+    share = table.where(method="share_of_anomalies")["median"][0]
+    with plotting.figure(path, 1, 2, size=(10, 4.5), sharey=True) as (canvas, panels):
+        for axes, hidden, note in zip(
+            panels, (HIDDEN, NARROW), ("the paper's network", "a narrower network"), strict=True
+        ):
+            for scored, color in (("after", plotting.BLUE), ("before", plotting.ORANGE)):
+                rows = table.where(hidden=hidden, scored=scored)
+                label = f"scored {scored} the update" + " (as in the paper)" * (scored == "after")
+                tables.band(
+                    axes, rows.where(method="clipped_sgd"), "alpha", color=color, label=label
+                )
+                for value in rows.where(method="self_tuning")["median"]:
+                    label = f"self-tuning, scored {scored} (one seed)"
+                    axes.axhline(value, color=color, linestyle="-.", label=label)
+            axes.axhline(share, color=plotting.BLACK, linestyle="--", label="share of anomalies")
+            axes.set(xlabel="α", title=f"784–{hidden}–784, {note}")
+        panels[0].set(ylabel="average precision (higher is better)", ylim=(0, None))
+        canvas.legend(*panels[1].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+        seeds = table["seeds"].max()
+        canvas.suptitle(f"Rotating MNIST, $η = 1/H^α$, λ = 5: median and 5–95% of {seeds:g} seeds")
+    return path
+
+
+def plot_stream(out: Path, stream: DigitStream, columns: int = 28) -> Path:
+    """Show consecutive rows from the middle of each segment."""
+    starts = (np.arange(10) * 2 + 1) * len(stream.images) // 20 - columns // 2
+    shown = starts[:, None] + np.arange(columns)
+    sheet = stream.images[shown].reshape(10, columns, 28, 28).swapaxes(1, 2).reshape(280, -1)
+    path = out / "figure6_mnist_stream.png"
+    with plotting.figure(path, size=(11, 3.9)) as (canvas, axes):
+        axes.imshow(sheet, cmap="gray_r", extent=(0, columns, 10, 0))
+        for row, column in np.argwhere(stream.anomalous[shown]):
+            axes.add_patch(Rectangle((column, row), 1, 1, fill=False, color="red", clip_on=False))
+        labels = [f"t = {t + 1:,}, {stream.angles[t]:.0f}°" for t in starts]
+        axes.set_yticks(np.arange(10) + 0.5, labels)
+        axes.set_xticks([])
+        axes.grid(False)
+        axes.spines[:].set_visible(False)
+        canvas.suptitle(
+            f"The MNIST stream: {columns} consecutive rows of each segment. "
+            f"Boxes mark anomalies ({stream.anomalous.sum()} of {len(stream.images):,})"
+        )
+    return path
+
+
+def reproduce(
+    out: Path, data_dir: Path | None = None, progress: tables.Report | None = None
+) -> list[Path]:
+    data = datasets.mnist(data_dir)
+    streams = [make_stream(data, ROWS, seed) for seed in range(SEEDS)]
+    table = tables.write(out / "mnist.csv", measure(streams, progress))
+    return [table, plot(out), plot_stream(out, streams[0])]

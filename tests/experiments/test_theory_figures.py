@@ -1,0 +1,59 @@
+"""The experiments on the theory, at a small size, against what can be worked out on paper."""
+
+import numpy as np
+from numpy.testing import assert_allclose
+
+from clipsgd_jax.experiments import adversaries, dimension, rates, tables, tuning
+from clipsgd_jax.experiments.regret import Setup
+
+
+def shrink(monkeypatch, module, **settings):
+    for name, value in settings.items():
+        monkeypatch.setattr(module, name, value)
+
+
+def test_rates(tmp_path, monkeypatch):
+    shrink(monkeypatch, rates, HORIZONS=(1000, 10_000), FITTED=2, SEEDS=4)
+    regrets, exponents = map(tables.read, rates.reproduce(tmp_path)[:2])
+    stationary = exponents.where(scenario="stationary")
+    assert_allclose(stationary["predicted"], [3 / 4, 2 / 3, 8 / 9, 5 / 6], rtol=1e-6)
+    # The error is about σ√(η/2) a row.
+    assert_allclose(stationary["median"], 1 - stationary["alpha"] / 2, atol=0.08)
+    assert_allclose(exponents.where(scenario="printed")["median"], 1, atol=0.02)
+    bounded = np.isfinite(regrets["bound_printed"])
+    assert bounded.sum() == 24
+    assert (regrets["p95"] < regrets["bound_printed"])[bounded].all()
+
+
+def test_dimension(tmp_path, monkeypatch):
+    shrink(monkeypatch, dimension, ROWS=2000, SEEDS=4, DIMENSIONS=(16, 256))
+    by_dimension, by_diameter, noiseless = map(tables.read, dimension.reproduce(tmp_path)[:3])
+    small, large = by_dimension.where(variance="fixed", corruptions=0)["median"]
+    assert_allclose(large, small, rtol=0.1)
+    assert np.ptp(by_diameter.where(rule="Theorem 5.1", corruptions=0)["median"][1:]) == 0
+    assert np.isinf(noiseless.where(form="printed")["regret"]).all()
+    # The flat coordinate moves 1/√2 of the path, and lags by M/m − 1 = 3 rows.
+    assert_allclose(noiseless.where(form="repaired")["regret_per_path"][0], 3 / 2**0.5, rtol=0.01)
+
+
+def test_tuning(tmp_path, monkeypatch):
+    setup = Setup(steps=200, dimension=4, seeds=2)
+    shrink(monkeypatch, tuning, SETUP=setup, HORIZONS=[128, 256], DOUBLING_ALPHAS=(0.0,))
+    shrink(monkeypatch, tuning, CASES=dict(list(tuning.CASES.items())[1:2]))
+    grid, _, doubling, _ = tuning.reproduce(tmp_path)
+    pushed = tables.read(grid).where(task="mean", alpha=0)["median"]
+    assert pushed[-1] > 2 * pushed[0]
+    # At α = 0 both take the same steps, and differ only in how soon the clip level grows.
+    assert_allclose(tables.read(doubling)["median"], 1, atol=0.1)
+
+
+def test_adversaries(tmp_path, monkeypatch):
+    burst = {"burst": adversaries.ADVERSARIES["burst"]}
+    shrink(monkeypatch, adversaries, SEEDS=2, BUDGETS=(0, 10), ADVERSARIES=burst)
+    table = tables.read(adversaries.reproduce(tmp_path)[0])
+    plain, clipped = (
+        np.diff(table.where(method=m)["median"]) for m in ("plain_sgd", "clipped_sgd")
+    )
+    # A push of η·g fades over 1/η rows, so it costs g at most: its size, or else λ.
+    assert 0.9 * 10 * 1000 < plain < 10 * 1000
+    assert 0 < clipped < 10 * 2 * 8192**0.25
