@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import difflib
+import re
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from clipsgd_jax.io.records import Rows
 from clipsgd_jax.io.times import is_date, names_time, numbers_are_times
 
 ENOUGH_CELLS = 20
+_ADDRESS = re.compile(r"(?:(?:25[0-5]|2[0-4]\d|1?\d?\d)(?:\.|$)){4}")
 
 
 class TooFewRowsError(ValueError):
@@ -89,7 +91,7 @@ def find_all(wanted: list[str], names: list[str]) -> list[str]:
 class _Profile:
     """What the first cells of one column look like."""
 
-    def __init__(self, cells: pa.Array, lines: np.ndarray, delimiter: str) -> None:
+    def __init__(self, cells: pa.Array, lines: np.ndarray) -> None:
         self.cells, self.lines = cells, lines
         self.is_stored_time = pa.types.is_temporal(cells.type) and "duration" not in str(cells.type)
         texts = (
@@ -97,7 +99,8 @@ class _Profile:
         )
         present = [(text.strip(), line) for text, line in zip(texts, lines, strict=True) if text]
         self.present = [(text, line) for text, line in present if not is_missing(text)]
-        parts = [split_unit(text) for text, _ in self.present]
+        are_addresses = all(_ADDRESS.fullmatch(text) for text, _ in self.present)
+        parts = [None if are_addresses else split_unit(text) for text, _ in self.present]
         self.units = collections.Counter(part[1] for part in parts if part)
         self.unit = self.units.most_common(1)[0][0] if self.units else ""
         self.numbers = [part[0] for part in parts if part and part[1] == self.unit]
@@ -109,9 +112,7 @@ class _Profile:
         self.is_numeric = 2 * len(self.numbers) >= len(self.present) > 0
         dates = sum(is_date(text) for text, _ in self.present[:50])
         self.is_dates = self.is_stored_time or 2 * dates > len(self.present[:50])
-        self.votes = decimal_votes(
-            self.numbers if self.is_numeric and is_text(cells) else [], delimiter
-        )
+        self.votes = decimal_votes(self.numbers if self.is_numeric and is_text(cells) else [])
 
     def values(self, form: NumberFormat) -> np.ndarray:
         values = read_numbers(self.cells, form, self.lines)[0]
@@ -130,6 +131,11 @@ class _Profile:
         return None
 
 
+def _labels_rows(name: str, unnamed: set[str], others: dict[str, _Profile]) -> bool:
+    """Whether a first column alone has no name, as pandas and R write their row labels."""
+    return name == "column_1" and name in unnamed and not unnamed >= others.keys()
+
+
 def _find_time(profiles: dict[str, _Profile], unnamed: set[str], has_others: bool) -> str | None:
     dates = [name for name, profile in profiles.items() if profile.is_dates]
     for name, profile in profiles.items():
@@ -140,7 +146,7 @@ def _find_time(profiles: dict[str, _Profile], unnamed: set[str], has_others: boo
     for name, profile in profiles.items():
         if profile.is_numeric and (name not in unnamed or name == "column_1"):
             values = profile.values(NumberFormat("," if profile.votes[","] else "."))
-            is_row_label = name in unnamed and "column_2" not in unnamed
+            is_row_label = _labels_rows(name, unnamed, profiles)
             if is_row_label or numbers_are_times("" if name in unnamed else name, values):
                 return name
     return None
@@ -167,12 +173,16 @@ def _default_values(
     """Every numeric column. One that has no value yet is presumed to be numeric."""
     values, unused = [], {}
     for name, profile in profiles.items():
-        if not profile.present and (is_whole or name in nameless):
+        count = len(profile.present)
+        # A column that is partly numbers is kept, to be refused by name, unless few rows show it.
+        is_partly = 4 * len(profile.numbers) >= count or 4 * profile.units.total() >= 3 * count
+        is_doubtful = is_partly and (is_whole or count >= ENOUGH_CELLS)
+        if not count and (is_whole or name in nameless):
             unused[name] = "empty"
-        elif profile.present and 4 * profile.units.total() < len(profile.present):
+        elif _labels_rows(name, nameless, profiles):
+            unused[name] = "row labels"
+        elif count and not profile.is_numeric and not is_doubtful:
             unused[name] = "dates" if profile.is_dates else "text"
-        elif not profile.is_numeric and len(profile.present) < ENOUGH_CELLS and not is_whole:
-            unused[name] = "text"
         else:
             values.append(name)
     return values, unused
@@ -217,7 +227,7 @@ def choose_roles(
             raise ValueError(f"the column {name!r} is given two roles")
     sample = sample.without(sample.ragged)
     profiles = {
-        name: _Profile(cells, sample.lines, delimiter)
+        name: _Profile(cells, sample.lines)
         for name, cells in zip(names, sample.columns, strict=True)
     }
     unnamed = {name for name, given in zip(names, header, strict=True) if not given}

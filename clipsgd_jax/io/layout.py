@@ -50,11 +50,13 @@ def require_few_columns(count: int) -> None:
 def _kind(cell: str) -> str:
     if is_missing(cell):
         return "missing"
-    return "date" if is_date(cell) else "number" if split_unit(cell) else "text"
+    if is_number(cell):
+        return "number"
+    return "date" if is_date(cell) else "measure" if split_unit(cell) else "text"
 
 
 def _has_data(record: Record) -> bool:
-    return any(_kind(cell) in ("date", "number") for cell in record.cells)
+    return any(_kind(cell) not in ("text", "missing") for cell in record.cells)
 
 
 def _is_data(cells: list[str], kinds: list[str]) -> bool:
@@ -66,7 +68,8 @@ def _is_data(cells: list[str], kinds: list[str]) -> bool:
     numbered = cells == ["", *counting[:-1]] or (cells == counting and len(cells) > 2)
     if pairs["date", "text"] or numbered or names_time(cells[0]):
         return False
-    return pairs["number", "number"] > pairs["number", "text"]
+    alike = pairs["number", "number"] + pairs["measure", "measure"]
+    return alike > pairs["number", "text"] + pairs["number", "measure"] + pairs["measure", "text"]
 
 
 def _choose_header(above: list[Record], body: list[Record], kinds: list[str]) -> Record | None:
@@ -93,8 +96,9 @@ def _choose_header(above: list[Record], body: list[Record], kinds: list[str]) ->
         )
         filled = sum(map(bool, record.cells)) + (not record.cells[0])
         is_remark = record.cells[0].startswith("#") or record.cells[0].endswith(":")
-        order = record.start if is_remark or len(kinds) == 1 else -record.start
-        return (min(filled, len(kinds)), -gaps_below, not is_remark, order)
+        is_title = len(kinds) == 1 and " " in record.cells[0]
+        order = record.start if is_remark else -record.start
+        return (min(filled, len(kinds)), -gaps_below, not is_remark, not is_title, order)
 
     return max(candidates, key=merit, default=None)
 
@@ -127,7 +131,7 @@ def _with_delimiter(lines: list[str], delimiter: str, ended: bool) -> tuple[Layo
         collections.Counter(
             kind for cell in column if (kind := _kind(cell)) != "missing"
         ).most_common(1)
-        for column in zip(*(record.cells for record in body[-50:]), strict=True)
+        for column in zip(*(record.cells for record in body[:-50:-1]), strict=True)
     ]
     return _locate(found, body, [kind[0][0] if kind else "missing" for kind in kinds], delimiter)
 

@@ -27,7 +27,7 @@ def _number(decimal: str, group: str) -> str:
 _PATTERNS = {".": _number(".", ","), ",": _number(",", ".")}
 _POINT, _COMMA = (re.compile(_PATTERNS[mark]) for mark in ".,")
 _WITH_UNIT = re.compile(
-    rf"(?P<before>[$€£¥₹])? ?(?P<number>{_PATTERNS['.']}|{_PATTERNS[',']})"
+    rf"(?:[+-]?(?P<before>[$€£¥₹]) ?)?(?P<number>{_PATTERNS['.']}|{_PATTERNS[',']})"
     r"\s?(?P<after>[%°$€£¥₹]?[A-Za-zµμ/]{0,7})"
 )
 
@@ -48,13 +48,12 @@ def split_unit(cell: str) -> tuple[str, str] | None:
     return (found["number"], found["before"] or found["after"]) if found else None
 
 
-def decimal_votes(numbers: list[str], delimiter: str) -> collections.Counter[str]:
+def decimal_votes(numbers: list[str]) -> collections.Counter[str]:
     """Count the numbers that can be read with only one of the two decimal marks."""
     votes: collections.Counter[str] = collections.Counter()
     for number in numbers:
         point, comma = bool(_POINT.fullmatch(number)), bool(_COMMA.fullmatch(number))
-        # 192.168.100.200 is more likely an address than a number, except among semicolons.
-        if point != comma and (point or "," in number or delimiter == ";"):
+        if point != comma:
             votes["." if point else ","] += 1
     return votes
 
@@ -86,7 +85,11 @@ def _tidy(cells: pa.Array, unit: str) -> pa.Array:
         cells = pc.if_else(matches(cells, r".*\p{No}.*"), cells, pc.utf8_normalize(cells, "NFKC"))
         unit = pc.utf8_normalize(unit, "NFKC").as_py()
     cells = pc.utf8_trim_whitespace(cells)
-    return pc.replace_substring_regex(cells, rf"^\Q{unit}\E ?| ?\Q{unit}\E$", "") if unit else cells
+    return (
+        pc.replace_substring_regex(cells, rf"^([+-]?)\Q{unit}\E ?| ?\Q{unit}\E$", r"\1")
+        if unit
+        else cells
+    )
 
 
 def _read_text(cells: pa.Array, form: NumberFormat, lines: np.ndarray) -> np.ndarray:

@@ -82,8 +82,8 @@ def whole_lines(data: bytes, first_line: int, *, ended: bool) -> bytes:
 def _split(text: str, delimiter: str) -> tuple[list[str], bool]:
     """Return the cells of some text, and whether it ends inside quotes."""
     text = text.strip(" ") if delimiter == " " else text
-    cells = next(csv.reader([text + "\n"], delimiter=delimiter, skipinitialspace=True), [])
-    return cells, bool(cells) and cells[-1].endswith("\n")
+    reader = csv.reader([text, ""], delimiter=delimiter, skipinitialspace=True)
+    return next(reader), reader.line_num > 1
 
 
 def _spanning(

@@ -1,0 +1,214 @@
+import gzip
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+import clipsgd_jax as cs
+from clipsgd_jax.cli import saved
+from clipsgd_jax.io import checkpoint, inputs
+
+VALUES = np.random.default_rng(0).normal(100, 3, 4000).round(2)
+LINES = ["ts,k,v\n"] + [f"{n},k{n % 3},{value}\n" for n, value in enumerate(VALUES)]
+TRACK = [sys.executable, "-m", "clipsgd_jax", "track"]
+
+
+def grow(rows, unfinished=""):
+    Path("log.csv").write_text("".join(LINES[: rows + 1]) + unfinished)
+
+
+def contents(name):
+    path = Path(name)
+    return [file.read_bytes() for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
+
+
+def test_following_a_log_prints_the_header_and_the_new_rows(clipsgd):
+    grow(40)
+    header, *rows = clipsgd("track log.csv --by k").out.splitlines()
+    grow(0)
+    assert clipsgd("track log.csv --by k --state s").status == 0
+    grow(20, LINES[21][:-3])
+    first = clipsgd("track log.csv --by k --state s")
+    assert first.out.splitlines() == [header, *rows[:20]]
+    assert "line 22 is unfinished" in first.err
+    assert clipsgd("track log.csv --by k --state s").out.splitlines() == [header]
+    grow(30)
+    assert clipsgd("track log.csv --state s").out.splitlines() == [header, *rows[20:30]]
+    grow(0)
+    assert clipsgd("track log.csv --state s").out.splitlines() == [header]
+    Path("log.csv").write_text("".join([LINES[0], *LINES[31:41]]))
+    assert clipsgd("track log.csv --state s").out.splitlines() == [header, *rows[30:]]
+
+
+@pytest.mark.parametrize("out", ["o.csv", "o.csv.gz", "o.parquet"])
+@pytest.mark.parametrize("command", ["track", "fit --target v --columns ts"])
+def test_an_output_is_continued(clipsgd, command, out):
+    for rows in (20, 20, 40):
+        grow(rows)
+        assert (
+            clipsgd(
+                f"{command} log.csv --state s --out {out}".replace(
+                    "ts log.csv", "ts --by k log.csv"
+                )
+            ).status
+            == 0
+        )
+    clipsgd(f"{command} log.csv --out whole-{out}".replace("ts log.csv", "ts --by k log.csv"))
+    read = {"o.csv": Path.read_text, "o.parquet": pq.read_table}.get(
+        out, lambda path: gzip.decompress(path.read_bytes())
+    )
+    assert read(Path(out)) == read(Path(f"whole-{out}"))
+    assert Path(out).is_dir() == (out == "o.parquet")
+
+
+@pytest.mark.parametrize("out", ["o.csv", "o.csv.gz", "o.parquet"])
+def test_a_stop_before_any_save_resumes_to_the_same_bytes(clipsgd, monkeypatch, out):
+    """The disk is left as a kill would leave it just before each save in turn."""
+    grow(300)
+    monkeypatch.setattr(inputs, "_BLOCK_ROWS", 70)
+    clipsgd(f"track log.csv --by k --state whole --out whole-{out}")
+    monkeypatch.setattr(saved.StateFile, "is_due", True)
+    write, line = checkpoint.write, f"track log.csv --by k --state s --out {out}"
+    for allowed in range(6):
+        saves = iter(range(allowed))
+
+        def failing(*arguments, saves=saves, **options):
+            if next(saves, None) is None:
+                raise OSError("the disk is full")
+            write(*arguments, **options)
+
+        monkeypatch.setattr(checkpoint, "write", failing)
+        assert "the disk is full" in clipsgd(line).err
+        monkeypatch.setattr(checkpoint, "write", write)
+        if allowed and out != "o.parquet":
+            with Path(out).open("ab") as file:
+                file.write(b"half a ro")
+        assert clipsgd(line).status == 0
+        assert contents(out) == contents(f"whole-{out}")
+        Path("s").unlink()
+        shutil.rmtree(out) if Path(out).is_dir() else Path(out).unlink()
+
+
+def test_real_kills(tmp_path):
+    (tmp_path / "log.csv").write_text("".join(LINES))
+    program = (
+        "from clipsgd_jax.cli import main, options; options.set_up_jax()\n"
+        "from clipsgd_jax.cli import saved; from clipsgd_jax.io import inputs\n"
+        "inputs._BLOCK_ROWS, saved._SECONDS_BETWEEN_SAVES = 20, 0.02; main.main()"
+    )
+
+    def start(name):
+        line = f"track log.csv --state {name} --out {name}.csv".split()
+        return subprocess.Popen(
+            [sys.executable, "-c", program, *line], cwd=tmp_path, stderr=subprocess.DEVNULL
+        )
+
+    assert start("whole").wait() == 0
+    whole, out, chance = (
+        (tmp_path / "whole.csv").read_bytes(),
+        tmp_path / "killed.csv",
+        random.Random(0),
+    )
+    for third in range(3):
+        process, size = start("killed"), len(whole) * (third + chance.random()) / 4
+        while process.poll() is None and not (out.exists() and out.stat().st_size > size):
+            time.sleep(0.001)
+        process.kill()
+        process.wait()
+    assert start("killed").wait() == 0
+    assert out.read_bytes() == whole
+
+
+def test_a_pipe_is_answered_row_by_row_and_saved_on_ctrl_c(clipsgd):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*TRACK, "-", "--state", "s"], text=True, bufsize=1, **pipes) as process:
+        process.stdin.write("v\n5000\n")
+        assert process.stdout.readline().startswith("v,v_estimate")
+        assert process.stdout.readline() == "5000,5000,0,0,0\n"
+        process.stdin.write("oops\n")
+        assert process.stdout.readline() == ",5000,0,0,0\n"
+        Path("other.csv").write_text("v\n1\n")
+        assert "in use by another process" in clipsgd("track other.csv --state s").err
+        while not Path("s").exists():  # A quiet pipe is saved as well.
+            assert process.poll() is None
+            time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 130
+        assert "Traceback" not in process.stderr.read()
+    assert cs.load("s").params.tolist() == [5000]
+
+
+def test_a_closed_output_ends_cleanly(tmp_path):
+    (tmp_path / "log.csv").write_text("v\n" + "7\n" * 30_000)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": tmp_path}
+    with subprocess.Popen([*TRACK, "log.csv", "--state", "s"], **pipes) as process:
+        process.stdout.readline()
+        process.stdout.close()
+        assert b"rror" not in process.stderr.read()
+    assert process.returncode == 0
+    assert cs.load(tmp_path / "s").params.tolist() == [7]
+
+
+def damage(how):
+    document, arrays = checkpoint.read(Path("s"))
+    if how == "newer":
+        checkpoint.write(Path("s"), document | {"version": 2}, arrays)
+    elif how == "misfit":
+        checkpoint.write(Path("s"), document, [array[..., None] for array in arrays])
+    elif how == "cut":
+        Path("s").write_bytes(Path("s").read_bytes()[:-30])
+    elif how == "output":
+        Path("o.csv").write_text("something,else\n")
+    elif how == "columns":
+        Path("log.csv").write_text("ts,k,w\n1,a,2\n")
+
+
+@pytest.mark.parametrize(
+    ("how", "command", "message"),
+    [
+        ("newer", "track", "newer"),
+        ("misfit", "track", "do not fit"),
+        ("cut", "track", "damaged"),
+        ("output", "track", "o.csv has other columns"),
+        ("columns", "track", "other columns"),
+        (None, "track --patience 7", "patience"),
+        (None, "track --joint", "joint"),
+        (None, "track --by k", "no --by"),
+        (None, "fit --target v", "made by clipsgd track"),
+    ],
+)
+def test_a_refusal_overwrites_nothing(clipsgd, how, command, message):
+    grow(20)
+    clipsgd("track log.csv --state s --out o.csv")
+    grow(40)
+    damage(how)
+    before = contents("s"), contents("o.csv")
+    result = clipsgd(f"{command} log.csv --state s --out o.csv")
+    assert (result.status, len(result.err.splitlines())) == (1, 1)
+    assert message in result.err
+    assert (contents("s"), contents("o.csv")) == before
+
+
+def test_an_ambiguous_number_can_be_settled_and_the_run_finished(clipsgd, monkeypatch):
+    monkeypatch.setattr(inputs, "_BLOCK_ROWS", 500)
+    Path("log.csv").write_text("v\n" + "900\n" * 2000 + '"1,200"\n')
+    assert "line 2,002 is ambiguous" in clipsgd("track log.csv --state s --out o.csv").err
+    assert clipsgd("track log.csv --state s --out o.csv --decimal .").status == 0
+    assert np.loadtxt("o.csv", delimiter=",", skiprows=1)[:, 0].tolist() == [900] * 2000 + [1200]
+
+
+def test_a_version_1_state_continues(clipsgd):
+    """The fixture has read ``log.csv`` but for its last two rows; see ``make_state_v1.py``."""
+    fixtures = Path(__file__).parent / "fixtures"
+    shutil.copy(fixtures / "state-v1.npz", "s")
+    assert checkpoint.read(Path("s"))[0]["version"] == 1
+    result = clipsgd(f"track {fixtures}/log.csv --state s")
+    assert [(row["host"], row["load_alarm"]) for row in result.rows] == [("web", "0"), ("db", "1")]
+    np.testing.assert_allclose(result.column("load_estimate"), [5000.5, 7], rtol=0, atol=1e-6)
