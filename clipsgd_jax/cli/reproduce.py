@@ -11,6 +11,14 @@ from clipsgd_jax.cli.progress import progress
 # Each is a module in ``experiments`` with ``reproduce(out, data_dir, progress) -> paths written``.
 EXPERIMENTS = [
     "synthetic",
+    "lower-bounds",
+    "rates",
+    "dimension",
+    "tuning",
+    "adversaries",
+    "electricity",
+    "miniboone",
+    "mnist",
 ]
 
 
@@ -20,6 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out", type=Path, default=Path("results"), metavar="DIR", help="default: results"
     )
     parser.add_argument("--data-dir", type=Path, metavar="DIR", help="where the real data sets are")
+    parser.add_argument(
+        "--reading",
+        default="recommended",
+        choices=["recommended", "small-noise", "large-drift", "printed-drift"],
+        help="how to read the generators of Figures 2 to 4; other readings go to a subfolder",
+    )
 
 
 def run(options: argparse.Namespace) -> int:
@@ -29,9 +43,10 @@ def run(options: argparse.Namespace) -> int:
     status = 0
     for name in EXPERIMENTS if options.experiment == "all" else [options.experiment]:
         module = import_module(f"clipsgd_jax.experiments.{name.replace('-', '_')}")
+        extra = {"reading": options.reading} if name == "synthetic" else {}
         try:
             with progress(name) as report:
-                written = module.reproduce(options.out, options.data_dir, report)
+                written = module.reproduce(options.out, options.data_dir, report, **extra)
         except (OSError, ValueError) as error:
             print(f"clipsgd: error: {name}: {error}", file=sys.stderr)
             status = 1

@@ -4,13 +4,10 @@ import os
 import sys
 from pathlib import Path
 
+from clipsgd_jax.core.cores import cores
+
 # Lets XLA compile a scan with a small body to one native loop, as newer versions do unasked.
 _SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000"
-
-
-def cores() -> int:
-    """The number of cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _private_cache() -> Path | None:

@@ -10,7 +10,7 @@ from clipsgd_jax.core.branching import rarely
 from clipsgd_jax.core.checks import require
 from clipsgd_jax.core.pytree import PyTree, Scalar, component
 from clipsgd_jax.simulation import draws
-from clipsgd_jax.simulation.drifts import require_rows
+from clipsgd_jax.simulation.checks import require_function, require_rows
 
 
 class Draw(NamedTuple):
@@ -48,6 +48,10 @@ class Corruption:
 
     when: Callable[[jax.Array, jax.Array], jax.Array]
     replacement: Callable[[jax.Array, Draw], PyTree]
+
+    def __post_init__(self) -> None:
+        require_function("when", self.when, "key", "t")
+        require_function("replacement", self.replacement, "key", "draw")
 
     def init(self, params: PyTree) -> None:
         return None

@@ -1,6 +1,7 @@
 """Share independent pieces of work among devices, on one host or several."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, PartitionSpec
 
+from clipsgd_jax.core.cores import cores
 from clipsgd_jax.core.pytree import PyTree
 
 
@@ -35,11 +37,16 @@ def map_on(
     )(shared, items)
 
 
+def threads_for(devices: Sequence[Any]) -> int:
+    """How many calls to make at once. A scan keeps one core busy, and JAX sees one CPU device."""
+    return cores() if len(devices) == 1 and devices[0].platform == "cpu" else 1
+
+
 def spans_hosts(devices: Sequence[Any]) -> bool:
     return len({device.process_index for device in devices}) > 1
 
 
-def collect(outputs: PyTree) -> PyTree:
+def _collect(outputs: PyTree) -> PyTree:
     """Wait for the outputs of ``map_on``, and give every process all of them as NumPy arrays."""
     jax.block_until_ready(outputs)
     if all(leaf.is_fully_addressable for leaf in jax.tree.leaves(outputs)):
@@ -51,6 +58,20 @@ def collect(outputs: PyTree) -> PyTree:
             f"process {jax.process_index()} lost contact with another process of this sweep. "
             "Start them all again; with a checkpoint, finished batches are not repeated."
         ) from error
+
+
+def call_each(program: Callable[..., PyTree], calls: Sequence[tuple[Any, ...]]) -> PyTree:
+    """Make calls to a compiled ``map_on`` side by side, and join their outputs as NumPy arrays."""
+    if len(calls) == 1:
+        return _collect(program(*calls[0]))
+    wide = jax.dtypes.canonicalize_dtype(float) == np.float64
+
+    def call(arguments: tuple[Any, ...]) -> PyTree:
+        with jax.enable_x64(wide):  # The setting belongs to a thread.
+            return _collect(program(*arguments))
+
+    with ThreadPoolExecutor(len(calls)) as pool:
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *pool.map(call, calls))
 
 
 def from_first_process(compute: Callable[[], PyTree], template: PyTree) -> PyTree:

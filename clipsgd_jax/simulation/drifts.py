@@ -9,15 +9,12 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.core.checks import require, require_finite, require_non_negative, require_positive
+from clipsgd_jax.core.checks import require_finite, require_non_negative, require_positive
 from clipsgd_jax.core.pytree import Scalar, component
 from clipsgd_jax.simulation import draws
+from clipsgd_jax.simulation.checks import require_rows
 
 Drift = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
-
-
-def require_rows(name: str, value: Scalar, least: int = 1) -> None:
-    require(name, value, lambda x: (x >= least) & (x == x.round()), f"a whole number from {least}")
 
 
 def _walk(offset: jax.Array, key: jax.Array, step_length: Scalar) -> jax.Array:

@@ -1,21 +1,19 @@
 """Run an estimator on a stream that is generated inside the scan."""
 
 import functools
-import numbers
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from clipsgd_jax.core.checks import require, require_same_shapes
+from clipsgd_jax.core.checks import require_same_shapes
 from clipsgd_jax.core.estimators import Estimator
 from clipsgd_jax.core.pytree import PyTree, as_floats, component
 from clipsgd_jax.core.sums import total
 from clipsgd_jax.simulation import draws
+from clipsgd_jax.simulation.checks import require_components, require_count, require_seeds
 from clipsgd_jax.simulation.corruption import Adversary, Draw, like
-
-MOST_ROWS = 2**31 - 2
 
 
 class Stream(Protocol):
@@ -79,37 +77,6 @@ class _Carry(NamedTuple):
     regret: _Total
     path_length: _Total
     corruptions: jax.Array
-
-
-def require_count(name: str, value: Any, most: int = MOST_ROWS) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be an integer, got {value!r}")
-    if not 1 <= int(value) <= most:
-        raise ValueError(f"{name} must be from 1 to {most:,}, got {value}")
-
-
-def require_seeds(name: str, seeds: Any) -> Any:
-    """Return seeds as uint32, after checking that none would wrap around."""
-    if isinstance(seeds, jax.core.Tracer):
-        return seeds
-    if not jnp.issubdtype(getattr(seeds, "dtype", None) or np.asarray(seeds).dtype, jnp.integer):
-        raise TypeError(f"{name} must be given as integers, got {seeds!r}")
-    require(name, seeds, lambda seed: (seed >= 0) & (seed < 2**32), "from 0 to 2³² − 1")
-    return np.asarray(seeds, np.uint32)
-
-
-def require_components(**parts: Any) -> None:
-    """Raise unless each argument that was given has ``init`` and ``step``, and is a pytree."""
-    for name, part in parts.items():
-        if part is None and name == "adversary":
-            continue
-        if not (hasattr(part, "init") and hasattr(part, "step")):
-            hint = "; wrap an optax optimiser in from_optax" if hasattr(part, "update") else ""
-            raise TypeError(f"the {name} needs init and step, got {type(part).__name__}{hint}")
-        if name == "stream" and hasattr(part, "loss"):
-            raise TypeError("pass the estimator first, then the stream")
-        if jax.tree_util.all_leaves([part]):
-            raise TypeError(f"the {name} must be an instance of a class marked with @component")
 
 
 def recording_times(steps: int, points: int) -> np.ndarray:

@@ -13,6 +13,7 @@ from clipsgd_jax.core.checks import require_finite
 from clipsgd_jax.core.pytree import Scalar, component, static
 from clipsgd_jax.core.sums import total
 from clipsgd_jax.simulation import draws
+from clipsgd_jax.simulation.checks import require_count, require_function, require_rows
 from clipsgd_jax.simulation.corruption import (
     AtRandom,
     Constant,
@@ -24,7 +25,7 @@ from clipsgd_jax.simulation.corruption import (
 )
 from clipsgd_jax.simulation.drifts import Drift, Jumps, PowerWalk, RandomWalk, Sine
 from clipsgd_jax.simulation.noises import Gaussian, Noise, Pareto, Radial, StudentT
-from clipsgd_jax.simulation.simulate import record, require_count
+from clipsgd_jax.simulation.simulate import record
 
 __all__ = [
     "AtRandom",
@@ -60,6 +61,11 @@ class _Drifting:
 
     def __post_init__(self) -> None:
         require_count("dimension", self.dimension)
+        require_function("noise", self.noise, "key", "shape")
+        if self.drift is not None:
+            require_function("drift", self.drift, "offset", "key", "t")
+        if self.path_seed is not None:
+            require_rows("path_seed", self.path_seed, least=0)
         require_finite("start", self.start)
         if jnp.shape(self.start) not in [(), (self.dimension,)]:
             raise ValueError(

@@ -17,17 +17,21 @@ from clipsgd_jax.core.estimators import Estimator
 from clipsgd_jax.core.pytree import PyTree
 from clipsgd_jax.simulation import batches
 from clipsgd_jax.simulation.checkpoint import Checkpoint, Runs
+from clipsgd_jax.simulation.checks import require_components, require_count, require_seeds
 from clipsgd_jax.simulation.corruption import Adversary
-from clipsgd_jax.simulation.devices import collect, from_first_process, map_on, spans_hosts
+from clipsgd_jax.simulation.devices import (
+    call_each,
+    from_first_process,
+    map_on,
+    spans_hosts,
+    threads_for,
+)
 from clipsgd_jax.simulation.grid import Axis, Grid, resolve, sharing_order, substitute
 from clipsgd_jax.simulation.results import SweepResult
 from clipsgd_jax.simulation.simulate import (
     Stream,
     compiled_run,
     recording_times,
-    require_components,
-    require_count,
-    require_seeds,
     run_seed,
 )
 
@@ -86,18 +90,23 @@ def _batches(
     ]
     order = [*sharing_order(job.parts, job.axes), len(job.axes)]
     most = size or batches.runs_per_tile(devices[0], *sizes)
-    tile = batches.tile_shape(job.shape, order, most, len(devices))
+    threads = 1 if size else min(threads_for(devices), done.size)
+    workers = threads * len(devices)
+    tile = batches.tile_shape(job.shape, order, most, workers)
     unfinished = ~done.reshape(job.shape)
     left = [each for each in batches.tiles(job.shape, tile) if unfinished[np.ix_(*each)].any()]
     if not left:
         return
     depth = 1 if size else batches.tiles_per_call(math.prod(tile), *sizes, steps=steps)
-    count = len(devices) * batches.even_share(math.ceil(len(left) / len(devices)), depth)
+    count = workers * batches.even_share(math.ceil(len(left) / workers), depth)
+    program = None
     for start in range(0, len(left), count):
         # The last tile fills any empty places, so that every call has the same shapes.
         group = [left[min(index, len(left) - 1)] for index in range(start, start + count)]
-        stacked = tuple(np.stack(positions) for positions in zip(*group, strict=True))
-        runs = collect(_run_tiles(job, stacked, steps, points, devices))
+        shares = (np.split(np.stack(axis), threads) for axis in zip(*group, strict=True))
+        calls = [(job, tiles) for tiles in zip(*shares, strict=True)]
+        program = program or _run_tiles.lower(*calls[0], steps, points, devices).compile()
+        runs = call_each(program, calls)
         cells = np.ravel([np.ravel_multi_index(np.ix_(*each), job.shape) for each in group])
         cells, rows = np.unique(cells, return_index=True)
         cells, rows = cells[~done[cells]], rows[~done[cells]]

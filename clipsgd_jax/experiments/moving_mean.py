@@ -1,0 +1,73 @@
+"""Figure 1: a constant step follows a moving, corrupted mean, and a decaying step does not."""
+
+import math
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from clipsgd_jax.core import losses
+from clipsgd_jax.core.estimators import ClippedSGD
+from clipsgd_jax.core.schedules import InverseTime
+from clipsgd_jax.experiments import plotting, tables
+from clipsgd_jax.simulation import streams
+from clipsgd_jax.simulation.simulate import Simulation, simulate
+
+STEPS = 10_000
+SEEDS = 30
+LEVELS = (0.0, 2.0, -2.0, 1.0)
+OUTLIERS = streams.Corruption(streams.Every(100), streams.Constant(50.0))
+NOISES = {"gaussian": streams.Gaussian(), "pareto": streams.Pareto(2.001)}
+METHODS = {
+    "constant": ClippedSGD(losses.mean, STEPS**-0.5, 5.0),
+    "decaying": ClippedSGD(losses.mean, InverseTime(), 5.0),
+    "unclipped": ClippedSGD(losses.mean, STEPS**-0.5, math.inf),
+}
+
+_TITLES = {"gaussian": "Gaussian noise", "pareto": "Pareto(2.001) noise"}
+_LINES = {
+    "unclipped": ("η = 1/√T, not clipped", plotting.PURPLE, 0.7),
+    "decaying": ("η = 1/(t+1), λ = 5", plotting.RED, 1.8),
+    "constant": ("η = 1/√T, λ = 5", plotting.BLUE, 1.4),
+}
+
+
+def _quarters(offset: jax.Array, key: jax.Array, t: jax.Array) -> jax.Array:
+    return jnp.full_like(offset, jnp.array(LEVELS)[(t - 1) * len(LEVELS) // STEPS])
+
+
+def _stream(noise: str) -> streams.Mean:
+    return streams.Mean(1, _quarters, NOISES[noise])
+
+
+def measure(noise: str, method: str) -> Simulation:
+    """Every row of every seed."""
+
+    def one(seed: jax.Array) -> Simulation:
+        options = {"steps": STEPS, "points": STEPS}
+        return simulate(METHODS[method], _stream(noise), seed=seed, adversary=OUTLIERS, **options)
+
+    return jax.device_get(jax.vmap(one)(np.arange(SEEDS)))
+
+
+def reproduce(out: Path) -> list[Path]:
+    path, rows = out / "figure1_moving_mean.png", []
+    with plotting.figure(path, 1, 2, size=(11, 4.2), sharey=True) as (figure, panels):
+        for noise, axes in zip(NOISES, panels, strict=True):
+            seen = streams.record(_stream(noise), steps=STEPS, adversary=OUTLIERS)
+            t = np.arange(1, STEPS + 1)
+            axes.plot(t, seen.samples, ".", color="#C8C8C8", markersize=1, label="samples")
+            for method, (label, color, width) in _LINES.items():
+                runs = measure(noise, method)
+                rows.append({"noise": noise, "method": method} | tables.spread(runs.regret))
+                axes.plot(t, runs.estimate[0], color=color, linewidth=width, label=label)
+            axes.plot(t, seen.truth, "--", color=plotting.BLACK, linewidth=1, label="true mean")
+            axes.set(title=_TITLES[noise], xlabel="row t", xlim=(0, STEPS), ylim=(-4, 5))
+        panels[0].set_ylabel("estimate")
+        figure.suptitle(
+            "Figure 1. A moving mean, with every 100th sample set to 50 (off the scale)"
+        )
+        legend = panels[0].get_legend_handles_labels()
+        figure.legend(*legend, loc="outside lower center", ncols=5, markerscale=8)
+    return [path, tables.write(out / "moving_mean.csv", rows)]

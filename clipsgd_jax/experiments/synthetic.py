@@ -1,0 +1,45 @@
+"""Figures 1 to 4, and the tables behind them."""
+
+from pathlib import Path
+
+from clipsgd_jax.experiments import moving_mean, regret, regret_by_alpha, regret_over_time, tables
+from clipsgd_jax.experiments.regret import Setup
+
+
+def regret_figures(
+    out: Path,
+    setup: Setup,
+    figures: tuple[int, ...] = (2, 3, 4),
+    progress: tables.Report | None = None,
+) -> list[Path]:
+    """Run the sweeps that Figures 2 to 4 share, write their tables, and draw those asked for."""
+    note = (
+        f"T = {setup.steps:,}, d = {setup.dimension}. Median and 5–95% band of {setup.seeds} seeds "
+        f"({setup.self_tuning_seeds} for self-tuning)"
+    )
+    if setup.reading != "recommended":
+        out, note = out / setup.reading, f"{note}; {setup.reading} reading"
+    finals, curves = regret.measure(setup, progress)
+    written = [
+        tables.write(out / "regret.csv", [row for row in finals if "alpha" in row]),
+        tables.write(out / "regret_self_tuning.csv", [row for row in finals if "alpha" not in row]),
+        tables.write(out / "regret_curves.csv", curves),
+    ]
+    fixed, tuned, over_time = map(tables.read, written)
+    for number, task in enumerate(regret.TASKS, start=2):
+        if number in figures:
+            path = out / f"figure{number}_{task}.png"
+            written.append(regret_by_alpha.plot(path, task, fixed, tuned, note))
+    if 4 in figures:
+        written.append(regret_over_time.plot(out / "figure4_over_time.png", over_time, note))
+    return written
+
+
+def reproduce(
+    out: Path,
+    data_dir: Path | None = None,
+    progress: tables.Report | None = None,
+    *,
+    reading: str = "recommended",
+) -> list[Path]:
+    return moving_mean.reproduce(out) + regret_figures(out, Setup(reading), progress=progress)
