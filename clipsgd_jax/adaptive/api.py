@@ -142,7 +142,8 @@ def _fit(
 ) -> Fitted:
     if target.shape != (len(table), 1):
         raise ValueError(
-            f"y must have one value for each of X's {len(table)} rows, got {len(target)}×{target.shape[1]}"
+            f"y must have one value for each of X's {len(table)} rows, "
+            f"got {len(target)} rows of {target.shape[1]}"
         )
     keys = inputs.as_keys(keys, len(table))
     rows = np.concatenate([table, target], axis=1)[:, None]

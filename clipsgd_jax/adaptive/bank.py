@@ -44,8 +44,8 @@ def _along_experts(values: jax.Array, like: jax.Array) -> jax.Array:
 
 
 def _total(values: jax.Array) -> jax.Array:
-    """Sum over the experts. Written out, the sum fuses with the work around it."""
-    return sum((values[k] for k in range(1, EXPERTS)), values[0])
+    """Sum over the experts. Without the barrier, XLA repeats the sum for each of them."""
+    return jax.lax.optimization_barrier(sum((values[k] for k in range(1, EXPERTS)), values[0]))
 
 
 def gain(bank: Bank) -> jax.Array:
@@ -84,7 +84,7 @@ def learn(
     """
     dtype = bank.center.dtype
     weights = bank.weights * jnp.exp(-jnp.minimum(surprises - jnp.min(surprises), 30))
-    weights = weights / _total(weights)
+    weights = weights * (1 / _total(weights))
 
     rates = bank.gains / (1 + bank.gains * curvature)
     axes: Any = Outer(None, 0) if isinstance(gradients, Outer) else 0  # type: ignore[arg-type]
@@ -93,7 +93,7 @@ def learn(
     forgotten = jnp.asarray(FLOORS**2 / (1 + FLOORS), dtype)
     learned = bank.gains * rates * curvature
     gains = bank.gains + INFORMATION * (forgotten - learned) / dilution
-    gains = jnp.minimum(gains, MOST_GAIN)
+    offsets, gains = jax.lax.optimization_barrier((offsets, jnp.minimum(gains, MOST_GAIN)))
 
     center = bank.center + _total(_along_experts(weights, offsets) * offsets)
     offsets = offsets - (center - bank.center)[None]  # What rounding lost stays in the offsets.

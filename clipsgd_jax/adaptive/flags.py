@@ -16,7 +16,7 @@ STRIKES = 3
 
 @component
 class Flags:
-    """Each feature's ``usual`` value and its lead in a majority vote; its far rows in succession."""
+    """Each feature's usual value, its lead in a majority vote, and its far rows in succession."""
 
     usual: jax.Array
     votes: jax.Array

@@ -78,6 +78,7 @@ def judge(gate: Gate, size: jax.Array, change: jax.Array, patience: Scalar) -> t
     settled, tied, noisy = ~warming(gate), change == 0, gate.scale > 0
     alone = gate.doubt < 1
     far = z > jnp.where(~alone & (change < size), STILL_FAR, FAR)
+    far = jax.lax.optimization_barrier(far)  # Or XLA works it out again for each use.
     learn = settled & (~far | (alone & (z <= gate.reach)))
     doubt = jnp.where(far, gate.doubt + 1, jnp.maximum(gate.doubt / 2 - 0.1, 0))
 

@@ -65,7 +65,7 @@ def _checked(name: str, value: Any) -> Any:
 def settings_for(
     state: StreamState | None, facts: dict[str, Any], options: dict[str, Any]
 ) -> dict[str, Any]:
-    """Combine facts about the data with the options given, the state's settings and the defaults."""
+    """Combine facts about the data with the options, the state's settings and the defaults."""
     given = {name: _checked(name, value) for name, value in options.items() if value is not None}
     if state is None:
         return {name: _DEFAULTS.get(name) for name in options} | facts | given | {"keys": 0}

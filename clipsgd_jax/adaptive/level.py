@@ -117,6 +117,7 @@ class Level:
         middle, spread = rarely(restart, settle, (center, scale))
         fresh = bank.start(middle, START_GAIN), gate.restarted(judged, spread)
         experts, judged = select(restart, fresh, (experts, judged))
+        experts, judged, gap = jax.lax.optimization_barrier((experts, judged, gap))
         gap = skew.rescaled(gap, judged.scale)
 
         rate = bank.rate(experts)

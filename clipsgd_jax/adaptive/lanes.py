@@ -1,0 +1,102 @@
+"""A ``vmap`` that keeps the batch on the last axis of every intermediate array.
+
+``jax.vmap`` moves the batch to the front at each broadcast. A step over many small states then
+works on arrays such as (lanes, 8) and transposes between them, which a CPU cannot vectorise.
+Keeping (8, lanes) throughout is about twice as fast. Operations that are not named here go
+through ``jax.vmap``, so they are still right.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Literal
+
+_ELEMENTWISE = frozenset(
+    ["abs", "add", "and", "clamp", "convert_element_type", "div", "eq", "exp", "ge", "gt", "integer_pow", "is_finite", "le", "log", "lt", "max", "min", "mul", "ne", "neg", "not", "or", "select_n", "sign", "sqrt", "square", "stop_gradient", "sub"]
+)
+_ON_LEADING_AXES = frozenset(
+    ["concatenate", "reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_sum", "split", "stack", "unstack"]
+)
+
+
+class _Value(NamedTuple):
+    array: Any
+    batched: bool
+
+
+def _widen(value: _Value, lanes: int, shape: tuple[int, ...] | None = None) -> jax.Array:
+    """Return a value with its lanes, broadcast to a shape."""
+    array = jnp.asarray(value.array)
+    rank = array.ndim - value.batched
+    shape = array.shape[:rank] if shape is None else shape
+    axes = [*range(rank), len(shape)][: array.ndim]
+    return jax.lax.broadcast_in_dim(array, (*shape, lanes), axes)
+
+
+def _apply(equation: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
+    name, params = equation.primitive.name, equation.params
+    shape = equation.outvars[0].aval.shape
+
+    def bind(*arrays: Any) -> Sequence[Any]:
+        return jax.tree.leaves(equation.primitive.bind(*arrays, **params))
+
+    def batched(*arrays: Any) -> list[_Value]:
+        return [_Value(array, True) for array in arrays]
+
+    if name in ("jit", "custom_jvp_call"):
+        return _evaluate(params.get("jaxpr") or params["call_jaxpr"], inputs, lanes)
+    arrays, flags = zip(*inputs, strict=True) if inputs else ((), ())
+    if name == "custom_vmap_call":  # The only one is `branching.in_any_lane`.
+        return [_Value(jnp.any(arrays[0]), False)]
+    if name == "cond" and not flags[0]:
+        branches = [
+            lambda each=each: [_widen(out, lanes) for out in _evaluate(each, inputs[1:], lanes)]
+            for each in params["branches"]
+        ]
+        return batched(*jax.lax.switch(arrays[0], branches))
+    if not any(flags):
+        return [_Value(array, False) for array in bind(*arrays)]
+    if name in _ELEMENTWISE:
+        return batched(*bind(*(_widen(value, lanes, shape) for value in inputs)))
+    if name in _ON_LEADING_AXES or name == "optimization_barrier":
+        return batched(*bind(*(_widen(value, lanes) for value in inputs)))
+    if name == "broadcast_in_dim":
+        axes = (*params["broadcast_dimensions"], len(shape))
+        return batched(jax.lax.broadcast_in_dim(arrays[0], (*shape, lanes), axes))
+    if name == "squeeze" or (name == "reshape" and params["dimensions"] is None):
+        return batched(jax.lax.reshape(arrays[0], (*shape, lanes)))
+    return batched(*jax.vmap(bind, tuple(-1 if flag else None for flag in flags), -1)(*arrays))
+
+
+def _evaluate(closed: Any, inputs: Sequence[_Value], lanes: int) -> list[_Value]:
+    jaxpr = closed.jaxpr
+    constants = [_Value(constant, False) for constant in closed.consts]
+    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *inputs], strict=True))
+
+    def read(variable: Any) -> _Value:
+        if isinstance(variable, Literal):
+            return _Value(jnp.asarray(variable.val, variable.aval.dtype), False)
+        return known[variable]
+
+    for equation in jaxpr.eqns:
+        outputs = _apply(equation, [read(variable) for variable in equation.invars], lanes)
+        known.update(zip(equation.outvars, outputs, strict=True))
+    return [read(variable) for variable in jaxpr.outvars]
+
+
+def over_lanes(function: Callable[..., Any]) -> Callable[..., Any]:
+    """``jax.vmap(function, in_axes=-1, out_axes=-1)``."""
+
+    def mapped(*arguments: Any) -> Any:
+        leaves = jax.tree.leaves(arguments)
+        lanes = leaves[0].shape[-1]
+        first = jax.tree.map(lambda leaf: leaf[..., 0], arguments)
+        if lanes == 1:
+            return jax.tree.map(lambda leaf: leaf[..., None], function(*first))
+        closed, shapes = jax.make_jaxpr(function, return_shape=True)(*first)
+        outputs = _evaluate(closed, [_Value(leaf, True) for leaf in leaves], lanes)
+        return jax.tree.unflatten(jax.tree.structure(shapes), [_widen(o, lanes) for o in outputs])
+
+    return mapped
