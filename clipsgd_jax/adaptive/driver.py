@@ -7,7 +7,7 @@ so they are spread over threads and devices.
 
 import itertools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -21,7 +21,7 @@ TILE_VALUES = 2**15  # Inputs in one call of the compiled program.
 TILE_STATE = 2**13  # About how many numbers a tile's states hold, to stay in a CPU's cache.
 WIDER_ON_ACCELERATORS = 64
 FIRST_STREAMS = 8  # These get a narrow tile, so that a few keys do not pay for a wide one.
-GATHERED_STEPS = 1024
+CALL_TILES = 16
 
 
 def reserve(monitor: Any, arrays: Arrays, streams: int) -> Arrays:
@@ -48,12 +48,16 @@ def _widest(monitor: Any) -> int:
     return 2 ** (budget // numbers).bit_length()
 
 
+def _workers() -> int:
+    return max(jax.local_device_count(), os.cpu_count() or 1)
+
+
 def _in_parallel(work: Callable[[Any, Any], None], jobs: Sequence[Any]) -> None:
     devices = jax.local_devices()
     if len(jobs) == 1:
         work(jobs[0], devices[0])
         return
-    with ThreadPoolExecutor(max(len(devices), os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(_workers()) as pool:
         list(pool.map(work, jobs, itertools.cycle(devices)))
 
 
@@ -64,26 +68,50 @@ def _collector(results: Arrays, name: str, rows: tuple[int, ...], block: np.ndar
     return results[name]
 
 
+def _tiled(members: np.ndarray, lanes: int) -> np.ndarray:
+    """Lay members out as (tiles, lanes). Spare lanes repeat the last, and so its results."""
+    return np.pad(members, (0, -len(members) % lanes), mode="edge").reshape(-1, lanes)
+
+
+def _steps(lanes: int, width: int) -> int:
+    return int(np.clip(TILE_VALUES // (lanes * width), 16, 4096))
+
+
 def run_side_by_side(monitor: Any, arrays: Arrays, rows: np.ndarray) -> Arrays:
     """Advance the states in place by (T, streams, width) rows; outputs are (T, streams, ...)."""
     length, streams, width = rows.shape
     lanes = min(1 << (streams - 1).bit_length(), _widest(monitor))
-    shape = Shape(lanes, int(np.clip(TILE_VALUES // (lanes * width), 16, 4096)), ragged=False)
-    packed = tiles.pack(monitor, arrays, slice(streams))
+    shape = Shape(1, _steps(lanes, width), ragged=False)
+    members = _tiled(np.arange(streams), lanes)
+    packed = tiles.pack(monitor, arrays, members)
     results: Arrays = {}
 
-    def work(first: int, device: Any) -> None:
-        chosen = slice(first, first + lanes)
-        part = np.moveaxis(rows[:, chosen], 1, -1)
-        counts = np.full(part.shape[-1], length)
-        for span, outputs in tiles.run(monitor, shape, packed[:, chosen], part, counts, device):
+    def work(tile: int, device: Any) -> None:
+        chosen = slice(tile * lanes, members[tile, -1] + 1)
+        used = chosen.stop - chosen.start
+        for first in range(0, max(length, 1), shape.steps):
+            span = slice(first, first + shape.steps)
+            part = rows[span, chosen if used == lanes else members[tile]].swapaxes(1, 2)
+            counts = np.full((1, lanes), len(part))
+            outputs = tiles.advance(monitor, shape, packed[tile][None], part, counts, device)
             for name, block in outputs.items():
                 target = _collector(results, name, (length, streams), block)
-                target[span, chosen] = np.moveaxis(block, -1, 1)
+                target[span, chosen] = np.moveaxis(block[..., :used], -1, 1)
 
-    _in_parallel(work, range(0, streams, lanes))
-    tiles.unpack(monitor, packed, arrays, slice(streams))
+    _in_parallel(work, range(len(members)))
+    tiles.unpack(monitor, packed, arrays, members)
     return results
+
+
+def _calls(lengths: np.ndarray, shape: Shape) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    """Cut the tiles' steps into calls. Yields the tiles, and each step's tile and number."""
+    ends, done = np.cumsum(lengths), 0
+    while done < ends[-1]:
+        first = int(np.searchsorted(ends, done, side="right"))
+        steps = np.arange(done, min(done + shape.steps, ends[first : first + shape.tiles][-1]))
+        tile = np.searchsorted(ends, steps, side="right")
+        yield slice(first, tile[-1] + 1), tile, steps - (ends - lengths)[tile]
+        done += len(steps)
 
 
 def run_interleaved(monitor: Any, arrays: Arrays, rows: np.ndarray, streams: np.ndarray) -> Arrays:
@@ -96,35 +124,37 @@ def run_interleaved(monitor: Any, arrays: Arrays, rows: np.ndarray, streams: np.
     grouped = streams[order]
     starts = np.flatnonzero(np.append(True, grouped[1:] != grouped[:-1]))
     names, counts = grouped[starts], np.diff(np.append(starts, len(order)))
-    # Streams with similar counts share a tile, so that few lanes idle.
-    ranking = np.lexsort((-counts, names >= FIRST_STREAMS))
-    names, starts, counts = names[ranking], starts[ranking], counts[ranking]
-    early, widest = int(np.sum(names < FIRST_STREAMS)), _widest(monitor)
-    tiers = (0, early, min(FIRST_STREAMS, widest)), (early, len(names), widest)
+    busiest = np.argsort(-counts)  # Streams with similar counts share a tile, so few lanes idle.
+    early, widest = names[busiest] < FIRST_STREAMS, _widest(monitor)
+    tiers = (busiest[early], min(FIRST_STREAMS, widest), 1), (busiest[~early], widest, CALL_TILES)
+    workers = _workers()
     jobs = [
-        (slice(first, min(first + lanes, end)), lanes)
-        for begin, end, lanes in tiers
-        for first in range(begin, end, lanes)
+        (members[worker::workers], Shape(most, _steps(lanes, rows.shape[1]), ragged=True))
+        for group, lanes, most in tiers
+        if len(group)
+        for members in [_tiled(group, lanes)]
+        for worker in range(min(workers, len(members)))
     ]
-    packed = tiles.pack(monitor, arrays, names)
     results: Arrays = {}
 
-    def work(job: tuple[slice, int], device: Any) -> None:
-        chosen, lanes = job
-        shape = Shape(lanes, max(TILE_VALUES // (8 * lanes * rows.shape[1]), 16), ragged=True)
-        most = counts[chosen].max()
-        for first in range(0, most, GATHERED_STEPS):
-            step = np.arange(first, min(first + GATHERED_STEPS, most))[:, None]
-            real = step < counts[chosen]
-            source = order[np.where(real, starts[chosen] + step, 0)]
-            part = np.moveaxis(rows[source], 1, -1)
-            blocks = tiles.run(monitor, shape, packed[:, chosen], part, real.sum(0), device)
-            for span, outputs in blocks:
-                places = source[span][real[span]]
-                for name, block in outputs.items():
-                    target = _collector(results, name, (len(rows),), block)
-                    target[places] = np.moveaxis(block, -1, 1)[real[span]]
+    def work(job: tuple[np.ndarray, Shape], device: Any) -> None:
+        members, shape = job
+        packed, firsts, totals = (
+            tiles.pack(monitor, arrays, names[members]),
+            starts[members],
+            counts[members],
+        )
+        for chosen, tile, step in _calls(totals.max(axis=1), shape):
+            real = step[:, None] < totals[tile]
+            source = order[(firsts[tile] + step[:, None]) * real]
+            taken = np.add.reduceat(real, np.unique(tile, return_index=True)[1], dtype=np.int64)
+            part = rows[source].swapaxes(1, 2)
+            outputs = tiles.advance(monitor, shape, packed[chosen], part, taken, device)
+            places = source[real]
+            for name, block in outputs.items():
+                target = _collector(results, name, (len(rows),), block)
+                target[places] = np.moveaxis(block, -1, 1)[real]
+        tiles.unpack(monitor, packed, arrays, names[members])
 
     _in_parallel(work, jobs)
-    tiles.unpack(monitor, packed, arrays, names)
     return results

@@ -13,12 +13,11 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Literal
 
-_ELEMENTWISE = frozenset(
-    ["abs", "add", "and", "clamp", "convert_element_type", "div", "eq", "exp", "ge", "gt", "integer_pow", "is_finite", "le", "log", "lt", "max", "min", "mul", "ne", "neg", "not", "or", "select_n", "sign", "sqrt", "square", "stop_gradient", "sub"]
-)
-_ON_LEADING_AXES = frozenset(
-    ["concatenate", "reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_sum", "split", "stack", "unstack"]
-)
+_ELEMENTWISE = {"abs", "add", "div", "exp", "integer_pow", "log", "mul", "neg", "sqrt", "sub"}
+_ELEMENTWISE |= {"sign", "and", "eq", "ge", "gt", "is_finite", "le", "lt", "ne", "not", "or"}
+_ELEMENTWISE |= {"clamp", "convert_element_type", "max", "min", "select_n", "stop_gradient"}
+_ON_LEADING_AXES = {"concatenate", "optimization_barrier", "split", "stack", "unstack"}
+_ON_LEADING_AXES |= {"reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_sum"}
 
 
 class _Value(NamedTuple):
@@ -60,7 +59,7 @@ def _apply(equation: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
         return [_Value(array, False) for array in bind(*arrays)]
     if name in _ELEMENTWISE:
         return batched(*bind(*(_widen(value, lanes, shape) for value in inputs)))
-    if name in _ON_LEADING_AXES or name == "optimization_barrier":
+    if name in _ON_LEADING_AXES:
         return batched(*bind(*(_widen(value, lanes) for value in inputs)))
     if name == "broadcast_in_dim":
         axes = (*params["broadcast_dimensions"], len(shape))

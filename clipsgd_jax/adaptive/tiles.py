@@ -1,11 +1,10 @@
-"""The compiled program that advances one tile: a fixed number of streams, by a block of rows.
+"""The compiled program that advances tiles: groups of a fixed number of streams, one to a lane.
 
 States cross into the program packed, as one column of numbers per stream, because each array
 passed costs more than a row does.
 """
 
 import functools
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -20,9 +19,9 @@ Arrays = dict[str, np.ndarray]
 
 
 class Shape(NamedTuple):
-    """A tile's size. In a ragged tile the lanes have different numbers of rows."""
+    """The most that one call takes. In a ragged tile the lanes have different numbers of rows."""
 
-    lanes: int
+    tiles: int
     steps: int
     ragged: bool
 
@@ -41,31 +40,37 @@ def first_state(monitor: Any) -> Arrays:
     return {name(path): np.asarray(leaf) for path, leaf in leaves}
 
 
-def pack(monitor: Any, arrays: Arrays, streams: np.ndarray | slice) -> np.ndarray:
-    """Gather some streams' states as the columns of a matrix."""
-    layout = first_state(monitor).items()
-    parts = [arrays[name][streams].reshape(-1, one.size).T for name, one in layout if one.size]
-    return np.concatenate(parts, dtype=np.float64)
+def pack(monitor: Any, arrays: Arrays, streams: np.ndarray) -> np.ndarray:
+    """Gather the states of (tiles, lanes) streams as a (tiles, numbers, lanes) array."""
+    parts = [
+        arrays[name][streams].reshape(*streams.shape, one.size).swapaxes(1, 2)
+        for name, one in first_state(monitor).items()
+    ]
+    size = sum(part.shape[1] for part in parts)
+    return np.concatenate(parts, axis=1, out=np.empty((len(streams), size, streams.shape[1])))
 
 
-def unpack(monitor: Any, packed: np.ndarray, arrays: Arrays, streams: np.ndarray | slice) -> None:
+def unpack(monitor: Any, packed: np.ndarray, arrays: Arrays, streams: np.ndarray) -> None:
     start = 0
     for name, one in first_state(monitor).items():
-        part = packed[start : start + one.size]
-        arrays[name][streams] = part.T.reshape(packed.shape[1], *one.shape)
+        part = packed[:, start : start + one.size].swapaxes(1, 2)
+        arrays[name][streams] = part.reshape(*streams.shape, *one.shape)
         start += one.size
 
 
 @functools.partial(programs.jit, static_argnames="ragged")
 def _advance(monitor: Any, packed: Any, rows: Any, counts: Any, *, ragged: bool) -> Any:
-    """Give each lane its first ``counts`` rows. Lanes are the last axis of every array."""
-    lanes = len(counts)
+    lanes = packed.shape[-1]
     layout, structure = jax.tree.flatten(jax.eval_shape(monitor.init))
-    parts = jnp.split(packed, np.cumsum([one.size for one in layout])[:-1])
-    state = structure.unflatten(
-        part.reshape(*one.shape, lanes).astype(one.dtype)
-        for part, one in zip(parts, layout, strict=True)
-    )
+    lengths = jnp.max(counts, axis=1)
+    starts = jnp.cumsum(lengths) - lengths
+
+    def state_of(numbers: jax.Array) -> Any:
+        parts = jnp.split(numbers, np.cumsum([one.size for one in layout])[:-1])
+        return structure.unflatten(
+            part.reshape(*one.shape, lanes).astype(one.dtype)
+            for part, one in zip(parts, layout, strict=True)
+        )
 
     @jax.jit  # Traced once, for the shapes and for the loop.
     @over_lanes
@@ -73,38 +78,48 @@ def _advance(monitor: Any, packed: Any, rows: Any, counts: Any, *, ragged: bool)
         after, outputs = monitor.step(state, row)
         return select(active, after, state) if ragged else after, outputs
 
-    def body(index: jax.Array, carry: Any) -> Any:
-        state, outputs = step(carry[0], rows[index], index < counts)
-        return state, jax.tree.map(lambda all_, one: all_.at[index].set(one), carry[1], outputs)
+    def advance_tile(tile: Any, carry: Any) -> Any:
+        def advance_row(index: jax.Array, carry: Any) -> Any:
+            at = starts[tile] + index
+            state, new = step(carry[0], rows[at], index < counts[tile])
+            return state, jax.tree.map(lambda all_, one: all_.at[at].set(one), carry[1], new)
 
-    shapes = jax.eval_shape(step, state, rows[0], counts > 0)[1]
+        packed, outputs = carry
+        first = state_of(packed[tile]), outputs
+        state, outputs = jax.lax.fori_loop(0, lengths[tile], advance_row, first)
+        parts = [leaf.reshape(leaf.size // lanes, lanes) for leaf in jax.tree.leaves(state)]
+        return packed.at[tile].set(jnp.concatenate(parts, dtype=packed.dtype)), outputs
+
+    shapes = jax.eval_shape(step, state_of(packed[0]), rows[0], counts[0] > 0)[1]
     outputs = jax.tree.map(lambda one: jnp.zeros((len(rows), *one.shape), one.dtype), shapes)
-    state, outputs = jax.lax.fori_loop(0, jnp.max(counts), body, (state, outputs))
-    parts = [leaf.reshape(leaf.size // lanes, lanes) for leaf in jax.tree.leaves(state)]
-    return jnp.concatenate(parts, dtype=packed.dtype), outputs
+    if len(packed) == 1:
+        return advance_tile(0, (packed, outputs))
+    return jax.lax.fori_loop(0, jnp.sum(lengths > 0), advance_tile, (packed, outputs))
 
 
-def run(
+def advance(
     monitor: Any,
     shape: Shape,
     packed: np.ndarray,
     rows: np.ndarray,
     counts: np.ndarray,
     device: Any,
-) -> Iterator[tuple[slice, Arrays]]:
-    """Advance packed states in place by (steps, width, streams) rows. Yields outputs by block."""
-    used = len(counts)
-    # Spare lanes repeat the last stream, so that they take no rare branch of their own.
-    lanes = np.minimum(np.arange(shape.lanes), used - 1)
-    state, counts = packed.take(lanes, axis=1), counts[lanes]
-    for start in range(0, max(len(rows), 1), shape.steps):
-        part = rows[start : start + shape.steps]
-        block = np.zeros((shape.steps, rows.shape[1], shape.lanes))
-        block[: len(part), :, :used], block[: len(part), :, used:] = part, part[..., -1:]
-        left = np.clip(counts - start, 0, shape.steps)
-        with jax.enable_x64(), jax.default_device(device):
-            after, outputs = _advance(monitor, state, block, left, ragged=shape.ragged)
-        state = np.asarray(after)
-        trimmed = {name: np.asarray(out)[: len(part), ..., :used] for name, out in outputs.items()}
-        yield slice(start, start + len(part)), trimmed
-    packed[:] = state[:, :used]
+) -> Arrays:
+    """Advance some tiles in place, and return the outputs of each step.
+
+    Args:
+        packed: (tiles, numbers, lanes) states.
+        rows: (steps, width, lanes): the steps of the first tile, then those of the next.
+        counts: (tiles, lanes): how many of its tile's steps each lane takes.
+    """
+
+    def padded(array: np.ndarray, length: int) -> np.ndarray:
+        result = np.zeros((length, *array.shape[1:]), array.dtype)
+        result[: len(array)] = array
+        return result
+
+    arguments = padded(packed, shape.tiles), padded(rows, shape.steps), padded(counts, shape.tiles)
+    with jax.enable_x64(), jax.default_device(device):
+        after, outputs = _advance(monitor, *arguments, ragged=shape.ragged)
+    packed[:] = np.asarray(after)[: len(packed)]
+    return {name: np.asarray(output)[: len(rows)] for name, output in outputs.items()}
