@@ -118,7 +118,7 @@ def save(path: str | os.PathLike[str], state: Any) -> None:
     tree: dict[str, Any] = {"paths": _paths(state)}
     tree["leaves"] = [_pack_leaf(leaf, arrays) for leaf in leaves]
     with contextlib.suppress(TypeError):  # Such a tree is loaded with `like`.
-        tree["outline"] = _outline(structure.unflatten(range(len(leaves))))
+        tree["outline"] = _outline(jax.tree.unflatten(structure, range(len(leaves))))
     checkpoint.write(Path(path), {"tree": tree}, arrays)
 
 
@@ -148,7 +148,7 @@ def load(path: str | os.PathLike[str], *, like: Any = None) -> Any:
                     f"{path} does not fit `like` at {name or 'its root'}: its shape is "
                     f"{found.get(name)}, against {expected.get(name)}"
                 )
-        return jax.tree.structure(like).unflatten(leaves)
+        return jax.tree.unflatten(jax.tree.structure(like), leaves)
     try:
         return _build(tree["outline"], leaves)
     except (KeyError, TypeError, AttributeError, ImportError):

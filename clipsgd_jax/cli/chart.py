@@ -12,7 +12,8 @@ import numpy as np
 from clipsgd_jax.cli.incidents import series_name, when
 from clipsgd_jax.cli.models import Answer
 from clipsgd_jax.cli.options import printable
-from clipsgd_jax.io.table import Batch, Table, counted
+from clipsgd_jax.io.problems import counted
+from clipsgd_jax.io.table import Batch, Table
 
 PANELS = 8
 KEPT_SERIES = 128
@@ -134,10 +135,14 @@ class Chart:
         axes.plot(places, estimate, color=plotting.BLUE, linewidth=1.3, label=self._curve)
         bottom, top = _limits(low, high, estimate) or (0, 1)
         axes.set_ylim(bottom, top)
-        for beyond, edge, marker in ((high > top, top, "^"), (low < bottom, bottom, "v")):
-            if beyond.any():
+        for excess, edge, marker in ((high - top, top, "^"), (bottom - low, bottom, "v")):
+            if (beyond := excess > 0).any():
                 style = {"color": plotting.GREY, "clip_on": False, "label": "off the scale"}
                 axes.plot(places[beyond], np.full(beyond.sum(), edge), marker, **style)
+                furthest = int(np.nanargmax(excess))
+                value, side = (high[furthest], -1) if marker == "^" else (low[furthest], 1)
+                text = {"textcoords": "offset points", "va": "center", "fontsize": 8}
+                axes.annotate(f"{value:.6g}", (places[furthest], edge), (7, 6 * side), **text)
         alarms = trace.alarms[column]
         if len(alarms):
             heights = np.clip(np.nan_to_num(alarms[:, 1], nan=bottom), bottom, top)
@@ -170,11 +175,12 @@ class Chart:
         size = (11, 1.6 + 1.9 * len(shown))
         with any_script(), plotting.figure(path, len(shown), size=size, squeeze=False) as drawn:
             figure, grid = drawn
-            entries = {}
+            entries: dict[str, Any] = {}
             for axes, (key, column) in zip(grid[:, 0], shown, strict=True):
                 self._panel(axes, key, column)
                 handles, names = axes.get_legend_handles_labels()
                 entries |= dict(zip(names, handles, strict=True))
             grid[-1, 0].set_xlabel(label(self._table.roles.time or "position in the input"))
             figure.suptitle(title)
-            figure.legend(entries.values(), entries, loc="outside lower center", ncols=5)
+            place: Any = "outside lower center"
+            figure.legend(entries.values(), entries, loc=place, ncols=5)

@@ -14,7 +14,8 @@ from clipsgd_jax.cli.options import printable, say
 from clipsgd_jax.cli.streaming import dialect, order_warning, reading_progress, request
 from clipsgd_jax.io.columns import ENOUGH_CELLS
 from clipsgd_jax.io.inputs import open_input
-from clipsgd_jax.io.table import Table, counted
+from clipsgd_jax.io.problems import counted
+from clipsgd_jax.io.table import Table
 from clipsgd_jax.io.writers import numbers, open_output, require_distinct
 
 ALPHAS = np.arange(11) / 10
@@ -35,7 +36,7 @@ def _feed(grid: Grid, table: Table, options: argparse.Namespace) -> object:
                     raise third_label(error, batch, table.roles, table.source.unit) from None
             grid.add(batch.values, np.asarray(target))
             advance()
-    table.require_readable(ENOUGH_CELLS)
+    table.problems.require_readable(ENOUGH_CELLS)
     if grid.rows < 2:
         raise ValueError(f"a sweep needs at least two rows with a value in {table.roles.target}")
     if table.roles.task == "classify" and None in (positive, negative):
@@ -62,8 +63,8 @@ def _draw(path: Path, axes_values: list[np.ndarray], loss: np.ndarray, titles: l
                 style = {"ha": "center", "va": "center", "fontsize": 8, "color": color}
                 axes.text(column, row, f"{value:.4g}" if value >= 1 else f"{value:.3g}", **style)
         column, row = divmod(int(np.argmin(loss)), len(clip_norms))
-        style = {"fill": False, "edgecolor": plotting.RED, "linewidth": 2.5, "clip_on": False}
-        axes.add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, **style))
+        frame = Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False, clip_on=False)
+        axes.add_patch(frame).set(edgecolor=plotting.RED, linewidth=2.5)
         for axis, values in ((axes.xaxis, alphas), (axes.yaxis, clip_norms)):
             ticks = range(0, len(values), -(-len(values) // 14))
             axis.set_ticks(ticks, [f"{values[tick]:g}" for tick in ticks])
@@ -100,7 +101,7 @@ def sweep_file(options: argparse.Namespace) -> None:
         f"{counted(grid.rows, 'row')} with a target, {counted(len(scores), 'setting')}; {model}",
         f"features{'' if classify else ' and target'} are standardised by the median and spread of "
         f"earlier rows; features are held within {FEATURE_LIMIT:g} spreads; an intercept is added",
-        *table.problems(),
+        *table.problems.notes(),
         *filter(None, [order_warning(table)]),
     ]
     verdict = [

@@ -3,7 +3,8 @@
 import numpy as np
 
 from clipsgd_jax.cli.models import Answer
-from clipsgd_jax.io.table import Batch, counted
+from clipsgd_jax.io.problems import counted
+from clipsgd_jax.io.table import Batch
 
 LISTED = 10
 _CAUSES = 3

@@ -8,8 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from clipsgd_jax.adaptive import api, labels
+from clipsgd_jax.adaptive.inputs import MOST_PERIOD
 from clipsgd_jax.adaptive.state import StreamState
-from clipsgd_jax.io.columns import Roles, listed
+from clipsgd_jax.io.columns import Roles
+from clipsgd_jax.io.names import fold, listed
+from clipsgd_jax.io.problems import counted
 from clipsgd_jax.io.table import Batch
 from clipsgd_jax.io.writers import numbers
 
@@ -57,9 +60,16 @@ class Model:
         self, options: argparse.Namespace, roles: Roles, state: StreamState | None, unit: str
     ) -> None:
         self.options, self.roles, self.state, self.unit = options, roles, state, unit
-        self._bytes_per_key = 0
+        period = getattr(options, "period", None) or 0
+        self._bytes_per_key = 8 * len(roles.values) * min(period, MOST_PERIOD)
+        self._require_room(1)
+        arrays = self._call(None, *self._missing_rows(1)).state.arrays
+        self._bytes_per_key = sum(array.nbytes for array in arrays.values())
         if state is not None:
             self._call(state, *self._missing_rows(0))
+            held = state.settings.get("names")  # Those of a data frame, in a state from Python.
+            if held and list(map(fold, held)) != list(map(fold, roles.values)):
+                raise ValueError(f"the state was made with other columns: {listed(held)}")
 
     def _missing_rows(self, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         values = np.full((count, len(self.roles.values)), np.nan)
@@ -83,22 +93,19 @@ class Model:
 
     def warm_up(self) -> None:
         """Compile for many keys as well as for few, so that no later row of a pipe waits."""
-        self._call(None, *self._missing_rows(32))
+        if 32 * self._bytes_per_key < MAX_STATE_BYTES / 16:
+            self._call(None, *self._missing_rows(32))
 
     def _require_room(self, keys: int) -> None:
-        if not self._bytes_per_key:
-            arrays = self._call(None, *self._missing_rows(1)).state.arrays
-            self._bytes_per_key = sum(array.nbytes for array in arrays.values())
         if keys * self._bytes_per_key > MAX_STATE_BYTES:
             raise ValueError(
-                f"the states of {keys:,} keys would pass the limit of {MAX_STATE_BYTES >> 30} GiB; "
-                "use fewer keys or --columns, or a shorter --period"
+                f"the state of {counted(keys, 'key')} would pass the limit of "
+                f"{MAX_STATE_BYTES >> 30} GiB; use fewer keys or --columns, or a shorter --period"
             )
 
     def step(self, batch: Batch) -> Answer:
         """Learn from a batch. A ValueError leaves the state as it was."""
-        if batch.end.keys > 1:
-            self._require_room(batch.end.keys)
+        self._require_room(batch.end.keys)
         try:
             result = self._call(self.state, batch.values, batch.target, batch.key_numbers)
         except labels.ThirdLabelError as error:
@@ -178,7 +185,7 @@ class Fitter(Model):
             errors = np.abs(target - (prediction > 0.5))
         else:
             errors = np.abs(target - prediction)
-        self._scored += np.count_nonzero(~np.isnan(errors))
+        self._scored += int(np.count_nonzero(~np.isnan(errors)))
         self._error += float(np.nansum(errors))
         return Answer(
             columns=columns,

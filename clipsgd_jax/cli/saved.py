@@ -30,6 +30,8 @@ class StateFile:
             raise ValueError(f"{path} holds an estimator's state, not one of track or fit")
         self.state = unpack_stream(document, arrays) if "stream" in document else None
         self.input: dict[str, Any] | None = document.get("input")
+        if self.state and self.state.settings.get("keyed") and not self.input:
+            raise ValueError(f"{path} was saved from Python, and has no names for its keys")
         output = document.get("output", {})
         self.undo: dict[str, Any] = output["undo"] if output and output["path"] == self._out else {}
 

@@ -17,8 +17,9 @@ from clipsgd_jax.cli.progress import progress
 from clipsgd_jax.cli.saved import StateFile, open_state
 from clipsgd_jax.io.columns import ENOUGH_CELLS, Request, Roles
 from clipsgd_jax.io.inputs import SAMPLE_ROWS, Dialect, Input, open_input
-from clipsgd_jax.io.layout import unique_names
-from clipsgd_jax.io.table import Batch, NoRowsError, Table, counted
+from clipsgd_jax.io.names import unique_names
+from clipsgd_jax.io.problems import counted
+from clipsgd_jax.io.table import Batch, NoRowsError, Table
 from clipsgd_jax.io.writers import Writer, open_output, require_distinct
 
 
@@ -143,7 +144,7 @@ class _Run:
                 if signals:
                     break
                 if self.table.source.live:
-                    self.table.require_readable(SAMPLE_ROWS)
+                    self.table.problems.require_readable(SAMPLE_ROWS)
                 if self.saved and self.unsaved and self.saved.is_due:
                     self._save(writer.commit(), wait=False)
         except BrokenPipeError:
@@ -158,7 +159,12 @@ class _Run:
         table = self.table
         rows = counted(self.rows, "new row" if table.resumed else "row")
         keys = f", {counted(self.position.keys, 'key')}" if table.roles.key else ""
-        return [rows + keys, *table.problems(), *self.model.summary(), *self.incidents.report()]
+        return [
+            rows + keys,
+            *table.problems.notes(),
+            *self.model.summary(),
+            *self.incidents.report(),
+        ]
 
 
 def _note_unfinished_line(source: Input) -> None:
@@ -225,7 +231,7 @@ def stream(options: argparse.Namespace, kind: type[Model]) -> int:
                 )
             with reading_progress(source, rows_on_stdout=options.out is None) as advance:
                 run.follow(writer, signals, advance)
-            table.require_readable(ENOUGH_CELLS)
+            table.problems.require_readable(ENOUGH_CELLS)
         for line in run.summary():
             say(line)
         if signals:

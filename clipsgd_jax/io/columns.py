@@ -2,27 +2,19 @@
 
 import collections
 import dataclasses
-import difflib
-import re
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from clipsgd_jax.io.layout import fold, unique_names
+from clipsgd_jax.io.names import find, find_all, unique_names
 from clipsgd_jax.io.numbers import (
     NumberFormat,
-    decimal_votes,
-    is_missing,
-    is_text,
-    read_numbers,
-    split_unit,
 )
+from clipsgd_jax.io.profile import Profile
 from clipsgd_jax.io.records import Rows
-from clipsgd_jax.io.times import is_date, names_time, numbers_are_times
+from clipsgd_jax.io.times import names_time, numbers_are_times
 
 ENOUGH_CELLS = 20
-_ADDRESS = re.compile(r"(?:(?:25[0-5]|2[0-4]\d|1?\d?\d)(?:\.|$)){4}")
 
 
 class TooFewRowsError(ValueError):
@@ -58,7 +50,7 @@ class Roles:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Roles":
         formats = {name: NumberFormat(**form) for name, form in fields["formats"].items()}
-        return cls(**fields | {"formats": formats})
+        return dataclasses.replace(cls(**fields), formats=formats)
 
     def request(self) -> Request:
         return Request(
@@ -66,77 +58,12 @@ class Roles:
         )
 
 
-def listed(names: list[str], most: int = 12) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(name[:60] for name in names[:most]) + more
-
-
-def find(name: str, names: list[str]) -> str:
-    """The column that a user means, whatever its case and padding."""
-    similar = [name] if name in names else [each for each in names if fold(each) == fold(name)]
-    if len(similar) == 1:
-        return similar[0]
-    close = similar or difflib.get_close_matches(name, names, 1)
-    hint = f" (did you mean {' or '.join(map(repr, close))}?)" if close else ""
-    raise ValueError(f"there is no column {name!r}{hint}; the columns are {listed(names)}")
-
-
-def find_all(wanted: list[str], names: list[str]) -> list[str]:
-    """Look up names that were given apart, or joined by commas."""
-    known = set(names)
-    parts = [part for each in wanted for part in ([each] if each in known else each.split(","))]
-    return list(dict.fromkeys(part if part in known else find(part, names) for part in parts))
-
-
-class _Profile:
-    """What the first cells of one column look like."""
-
-    def __init__(self, cells: pa.Array, lines: np.ndarray) -> None:
-        self.cells, self.lines = cells, lines
-        self.is_stored_time = pa.types.is_temporal(cells.type) and "duration" not in str(cells.type)
-        texts = (
-            ["date"] * len(cells) if self.is_stored_time else cells.cast(pa.string()).to_pylist()
-        )
-        present = [(text.strip(), line) for text, line in zip(texts, lines, strict=True) if text]
-        self.present = [(text, line) for text, line in present if not is_missing(text)]
-        are_addresses = all(_ADDRESS.fullmatch(text) for text, _ in self.present)
-        parts = [None if are_addresses else split_unit(text) for text, _ in self.present]
-        self.units = collections.Counter(part[1] for part in parts if part)
-        self.unit = self.units.most_common(1)[0][0] if self.units else ""
-        self.numbers = [part[0] for part in parts if part and part[1] == self.unit]
-        self.misfits = [
-            cell
-            for cell, part in zip(self.present, parts, strict=True)
-            if not part or part[1] != self.unit
-        ]
-        self.is_numeric = 2 * len(self.numbers) >= len(self.present) > 0
-        dates = sum(is_date(text) for text, _ in self.present[:50])
-        self.is_dates = self.is_stored_time or 2 * dates > len(self.present[:50])
-        self.votes = decimal_votes(self.numbers if self.is_numeric and is_text(cells) else [])
-
-    def values(self, form: NumberFormat) -> np.ndarray:
-        values = read_numbers(self.cells, form, self.lines)[0]
-        return values[~np.isnan(values)]
-
-    def problem(self) -> str | None:
-        """Why the column cannot be read as numbers."""
-        if self.unit and len(self.units) > 1:
-            return f"mixes units: {listed([repr(unit) for unit in self.units], 4)}"
-        if self.present and not self.is_numeric:
-            text, line = self.misfits[0]
-            return (
-                f"is mostly unreadable: {len(self.misfits)} of its first {len(self.present)} "
-                f"values are not numbers, such as {text[:40]!r} on line {line}"
-            )
-        return None
-
-
-def _labels_rows(name: str, unnamed: set[str], others: dict[str, _Profile]) -> bool:
+def _labels_rows(name: str, unnamed: set[str], others: dict[str, Profile]) -> bool:
     """Whether a first column alone has no name, as pandas and R write their row labels."""
     return name == "column_1" and name in unnamed and not unnamed >= others.keys()
 
 
-def _find_time(profiles: dict[str, _Profile], unnamed: set[str], has_others: bool) -> str | None:
+def _find_time(profiles: dict[str, Profile], unnamed: set[str], has_others: bool) -> str | None:
     dates = [name for name, profile in profiles.items() if profile.is_dates]
     for name, profile in profiles.items():
         if name in dates or (not profile.is_numeric and profile.present and names_time(name)):
@@ -152,7 +79,7 @@ def _find_time(profiles: dict[str, _Profile], unnamed: set[str], has_others: boo
     return None
 
 
-def _choose_task(name: str, profile: _Profile, form: NumberFormat | None) -> str:
+def _choose_task(name: str, profile: Profile, form: NumberFormat | None) -> str:
     if form is None:
         labels = {text.casefold() for text, _ in profile.present}
         if len(labels) > 10:
@@ -168,7 +95,7 @@ def _choose_task(name: str, profile: _Profile, form: NumberFormat | None) -> str
 
 
 def _default_values(
-    profiles: dict[str, _Profile], nameless: set[str], is_whole: bool
+    profiles: dict[str, Profile], nameless: set[str], is_whole: bool
 ) -> tuple[list[str], dict[str, str]]:
     """Every numeric column. One that has no value yet is presumed to be numeric."""
     values, unused = [], {}
@@ -227,20 +154,19 @@ def choose_roles(
             raise ValueError(f"the column {name!r} is given two roles")
     sample = sample.without(sample.ragged)
     profiles = {
-        name: _Profile(cells, sample.lines)
+        name: Profile(name, cells, sample.lines)
         for name, cells in zip(names, sample.columns, strict=True)
     }
     unnamed = {name for name, given in zip(names, header, strict=True) if not given}
     free = {name: profile for name, profile in profiles.items() if name not in (key, target, time)}
+    chosen = set(wanted or ())
     if time is None and not earlier:
-        chosen = set(wanted or ())
         spare = {name: profile for name, profile in free.items() if name not in chosen}
         time = _find_time(spare, unnamed, has_others=bool(wanted))
         free.pop(time, None)  # type: ignore[arg-type]
     values, unused = _default_values(free, unnamed, is_whole)
     if wanted is not None:
-        unused = {name: unused.get(name, "not chosen") for name in free.keys() - set(wanted)}
-        unused = {name: unused[name] for name in names if name in unused}
+        unused = {name: unused.get(name, "not chosen") for name in free if name not in chosen}
         values = wanted
     for name in values:
         profile = profiles[name]
@@ -257,19 +183,16 @@ def choose_roles(
         if problem := profiles[target].problem():
             raise ValueError(f"the target {target!r} {problem}")
         numeric.append(target)
-    everywhere = sum(
-        (profiles[name].votes for name in (*free, *numeric)), collections.Counter[str]()
+    votes = sum(
+        (profiles[name].votes for name in dict.fromkeys([*free, *numeric])),
+        collections.Counter[str](),
     )
-    formats = {}
-    for name in numeric:
-        profile, before = profiles[name], (earlier or {}).get(name, NumberFormat())
-        votes = profile.votes or everywhere
-        mark = decimal or (votes.most_common(1)[0][0] if votes else before.decimal)
-        unit = profile.unit if profile.is_numeric else before.unit
-        if earlier and unit and before.unit and unit != before.unit:
-            raise ValueError(f"the column {name!r} was in {before.unit!r}, but is now in {unit!r}")
-        formats[name] = NumberFormat(mark, unit, point_is_ambiguous=delimiter == ";")
-        _require_mark_fits(name, profile, formats[name])
+    # Only commas between cells rule out that a point parts the thousands.
+    locale = delimiter if len(names) > 1 or delimiter == ";" else None
+    formats = {
+        name: profiles[name].choose_format(decimal, votes, (earlier or {}).get(name), locale)
+        for name in numeric
+    }
     task = request.task
     if target and not task:
         task = _choose_task(target, profiles[target], formats.get(target))
@@ -288,7 +211,7 @@ def choose_roles(
 
 
 def _require_numbers(
-    profiles: dict[str, _Profile], values: list[str], target: str | None, is_whole: bool
+    profiles: dict[str, Profile], values: list[str], target: str | None, is_whole: bool
 ) -> None:
     if target and not profiles[target].present:
         rows = len(profiles[target].lines)
@@ -304,13 +227,4 @@ def _require_numbers(
         raise TooFewRowsError(
             f"no column {'but the target ' if target else ''}holds numbers to use "
             f"({'; '.join(examples) or 'all are empty'}); check the file, --columns and --delimiter"
-        )
-
-
-def _require_mark_fits(name: str, profile: _Profile, form: NumberFormat) -> None:
-    """Stop at an ambiguous number, and where the decimal mark is not the column's."""
-    if 2 * len(profile.values(form)) < len(profile.numbers):
-        raise ValueError(
-            f"the column {name!r} is mostly unreadable with the decimal mark {form.decimal!r}: "
-            f"it has numbers such as {profile.numbers[-1]!r}; check --decimal"
         )

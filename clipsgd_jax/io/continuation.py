@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Any
 
-from clipsgd_jax.io.columns import Request, Roles, choose_roles, find, find_all, listed
-from clipsgd_jax.io.layout import fold, unique_names
+from clipsgd_jax.io.columns import Request, Roles, choose_roles
+from clipsgd_jax.io.names import find, find_all, fold, listed, unique_names
 from clipsgd_jax.io.records import Rows
 
 

@@ -154,6 +154,9 @@ def _plain(column: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_temporal
+    if pa.types.is_duration(column.type):  # In seconds.
+        per_second = 1000.0 ** ["s", "ms", "us", "ns"].index(column.type.unit)
+        return pc.divide(column.cast(pa.int64()).cast(pa.float64(), safe=False), per_second)
     if pa.types.is_decimal(column.type):
         return column.cast(pa.float64())
     if any(is_kind(column.type) for is_kind in kinds):

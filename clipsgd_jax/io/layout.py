@@ -4,8 +4,6 @@ import collections
 import dataclasses
 import itertools
 import re
-import unicodedata
-from collections.abc import Iterable
 
 from clipsgd_jax.io.numbers import is_missing, is_number, split_unit
 from clipsgd_jax.io.records import MAX_COLUMNS, Record, records
@@ -23,23 +21,6 @@ class Layout:
     delimiter: str
     header: list[str]
     skip: int
-
-
-def fold(name: str) -> str:
-    """What names are compared by: ``Latency Ms`` finds ``latency_ms``."""
-    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
-
-
-def unique_names(names: Iterable[str]) -> list[str]:
-    """Number the empty names, and tell repeated ones apart."""
-    names = [name or f"column_{index}" for index, name in enumerate(names, 1)]
-    taken, counts, result = set(names), collections.Counter[str](), []
-    for name in names:
-        counts[name] += 1
-        while counts[name] > 1 and f"{name}_{counts[name]}" in taken:
-            counts[name] += 1
-        result.append(name if counts[name] == 1 else f"{name}_{counts[name]}")
-    return result
 
 
 def require_few_columns(count: int) -> None:
@@ -77,6 +58,7 @@ def _choose_header(above: list[Record], body: list[Record], kinds: list[str]) ->
     labels = {
         (index, cell)
         for record in body
+        if _is_data(record.cells, kinds)
         for index, (cell, kind) in enumerate(zip(record.cells, kinds, strict=False))
         if kind == "text" and cell
     }
@@ -122,6 +104,8 @@ def _with_delimiter(lines: list[str], delimiter: str, ended: bool) -> tuple[Layo
         return None
     data = [record for record in found if _has_data(record) and not record.stray]
     if not data:
+        if all(map(is_missing, found[0].cells)):
+            return Layout(delimiter, [""] * len(found[0].cells), 0), False
         header = max(found[:30], key=lambda record: sum(map(bool, record.cells)))
         return Layout(delimiter, header.cells, header.stop), False
     later = data[len(data) // 4 :]
@@ -218,6 +202,20 @@ def _is_one_column(lines: list[str], decimal: str | None) -> bool:
     )
 
 
+def _is_spaced(lines: list[str]) -> bool:
+    """Whether lines that have no other delimiter are parted by spaces."""
+    later = [line.strip() for line in lines[len(lines) // 2 :]]
+    counts = {len(line.split(" ")) > 1 and len(line.split()) for line in later}
+    if len(counts) != 1 or False in counts:
+        return False
+    if all(map(is_number, later)) and len(lines[0].split()) in counts:
+        raise ValueError(
+            f"{later[0]!r} could be one number or several: pass --delimiter space for several "
+            "columns, or --delimiter , for one"
+        )
+    return all(not split_unit(line) and any(map(is_number, line.split())) for line in later)
+
+
 def find_layout(
     lines: list[str], *, delimiter: str | None, decimal: str | None, ended: bool
 ) -> Layout | None:
@@ -230,6 +228,8 @@ def find_layout(
     filled = [line for line in lines if line.strip() and not line.startswith(("#", "```"))]
     later = filled[len(filled) // 2 :]
     common = [mark for mark in _DELIMITERS if 2 * sum(mark in line for line in later) >= len(later)]
+    if not (delimiter or common) and _is_spaced(filled):
+        delimiter = " "
     results, misfit = [], None
     for mark in delimiter or common or ",":
         try:

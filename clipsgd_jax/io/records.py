@@ -96,7 +96,7 @@ def _spanning(
     """
     text = lines[start]
     stray = Record(text.replace('"', "").split(delimiter), start, start + 1, stray=True)
-    rows = len(stray.cells) >= width
+    rows = int(len(stray.cells) >= width)
     for stop in range(start + 1, min(start + MAX_LINES_IN_CELL, len(lines))):
         rows += lines[stop].count(delimiter) == width - 1
         text += "\n" + lines[stop]

@@ -1,6 +1,5 @@
 """The reader that every command uses: any input, as batches of numbers, keys and times."""
 
-import collections
 import dataclasses
 import functools
 import unicodedata
@@ -19,11 +18,12 @@ from clipsgd_jax.io.columns import (
     TooFewRowsError,
     choose_roles,
     likely_key,
-    listed,
 )
 from clipsgd_jax.io.continuation import require_same_request, same_roles, with_decimal
 from clipsgd_jax.io.inputs import Input, as_text
+from clipsgd_jax.io.names import listed
 from clipsgd_jax.io.numbers import is_text, read_numbers
+from clipsgd_jax.io.problems import Problems
 from clipsgd_jax.io.records import Rows, matches, to_numpy
 from clipsgd_jax.io.source import IDLE_SECONDS
 from clipsgd_jax.io.times import TimeOrder
@@ -31,7 +31,6 @@ from clipsgd_jax.io.times import TimeOrder
 MAX_KEYS = 500_000
 MAX_KEY_LENGTH = 1000
 _REMEMBERED_FILES = 16
-_REPORTED_LINES = 5
 _TOTALS = r"(?i)\s*(?:(?:grand |sub)?totals?|sum|average|mean):?\s*"
 
 
@@ -63,25 +62,6 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.lines)
-
-
-class _Tally:
-    """A count of rows, with the line numbers of the first few."""
-
-    def __init__(self) -> None:
-        self.count, self.lines, self.example = 0, list[int](), ""
-
-    def add(self, lines: np.ndarray) -> None:
-        self.count += len(lines)
-        self.lines += lines[: _REPORTED_LINES - len(self.lines)].tolist()
-
-    def where(self, unit: str) -> str:
-        more = ", ..." if self.count > len(self.lines) else ""
-        return f"{unit}{'s' * (self.count > 1)} {', '.join(map(str, self.lines))}{more}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 class Table:
@@ -117,12 +97,9 @@ class Table:
             self.roles = self._decide(request, decimal, earlier, give_up)
             source.start()
         self._index = {name: index for index, name in enumerate(self.roles.names)}
-        self.rows = 0
         self.start = self._position()
         self.order = TimeOrder(memory["times"] if memory and not self.resumed else None)
-        self._ragged, self._skipped = _Tally(), _Tally()
-        self._bad = collections.defaultdict[str, _Tally](_Tally)
-        self._good = collections.Counter[str]()
+        self.problems = Problems(self.roles, source.unit)
 
     def _decide(
         self,
@@ -203,17 +180,13 @@ class Table:
             unwanted |= to_numpy(pc.equal(probe, "")) & matches(first, _TOTALS)
         elif roles.names[0] != roles.key:
             unwanted |= matches(first, r"(?i)\s*(?:grand )?totals?:?\s*")
-        self._skipped.add(rows.lines[unwanted])
+        self.problems.skipped.add(rows.lines[unwanted])
         return rows.without(unwanted)
 
     def _numbers(self, rows: Rows, name: str) -> np.ndarray:
         cells = self._cells(rows, name)
         values, bad = read_numbers(cells, self.roles.formats[name], rows.lines)
-        self._good[name] += int(np.count_nonzero(~np.isnan(values)))
-        if bad.any():
-            tally = self._bad[name]
-            tally.example = tally.example or str(cells[int(bad.argmax())].as_py())[:40]
-            tally.add(rows.lines[bad])
+        self.problems.count_cells(name, cells, values, bad, rows.lines)
         return values
 
     def _cells(self, rows: Rows, name: str) -> pa.Array:
@@ -256,8 +229,8 @@ class Table:
             time = as_text(time) if is_text(time) else time
             if self.order.line is None:
                 self.order.check(time, numbers, rows.lines)
-        self.rows += len(rows)
-        self._ragged.add(rows.lines[rows.ragged])
+        self.problems.rows += len(rows)
+        self.problems.ragged.add(rows.lines[rows.ragged])
         return Batch(
             values=values,
             lines=rows.lines,
@@ -280,46 +253,12 @@ class Table:
         parts += [f"time: {roles.time}"] * bool(roles.time)
         if any(form.decimal == "," for form in roles.formats.values()):
             parts.append("decimal mark: comma")
+        if not any(self.source.header):
+            parts.append("no header")
+        elif not self.resumed and (line := self.start.mark.get("line", 0)) > 2:
+            parts.append(f"data starts on line {line}")
         unused = listed([f"{name} ({reason})" for name, reason in roles.unused.items()])
         notes = ["; ".join(parts), *([f"not used: {unused}"] if unused else [])]
         if suggest_key and (key := self._likely_key):
             notes.append(f"warning: each time has a row per {key}; pass --by {key} to part them")
         return notes
-
-    def problems(self) -> list[str]:
-        """What could not be read so far."""
-        unit, notes = self.source.unit, []
-        gaps = {name: self.rows - good for name, good in self._good.items() if good < self.rows}
-        if gaps:
-            counts = [f"{count:,} in {name}" for name, count in gaps.items()]
-            notes.append(f"missing values: {listed(counts)}")
-        for name, tally in list(self._bad.items())[:10]:
-            notes.append(
-                f"{counted(tally.count, 'bad cell')} in {name} taken as missing, such as "
-                f"{tally.example!r}: {tally.where(unit)}"
-            )
-        if len(self._bad) > 10:
-            notes.append(f"bad cells also in {listed(list(self._bad)[10:])}")
-        if self._ragged.count:
-            notes.append(
-                f"{counted(self._ragged.count, 'row')} with the wrong number of cells or a stray "
-                f"quote taken as missing: {self._ragged.where(unit)}"
-            )
-        if self._skipped.count:
-            notes.append(f"left out a totals row or repeated header: {self._skipped.where(unit)}")
-        return notes
-
-    def require_readable(self, least: int) -> None:
-        """Raise if most rows, or most of a column's cells, and at least ``least``, were bad."""
-        unit = self.source.unit
-        if self._ragged.count >= least and 2 * self._ragged.count > self.rows:
-            raise ValueError(
-                f"most rows do not have the {len(self._index)} cells of the header "
-                f"({self._ragged.where(unit)}); check --delimiter"
-            )
-        for name, tally in self._bad.items():
-            if tally.count >= max(least, self._good[name] + 1) and name not in self.roles.presumed:
-                raise ValueError(
-                    f"the column {name!r} is mostly unreadable: {tally.count:,} cells are not "
-                    f"numbers, such as {tally.example!r} on {unit} {tally.lines[0]}"
-                )

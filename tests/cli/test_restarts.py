@@ -48,19 +48,12 @@ def test_following_a_log_prints_the_header_and_the_new_rows(clipsgd):
 
 
 @pytest.mark.parametrize("out", ["o.csv", "o.csv.gz", "o.parquet"])
-@pytest.mark.parametrize("command", ["track", "fit --target v --columns ts"])
+@pytest.mark.parametrize("command", ["track log.csv --by k", "fit log.csv --target v --columns ts"])
 def test_an_output_is_continued(clipsgd, command, out):
     for rows in (20, 20, 40):
         grow(rows)
-        assert (
-            clipsgd(
-                f"{command} log.csv --state s --out {out}".replace(
-                    "ts log.csv", "ts --by k log.csv"
-                )
-            ).status
-            == 0
-        )
-    clipsgd(f"{command} log.csv --out whole-{out}".replace("ts log.csv", "ts --by k log.csv"))
+        assert clipsgd(f"{command} --state s --out {out}").status == 0
+    clipsgd(f"{command} --out whole-{out}")
     read = {"o.csv": Path.read_text, "o.parquet": pq.read_table}.get(
         out, lambda path: gzip.decompress(path.read_bytes())
     )

@@ -23,7 +23,7 @@ def read(tmp_path):
         with open_input(str(path), dialect, growing=growing) as source:
             table = Table(source, Request(**options), decimal=dialect.decimal, memory=memory)
             batches = list(table.batches())
-            table.require_readable(20)
+            table.problems.require_readable(20)
             values = np.vstack(
                 [np.empty((0, len(table.roles.values)))] + [b.values for b in batches]
             )
@@ -34,7 +34,7 @@ def read(tmp_path):
                 lines=[line for batch in batches for line in batch.lines.tolist()],
                 times=[time for b in batches if b.time for time in b.time.to_pylist()],
                 keys=[key for b in batches if b.key for key in b.key_numbers.tolist()],
-                notes="\n".join(table.describe(suggest_key=True) + table.problems()),
+                notes="\n".join(table.describe(suggest_key=True) + table.problems.notes()),
                 memory=table.remember(batches[-1].end if batches else table.start),
             )
 

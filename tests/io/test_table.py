@@ -20,6 +20,7 @@ SAME = {
     "byte-order mark": "\ufeff" + CLEAN,
     "gzip": gzip.compress(CLEAN.encode()),
     "tabs": CLEAN.replace(",", "\t"),
+    "spaces": CLEAN.replace(",", "  "),
     "bars": CLEAN.replace(",", "|"),
     "decimal commas": GERMAN,
     "thousands points": GERMAN.replace("1200", "1.200").replace("4000", "4.000"),
@@ -95,6 +96,13 @@ def test_files_as_people_save_them(read, content):
         ("ip,v\n192.168.100.200,1.250\n192.168.100.201,2.500\n", ["v"], [[1.25], [2.5]]),
         ("time,v\n9,1\n2,2\n7,3\n1,4\n", ["time", "v"], [[9, 1], [2, 2], [7, 3], [1, 4]]),
         ("time,v\n1,1\n2,2\n7,3\n", ["v"], [[1], [2], [3]]),
+        ("NA\n5\n", ["column_1"], [[None], [5]]),
+        ("v\n5 ms\n0\n6 ms\n", ["v"], [[5], [0], [6]]),
+        (
+            'a,b\n1.5,"1,200"\n2.5,"13,00"\n3.5,"1,400"\n',
+            ["a", "b"],
+            [[1.5, 1200], [2.5, None], [3.5, 1400]],
+        ),
         ("price\n$5\n$6.50\n-$2\n", ["price"], [[5], [6.5], [-2]]),
         ("a,b\n1,2\n3,4 \n10²,6\n", ["a", "b"], [[1, 2], [3, 4], [None, 6]]),
     ],
@@ -113,7 +121,8 @@ def test_headers_and_their_absence(read, content, names, rows):
         ("v\n1,200\n1,300\n", "--decimal", {"decimal": "."}, 1200),
         ("12,5\n17,25\n", "--delimiter", {"decimal": ","}, 12.5),
         ("12,5\n17,25\n", "--delimiter", {"delimiter": ","}, 12),
-        ("a b\nx  7\n", "--delimiter", {"delimiter": " "}, 7),
+        ("a b\n7 100\n8 105\n", "--delimiter space", {"delimiter": " "}, 7),
+        ("a\tb\nx\t1.200\ny\t950\n", "--decimal", {"decimal": ","}, 1200),
         ("a,b\nZoë,7\n".encode("cp1252"), "line 2 .*--encoding", {"encoding": "cp1252"}, 7),
         ("a,b\nx,7\n".encode("utf-16"), "--encoding", {"encoding": "utf-16"}, 7),
         ("a,b\nx,7\n".encode("utf-16-le"), "--encoding", {"encoding": "utf-16-le"}, 7),
@@ -247,11 +256,12 @@ def test_parquet_keeps_its_types(read, tmp_path):
         "load": pa.array([1.5, None, np.inf], pa.float32()),
         "hits": pa.array([2**63, 1, 2], pa.uint64()),
         "typed": ["1,5", "x", "2"],
+        "took": pa.array([1500, 0, None], pa.duration("ms")),
         "nested": [[1], [], [2]],
     }
     pq.write_table(pa.table(columns), tmp_path / "table")
     result = read(tmp_path / "table", key="host")
-    assert result.rows == [[1.5, 2.0**63, 1.5], [None, 1, None], [None, 2, 2]]
+    assert result.rows == [[1.5, 2.0**63, 1.5, 1.5], [None, 1, None, 0], [None, 2, 2, None]]
     assert (result.times, result.keys) == (days, [0, 1, 0])
     assert "nested (text)" in result.notes
     assert "row 3" in result.notes

@@ -1,0 +1,88 @@
+"""What the first cells of one column look like, and so how to read the rest."""
+
+import collections
+import re
+
+import numpy as np
+import pyarrow as pa
+
+from clipsgd_jax.io.numbers import (
+    NumberFormat,
+    decimal_votes,
+    is_missing,
+    is_text,
+    read_numbers,
+    split_unit,
+)
+from clipsgd_jax.io.times import is_date
+
+_ADDRESS = re.compile(r"(?:(?:25[0-5]|2[0-4]\d|1?\d?\d)(?:\.|$)){4}")
+
+
+class Profile:
+    """``present`` has the cells that hold something, with lines; ``numbers`` lack their unit."""
+
+    def __init__(self, name: str, cells: pa.Array, lines: np.ndarray) -> None:
+        self.name, self.cells, self.lines = name, cells, lines
+        is_stored_time = pa.types.is_temporal(cells.type)
+        texts = ["date"] * len(cells) if is_stored_time else cells.cast(pa.string()).to_pylist()
+        present = [(text.strip(), line) for text, line in zip(texts, lines, strict=True) if text]
+        self.present = [(text, line) for text, line in present if not is_missing(text)]
+        are_addresses = all(_ADDRESS.fullmatch(text) for text, _ in self.present)
+        parts = [None if are_addresses else split_unit(text) for text, _ in self.present]
+        self.units = collections.Counter(part[1] for part in parts if part)
+        self.unit = self.units.most_common(1)[0][0] if self.units else ""
+        fits = [part is not None and part[1] in ("", self.unit) for part in parts]
+        self.numbers = [part[0] for part, fit in zip(parts, fits, strict=True) if part and fit]
+        self._misfits = [cell for cell, fit in zip(self.present, fits, strict=True) if not fit]
+        self.is_numeric = 2 * len(self.numbers) >= len(self.present) > 0
+        dates = sum(is_date(text) for text, _ in self.present[:50])
+        self.is_dates = is_stored_time or 2 * dates > len(self.present[:50])
+        self.votes = decimal_votes(self.numbers if self.is_numeric and is_text(cells) else [])
+
+    def values(self, form: NumberFormat) -> np.ndarray:
+        values = read_numbers(self.cells, form, self.lines)[0]
+        return values[~np.isnan(values)]
+
+    def problem(self) -> str | None:
+        """Why the column cannot be read as numbers."""
+        units = [repr(unit) for unit in self.units if unit]
+        if self.unit and len(units) > 1:
+            return f"mixes units, such as {units[0]} and {units[1]}"
+        if self.present and not self.is_numeric:
+            text, line = self._misfits[0]
+            return (
+                f"is mostly unreadable: {len(self._misfits)} of its first {len(self.present)} "
+                f"values are not numbers, such as {text[:40]!r} on line {line}"
+            )
+        return None
+
+    def choose_format(
+        self,
+        decimal: str | None,
+        file_votes: collections.Counter[str],
+        before: NumberFormat | None,
+        delimiter: str | None,
+    ) -> NumberFormat:
+        """Take the decimal mark from the user, the column, the file or earlier input, in turn.
+
+        An ambiguous number among the first cells is an error here, before any output.
+        """
+        before = before or NumberFormat()
+        marked = sum("." in number or "," in number for number in self.numbers)
+        # One mistyped cell must not turn a column of 1,200s against the rest of the file.
+        votes = self.votes if 2 * self.votes.total() > marked else file_votes
+        mark = decimal or (votes.most_common(1)[0][0] if votes else before.decimal)
+        unit = self.unit if self.is_numeric else before.unit
+        if unit and before.unit and unit != before.unit:
+            raise ValueError(f"the column {self.name!r} was in {before.unit}, but is now in {unit}")
+        # A program that writes 950 without decimals does not write 1.2 as 1.200.
+        has_zeros = any(re.search(r"\.\d\d0$", number) for number in self.numbers)
+        seems_grouped = delimiter != "," and marked < len(self.numbers) and has_zeros
+        form = NumberFormat(mark, unit, point_is_ambiguous=delimiter == ";" or seems_grouped)
+        if 2 * len(self.values(form)) < len(self.numbers):
+            raise ValueError(
+                f"the column {self.name!r} is mostly unreadable with the decimal mark {mark!r}: "
+                f"it has numbers such as {self.numbers[-1]!r}; check --decimal"
+            )
+        return form
