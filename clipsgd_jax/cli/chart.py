@@ -18,7 +18,7 @@ from clipsgd_jax.io.table import Batch, Table
 PANELS = 8
 KEPT_SERIES = 128
 _BUCKETS = 2048
-_MARKED_ALARMS = 200
+_MARKED_ALARMS = 50
 _LARGEST = 1e300  # Beyond this, an axis's span overflows.
 
 
@@ -93,9 +93,10 @@ def _limits(low: np.ndarray, high: np.ndarray, estimate: np.ndarray) -> tuple[fl
         np.nanmedian(np.abs(np.append(high - curve, 0)))
     )
     bottom, top = np.nanquantile(curve, 0.01) - noise, np.nanquantile(curve, 0.99) + noise
-    reach = 4 * (top - bottom) or np.inf
-    bottom = max(min(np.nanmin(low), np.nanmin(curve)), bottom - reach)
-    top = min(max(np.nanmax(high), np.nanmax(curve)), top + reach)
+    reach = 3 * (top - bottom) or np.inf
+    points = np.concatenate([low, high, curve])
+    near = points[(points >= bottom - reach) & (points <= top + reach)]
+    bottom, top = near.min(), near.max()
     margin = 0.06 * (top - bottom) or 0.01 * abs(top) or 1.0
     return bottom - margin, top + margin
 
@@ -132,7 +133,7 @@ class Chart:
         else:
             name = f"values (range of each {trace.width:,} rows)"
             axes.fill_between(places, low, high, color="#C4C4C4", linewidth=0.6, label=name)
-        axes.plot(places, estimate, color=plotting.BLUE, linewidth=1.3, label=self._curve)
+        axes.plot(places, estimate, color=plotting.BLUE, linewidth=1.3, zorder=3, label=self._curve)
         bottom, top = _limits(low, high, estimate) or (0, 1)
         axes.set_ylim(bottom, top)
         for excess, edge, marker in ((high - top, top, "^"), (bottom - low, bottom, "v")):

@@ -192,7 +192,7 @@ def _is_one_column(lines: list[str], decimal: str | None) -> bool:
     if has_header or decimal == "," or len(with_comma) < 0.9 * len(numbers):
         return True
     firsts = [line.partition(",")[0] for line in with_comma]
-    if all(first.isdecimal() for first in firsts):
+    if all(first.isdecimal() and len(first) < 20 for first in firsts):
         steps = {int(b) - int(a) for a, b in itertools.pairwise(firsts)}
         if is_epoch(int(firsts[0])) or (len(firsts) > 2 and len(steps) == 1 and min(steps) > 0):
             return False

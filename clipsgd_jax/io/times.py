@@ -53,7 +53,7 @@ def names_time(name: str) -> bool:
 
 def is_epoch(value: float) -> bool:
     """Whether a number could be a Unix time from 2001 to 2065, in seconds or thousandths."""
-    return any(1e9 <= value / 1000**power < 3e9 for power in range(4))
+    return any(1e9 * 1000**power <= value < 3e9 * 1000**power for power in range(4))
 
 
 def numbers_are_times(name: str, values: np.ndarray) -> bool:
@@ -127,9 +127,9 @@ class TimeOrder:
         for reading in self._latest:
             with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
                 instants[reading] = _instants(cells, reading)
-        fewest = min((np.isnan(times).sum() for times in instants.values()), default=0)
+        fewest = min((np.sum(~np.isfinite(times)) for times in instants.values()), default=0)
         for reading, times in instants.items():
-            known = ~np.isnan(times)
+            known = np.isfinite(times)
             if len(times) - known.sum() > fewest:
                 del self._latest[reading]
             elif known.any() and reading not in self._first_backwards:
