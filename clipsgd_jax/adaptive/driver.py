@@ -6,7 +6,6 @@ so they are spread over threads and devices.
 """
 
 import itertools
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -16,6 +15,7 @@ import numpy as np
 
 from clipsgd_jax.adaptive import tiles
 from clipsgd_jax.adaptive.tiles import Arrays, Shape
+from clipsgd_jax.core.cores import cores
 
 TILE_VALUES = 2**15  # Inputs in one call of the compiled program.
 TILE_STATE = 2**13  # About how many numbers a tile's states hold, to stay in a CPU's cache.
@@ -49,7 +49,7 @@ def _widest(monitor: Any) -> int:
 
 
 def _workers() -> int:
-    return max(jax.local_device_count(), os.cpu_count() or 1)
+    return max(jax.local_device_count(), cores())
 
 
 def _in_parallel(work: Callable[[Any, Any], None], jobs: Sequence[Any]) -> None:

@@ -2,7 +2,7 @@
 
 A flag is a feature that mostly holds one value. If its weight is far off, every row that raises
 it looks like an outlier and is dropped, so gradient steps would never mend the weight. Outliers
-do not pick those rows, though: when several in succession were far, the flag is to blame.
+do not pick those rows, though: when several in succession ask for the same weight, it is right.
 """
 
 import jax
@@ -16,31 +16,40 @@ STRIKES = 3
 
 @component
 class Flags:
-    """Each feature's usual value, its lead in a majority vote, and its far rows in succession."""
+    """
+    Attributes:
+        usual, votes: each feature's most common value, and its lead in a majority vote.
+        asked, strikes: the change of weight that its last raised row asked for, and how many
+            raised rows in succession asked for about that.
+    """
 
     usual: jax.Array
     votes: jax.Array
+    asked: jax.Array
     strikes: jax.Array
 
 
 def init(dimension: int) -> Flags:
-    return Flags(*[jnp.zeros(dimension)] * 3)
+    return Flags(*[jnp.zeros(dimension)] * 4)
 
 
 def update(
-    flags: Flags, values: jax.Array, far: jax.Array, counts: jax.Array
+    flags: Flags, values: jax.Array, miss: jax.Array, counts: jax.Array
 ) -> tuple[Flags, jax.Array]:
-    """Take in a row, and mark the one feature, if any, that is to blame for it.
+    """Take in a row, and return the change of weights that it proves: at most one is not zero.
 
     Args:
-        far: whether the row's residual was far.
+        miss: the target less the prediction if that was far, and otherwise zero.
         counts: false for a row that says nothing new: one without a target, or within a burst.
     """
     present = jnp.isfinite(values)
     usual = jnp.where(present & (flags.votes == 0), values, flags.usual)
     votes = jnp.minimum(flags.votes + present * jnp.where(values == usual, 1, -1), MOST_VOTES)
     raised = counts & present & (values != usual) & (flags.votes >= STRIKES)
-    strikes = jnp.where(raised, far * (flags.strikes + 1), flags.strikes)
+    asked = jnp.where(raised, jnp.nan_to_num(miss / (values - usual)), flags.asked)
+    agrees = jnp.abs(asked - flags.asked) < jnp.abs(asked) / 2
+    strikes = jnp.where(raised, jnp.where(agrees, flags.strikes, 0) + 1, flags.strikes)
     suspects = raised * strikes
     blamed = (suspects >= STRIKES) & (jnp.arange(len(values)) == jnp.argmax(suspects))
-    return Flags(usual, votes, jnp.where(raised & jnp.any(blamed), 0, strikes)), blamed
+    strikes = jnp.where(raised & jnp.any(blamed), 0, strikes)
+    return Flags(usual, votes, asked, strikes), jnp.where(blamed, asked, 0)

@@ -12,6 +12,7 @@ from clipsgd_jax.adaptive.gate import Gate
 from clipsgd_jax.adaptive.level import overlap_after, size_of
 from clipsgd_jax.core.branching import rarely
 from clipsgd_jax.core.pytree import Scalar, component, select
+from clipsgd_jax.core.sums import total
 
 CLIP = 5.0  # In scales. Loose, since nothing here can undo the bias that clipping brings.
 EVIDENCE = 0.7
@@ -73,7 +74,7 @@ class General:
 
         def curvature_along(vector: jax.Array) -> jax.Array:
             unit = jnp.nan_to_num(vector / size_of(vector))
-            return jnp.maximum(jnp.nan_to_num(jnp.sum(unit * differentiate(unit)[1])), 0)
+            return jnp.maximum(jnp.nan_to_num(total(unit * differentiate(unit)[1])), 0)
 
         # ‖g‖²/2L is the curvature of a quadratic, and stands in for it where a loss has corners.
         own = curvature_along(gradient)

@@ -12,11 +12,13 @@ from clipsgd_jax.adaptive.skew import Skew
 from clipsgd_jax.core.branching import rarely
 from clipsgd_jax.core.clipping import length
 from clipsgd_jax.core.pytree import Scalar, component, select
+from clipsgd_jax.core.sums import total
 
 CLIP = 1.3  # In scales, for one number.
 WIDE_CLIP = 0.7  # For noise in many directions, where clipping the norm costs almost nothing.
 START_GAIN = 0.2
 OVERLAP_RATE = 0.01
+HEADROOM = 128  # Values are held this far below the largest float, so that sums of them are finite.
 
 
 @component
@@ -51,7 +53,7 @@ def overlap_after(overlap: jax.Array, rate: Scalar, one: jax.Array, other: jax.A
     """Move a running mean of cos² toward that of two vectors, unless one of them is zero."""
     if one.size == 1:
         return overlap
-    square = jnp.sum(one / size_of(one) * (other / size_of(other))) ** 2
+    square = total(one / size_of(one) * (other / size_of(other))) ** 2
     moved = overlap + rate * (jnp.where(jnp.isfinite(square), square, overlap) - overlap)
     return jnp.maximum(moved, 1 / one.size)
 
@@ -81,7 +83,8 @@ class Level:
 
     def step(self, state: LevelState, value: jax.Array) -> tuple[LevelState, LevelInfo]:
         present = jnp.any(jnp.isfinite(value))
-        value = jnp.where(jnp.isfinite(value), value, jnp.nan)
+        largest = jnp.finfo(value.dtype).max / HEADROOM
+        value = jnp.where(jnp.isfinite(value), jnp.clip(value, -largest, largest), jnp.nan)
         center, scale = state.bank.center, state.gate.scale
         residual = _known(center - value)
         size, change = size_of(residual), size_of(_known(value - state.window[0]))

@@ -55,13 +55,11 @@ class Model:
         weights = fit.weights
         if watched is not None:
             error = target - info.prediction
-            far = jnp.abs(error) > gate.FAR * info.scale
-            counts = row.present & ~gate.warming(state.fit.gate) & (state.fit.gate.doubt < 2)
-            watched, blamed = flags.update(watched, values, far, counts)
-            # Solve the blamed weight from this row, leaving the other rows' predictions alone.
-            usual = features.standardise(before, watched.usual)
-            change = error / (row.features - usual)
-            change = jnp.where(blamed & jnp.isfinite(change), change, 0)
+            miss = jnp.where(jnp.abs(error) > gate.FAR * info.scale, error, 0)
+            counts = row.present & ~gate.warming(state.fit.gate) & (state.fit.gate.doubt < 1)
+            watched, change = flags.update(watched, values, miss, counts)
+            # Rows with the flag at its usual value keep their predictions.
+            change, usual = change * before.spread, features.standardise(before, watched.usual)
             weights = _moved(weights, 1.0, change, -jnp.sum(change * usual))
 
         # New centres and spreads must not change the predictions. But a classifier never starts

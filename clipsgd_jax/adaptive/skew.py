@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.core.pytree import component
+from clipsgd_jax.core.sums import total
 
 MEMORY = 5000
 UNIT_RATE = 0.003
@@ -40,12 +41,12 @@ def update(skew: Skew, cut_off: jax.Array, scale: jax.Array) -> Skew:
     unit = rescaled(skew, scale).unit
     unit = unit + jnp.maximum(UNIT_RATE, rate) * (scale - unit)
     part = cut_off / jnp.where(unit > 0, unit, 1)
-    power = skew.power + rate * (jnp.sum(part * part) - skew.power)
+    power = skew.power + rate * (total(part * part) - skew.power)
     return Skew(skew.gap + rate * (part - skew.gap), power, rows, unit)
 
 
 def correction(skew: Skew) -> jax.Array:
     """The gap in the data's units, shrunk to zero where it could be chance."""
-    signal = skew.rows * jnp.sum(skew.gap * skew.gap)
+    signal = skew.rows * total(skew.gap * skew.gap)
     trusted = jnp.maximum(signal - DOUBT * skew.power, 0) / jnp.where(signal > 0, signal, 1)
     return trusted * skew.unit * skew.gap

@@ -13,6 +13,7 @@ from clipsgd_jax.adaptive import bank
 from clipsgd_jax.adaptive.bank import Bank
 from clipsgd_jax.adaptive.level import size_of
 from clipsgd_jax.core.clipping import Outer
+from clipsgd_jax.core.losses import linear_prediction
 from clipsgd_jax.core.pytree import Scalar, component
 
 LEVERAGE = 2.0  # Features longer than this many typical lengths count against their row.
@@ -53,9 +54,8 @@ def start(
 
 
 def dot(slopes: jax.Array, features: jax.Array) -> jax.Array:
-    """θᵀx as a sum of products, kept finite."""
-    column = jnp.expand_dims(features, range(1, slopes.ndim))
-    return jnp.nan_to_num(jnp.sum(column * slopes, axis=0))
+    """θᵀx, kept finite."""
+    return jnp.nan_to_num(linear_prediction(slopes, features))
 
 
 def _relative(weights: Weights, row: Row) -> jax.Array:

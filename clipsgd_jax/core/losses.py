@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.core.checks import require_same_shapes
-from clipsgd_jax.core.clipping import Outer
+from clipsgd_jax.core.clipping import Difference, Outer, formed
 from clipsgd_jax.core.pytree import PyTree, as_floats, select
 from clipsgd_jax.core.sums import total
 
@@ -16,9 +16,10 @@ __all__ = ["linear_regression", "logistic", "mean"]
 Loss = Callable[[PyTree, Any], jax.Array]
 
 
-def _difference(params: PyTree, sample: PyTree) -> PyTree:
+def _difference(params: PyTree, sample: PyTree) -> Difference:
     require_same_shapes("the sample", sample, params)
-    return jax.tree.map(lambda at, x: at - jnp.asarray(x, at.dtype), as_floats(params), sample)
+    params = as_floats(params)
+    return Difference(params, jax.tree.map(lambda at, x: jnp.asarray(x, at.dtype), params, sample))
 
 
 def _half_square(tree: PyTree) -> jax.Array:
@@ -27,7 +28,13 @@ def _half_square(tree: PyTree) -> jax.Array:
 
 def mean(params: PyTree, sample: PyTree) -> jax.Array:
     """½‖x − θ‖², for a sample shaped like the parameters."""
-    return _half_square(_difference(params, sample))
+    return _half_square(formed(_difference(params, sample)))
+
+
+def linear_prediction(params: jax.Array, features: jax.Array) -> jax.Array:
+    """θᵀx as a sum of products: a GPU would round a matrix product to TF32."""
+    products = jnp.expand_dims(features, range(1, params.ndim)) * params
+    return total(products) if params.ndim == 1 else jnp.sum(products, axis=0)
 
 
 def linear_parts(params: jax.Array, sample: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -42,10 +49,7 @@ def linear_parts(params: jax.Array, sample: Any) -> tuple[jax.Array, jax.Array, 
             f"parameters of shape {params.shape}: expected (d,) features with (d,) parameters, "
             "or with (d, k) parameters and a (k,) target"
         )
-    # A sum of products, not a matrix product, which a GPU would round to TF32.
-    column = jnp.expand_dims(features, range(1, params.ndim))
-    products = column * params
-    return features, total(products) if params.ndim == 1 else jnp.sum(products, axis=0), target
+    return features, linear_prediction(params, features), target
 
 
 def linear_regression(params: jax.Array, sample: Any) -> jax.Array:

@@ -55,7 +55,7 @@ def test_a_bad_start_soon_stops_showing(where, value, rows):
         if where != "features":
             y[:rows] = spoiled[:, 4]
         errors.append(error(cs.regress(X, y), np.nan_to_num(X))[50 + rows :].mean())
-    assert max(errors) < 0.6
+    assert max(errors) < 0.6  # A clean start gives about 0.35.
 
 
 @pytest.mark.parametrize("where", ["features", "one feature", "target"])
@@ -84,7 +84,7 @@ def test_a_shift_of_the_target_keeps_the_weights(size):
 
 
 @pytest.mark.parametrize("model", [cs.regress, cs.classify])
-@pytest.mark.parametrize(("factor", "offset"), [(1, 1e6), (1e4, 0), (1e-4, 0)])
+@pytest.mark.parametrize(("factor", "offset"), [(1, 1e6), (1e4, 0), (1e-6, 0)])
 def test_a_feature_that_changes_its_units(model, factor, offset):
     X, y = linear(2500)
     changed = X.copy()

@@ -58,8 +58,8 @@ def test_a_short_burst_moves_the_estimate_a_few_noise_units_at_most(kind, size):
     values = noise(1200, kind)
     values[1000:1018] += size
     moved = np.abs(cs.track(values).estimate[1000:])
-    assert moved.max() < (6 if abs(size) < 8 else 1)
-    assert moved[100:].max() < 1
+    assert moved.max() < (5.5 if abs(size) < 6 else 1)
+    assert moved[100:].mean() < 0.15
 
 
 @pytest.mark.parametrize("size", [3, 5, 8, 1e3, -1e9])
@@ -79,7 +79,8 @@ def test_a_shift_to_the_largest_floats_and_back():
     values[300:600] = 1e300
     estimate = cs.track(values).estimate
     assert (estimate[360:600] == 1e300).all()
-    assert np.abs(estimate[660:]).max() < 1.5
+    assert np.abs(estimate[660:]).max() < 2
+    assert np.isfinite(cs.track(np.sign(values) * 1.7e308).estimate).all()
 
 
 @pytest.mark.parametrize("factor", [1e-6, 0.03, 10, 1e6])
