@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from clipsgd_jax.core.branching import rarely
 from clipsgd_jax.core.pytree import PyTree, Scalar, component
-from clipsgd_jax.core.sums import total
+from clipsgd_jax.core.sums import largest_magnitude, total
 
 
 class Length(NamedTuple):
@@ -31,6 +31,21 @@ class Outer:
 
     features: jax.Array
     residual: jax.Array
+
+
+@component
+class Difference:
+    """A mean's gradient, ``params − sample``, left unsubtracted so that it is never stored."""
+
+    params: PyTree
+    sample: PyTree
+
+
+def formed(gradient: PyTree | Difference) -> PyTree:
+    """Carry out a ``Difference``; any other tree is returned as it is."""
+    if isinstance(gradient, Difference):
+        return jax.tree.map(jnp.subtract, gradient.params, gradient.sample)
+    return gradient
 
 
 class Clipped(NamedTuple):
@@ -60,17 +75,20 @@ def _reciprocal(size: jax.Array) -> jax.Array:
 
 def _rescale(leaves: list[jax.Array]) -> tuple[jax.Array, jax.Array]:
     """Return the sum of squares after scaling the largest entry to about 1, and that scale."""
-    largest = jnp.max(jnp.stack([jnp.max(jnp.abs(leaf), initial=0) for leaf in leaves]))
+    largest = jnp.max(jnp.stack([largest_magnitude(leaf) for leaf in leaves]))
     # The sum carries any NaN or infinity, even one that the maximum passed over.
     prescale = jnp.where(largest > 0, _reciprocal(largest), 1)
     return _sum_of_squares([leaf * prescale for leaf in leaves]), prescale
 
 
-def length(tree: PyTree) -> Length:
+def length(tree: PyTree | Difference) -> Length:
     """Measure one Euclidean norm over all leaves."""
     dtype = working_dtype(tree)
-    leaves = [jnp.asarray(leaf, dtype) for leaf in jax.tree.leaves(tree)]
-    one = jnp.ones((), dtype)
+
+    def entries() -> list[jax.Array]:
+        return [jnp.asarray(leaf, dtype) for leaf in jax.tree.leaves(formed(tree))]
+
+    leaves, one = entries(), jnp.ones((), dtype)
     if sum(leaf.size for leaf in leaves) <= 1:
         size = sum((jnp.sum(jnp.abs(leaf)) for leaf in leaves), 0 * one)
         finite = jnp.isfinite(size)
@@ -78,7 +96,8 @@ def length(tree: PyTree) -> Length:
         return Length(jnp.where(finite, size, 0) * prescale, prescale, finite)
     squares = _sum_of_squares(leaves)
     ordinary = (squares > 2.0**-60) & (squares < 2.0**60)
-    squares, prescale = rarely(~ordinary, lambda: _rescale(leaves), (squares, one))
+    # Whatever a branch reads is stored on every step, so it forms the entries again.
+    squares, prescale = rarely(~ordinary, lambda: _rescale(entries()), (squares, one))
     finite = jnp.isfinite(squares)
     positive = finite & (squares > 0)
     scaled = jnp.where(positive, jnp.sqrt(jnp.where(positive, squares, 1)), 0)
@@ -100,7 +119,7 @@ def _outer(features: jax.Array, residual: jax.Array) -> jax.Array:
     return jnp.expand_dims(features, range(1, 1 + residual.ndim)) * residual[None]
 
 
-def clip(gradient: PyTree | Outer, clip_norm: Scalar) -> Clipped:
+def clip(gradient: PyTree | Outer | Difference, clip_norm: Scalar) -> Clipped:
     """Return ``g · min(1, λ/‖g‖)``, or zeros if an entry of ``g`` is not finite.
 
     >>> clip(jnp.array([3e20, 4e20]), 5.0).gradient.round(4).tolist()
@@ -121,22 +140,23 @@ def clip(gradient: PyTree | Outer, clip_norm: Scalar) -> Clipped:
         finite = whole.finite & jnp.where(over, level < jnp.inf, ~jnp.isnan(level))
         return over & finite, finite
 
-    last = jax.tree.leaves(factors[-1])
-    if len(last) == 1 and jnp.size(last[0]) == 1:
+    last = formed(factors[-1])
+    leaves = jax.tree.leaves(last)
+    if len(leaves) == 1 and jnp.size(leaves[0]) == 1:
         # One number is clamped. Each step then waits for no square root and no division.
-        number = jnp.asarray(last[0], dtype).reshape(())
+        number = jnp.asarray(leaves[0], dtype).reshape(())
         bound, prescale = limit, jnp.ones((), dtype)
         if isinstance(gradient, Outer):
             bound, prescale = _ratio(limit, lengths[0].scaled), lengths[0].prescale
         clipped, finite = verdict(jnp.abs(number) > bound * prescale)
         number = jnp.where(clipped, jnp.where(number > 0, bound, -bound), number)
-        number = jnp.where(finite, number, 0).reshape(jnp.shape(last[0]))
-        result = jax.tree.map(lambda leaf: number.astype(jnp.result_type(leaf)), factors[-1])
+        number = jnp.where(finite, number, 0).reshape(jnp.shape(leaves[0]))
+        result = jax.tree.map(lambda leaf: number.astype(jnp.result_type(leaf)), last)
     else:
         clipped, finite = verdict(whole.scaled > limit * whole.prescale)
         ratio = jnp.where(clipped, _ratio(limit, whole.scaled), 1)
         prescale = jnp.where(clipped, lengths[-1].prescale, 1)
-        result = jax.tree.map(lambda leaf: _shrink(leaf, finite, prescale, ratio), factors[-1])
+        result = jax.tree.map(lambda leaf: _shrink(leaf, finite, prescale, ratio), last)
     if isinstance(gradient, Outer):
         prescale = jnp.where(clipped, lengths[0].prescale, 1)
         result = _outer(_shrink(gradient.features, lengths[0].finite, prescale, 1.0), result)
@@ -150,7 +170,7 @@ def scale(tree: PyTree, factor: Scalar) -> PyTree:
 
 def clipped_step(
     params: PyTree,
-    gradient: PyTree | Outer,
+    gradient: PyTree | Outer | Difference,
     learning_rate: Scalar,
     clip_norm: Scalar,
     projection: Callable[[PyTree], PyTree] | None = None,

@@ -13,15 +13,10 @@ from clipsgd_jax.core.pytree import PyTree
 Observer = Callable[[Any, Any, Any], PyTree]
 
 
-def _copy_if_long(row: jax.Array) -> jax.Array:
-    """Loops over a copy of a long row are vectorised; those that index into the samples are not."""
-    return jax.lax.optimization_barrier(row) if row.size > 32 else row
-
-
 @functools.partial(jax.jit, static_argnames="observe")
 def _scan(estimator: Estimator, state: Any, samples: PyTree, observe: Observer | None) -> Any:
     def step(state: Any, sample: Any) -> tuple[Any, Any]:
-        state, info = estimator.step(state, jax.tree.map(_copy_if_long, sample))
+        state, info = estimator.step(state, sample)
         return state, info if observe is None else observe(state, sample, info)
 
     return jax.lax.scan(step, state, samples)

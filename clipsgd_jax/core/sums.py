@@ -1,27 +1,41 @@
-"""A sum that XLA compiles well for a CPU."""
+"""Reductions that XLA compiles well for a CPU.
+
+XLA vectorises a reduction of up to 32 entries. A longer one becomes scalar loops, or a library
+call that stops the scan around it from being compiled to one native loop. Combining slices with
+each other is elementwise work instead, which fuses with whatever makes the array.
+"""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
-_WIDTH = 32  # XLA vectorises a sum up to this length. A longer one it splits into scalar loops.
+_WIDTH = 32
 _BLOCK = 256
-_LONGEST = 2**14  # From about here a library call, which XLA makes by itself, is as fast.
+_LONGEST = 2**14  # From about here the library call is as fast.
 
 
-def total(array: jax.Array) -> jax.Array:
-    """``jnp.sum(array)``, in a different order and several times faster inside a scan.
-
-    Adding slices to each other is elementwise work, so it fuses with whatever makes the array.
-    """
+def _fold(
+    array: jax.Array, combine: Callable[..., jax.Array], finish: Callable[[jax.Array], jax.Array]
+) -> jax.Array:
     if not _WIDTH < array.size <= _LONGEST or array.dtype.itemsize < 4:
-        return jnp.sum(array)
+        return finish(array)
     width = _WIDTH if array.size >= _BLOCK else _WIDTH // 2
     pieces = min(array.size, _BLOCK) // width
     whole = array.size - array.size % (pieces * width)
     flat = array.ravel()
     blocks = flat[:whole].reshape(-1, pieces, width)
-    folded = functools.reduce(jnp.add, [blocks[:, piece] for piece in range(pieces)])
-    head = total(jax.lax.optimization_barrier(folded))
-    return head if whole == array.size else head + total(flat[whole:])
+    folded = functools.reduce(combine, [blocks[:, piece] for piece in range(pieces)])
+    head = _fold(jax.lax.optimization_barrier(folded), combine, finish)
+    return head if whole == array.size else combine(head, _fold(flat[whole:], combine, finish))
+
+
+def total(array: jax.Array) -> jax.Array:
+    """``jnp.sum(array)``, in a different order and several times faster inside a scan."""
+    return _fold(array, jnp.add, jnp.sum)
+
+
+def largest_magnitude(array: jax.Array) -> jax.Array:
+    """Zero for an empty array. A NaN may or may not be passed over."""
+    return _fold(jnp.abs(array), jnp.maximum, functools.partial(jnp.max, initial=0))

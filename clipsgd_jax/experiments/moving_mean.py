@@ -18,7 +18,7 @@ STEPS = 10_000
 SEEDS = 30
 LEVELS = (0.0, 2.0, -2.0, 1.0)
 OUTLIERS = streams.Corruption(streams.Every(100), streams.Constant(50.0))
-NOISES = {"gaussian": streams.Gaussian(), "pareto": streams.Pareto(2.001)}
+NOISES: dict[str, streams.Noise] = {"gaussian": streams.Gaussian(), "pareto": streams.Pareto(2.001)}
 METHODS = {
     "constant": ClippedSGD(losses.mean, STEPS**-0.5, 5.0),
     "decaying": ClippedSGD(losses.mean, InverseTime(), 5.0),
@@ -48,7 +48,7 @@ def measure(noise: str, method: str) -> Simulation:
         options = {"steps": STEPS, "points": STEPS}
         return simulate(METHODS[method], _stream(noise), seed=seed, adversary=OUTLIERS, **options)
 
-    return jax.device_get(jax.vmap(one)(np.arange(SEEDS)))
+    return jax.device_get(jax.vmap(one)(jnp.arange(SEEDS)))
 
 
 def reproduce(out: Path) -> list[Path]:

@@ -22,7 +22,7 @@ def runs_per_tile(device: Any, state_bytes: int, curve_bytes: int) -> int:
     return 1 + 2**30 // (state_bytes + curve_bytes)
 
 
-def tiles_per_call(runs: int, state_bytes: int, curve_bytes: int, steps: int) -> int:
+def tiles_per_call(runs: int, steps: int, state_bytes: int, curve_bytes: int) -> int:
     """How many tiles a device takes before progress is reported and saved."""
     by_time = _CALL_WORK // (runs * (state_bytes + 64) * steps)
     return max(1, min(by_time, _MEMORY_BYTES // (runs * curve_bytes)))

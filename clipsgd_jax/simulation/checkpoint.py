@@ -3,7 +3,7 @@
 import dataclasses
 import zipfile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class Checkpoint:
     def save(self, cells: np.ndarray, runs: Runs) -> None:
         """Write the runs at these flat positions of the grid, none of which was saved before."""
         with replacing(self.folder / f"batch-{cells[0]:010d}.npz", locked=True) as file:
-            identity = {"version": _VERSION, "fingerprint": self.fingerprint}
+            identity: dict[str, Any] = {"version": _VERSION, "fingerprint": self.fingerprint}
             np.savez(file, cells=cells, **identity, **runs._asdict())
 
     def restore(self, runs: Runs, done: np.ndarray) -> tuple[Runs, np.ndarray]:

@@ -62,7 +62,7 @@ def substitute(parts: PyTree, axes: Sequence[Mapping[int, Any]]) -> PyTree:
     for axis in axes:
         for position, value in axis.items():
             leaves[position] = value
-    return structure.unflatten(leaves)
+    return jax.tree.unflatten(structure, leaves)
 
 
 def resolve(parts: PyTree, grid: Grid) -> tuple[list[Axis], list[dict[str, np.ndarray]]]:

@@ -157,7 +157,7 @@ def run_seed(
             carry.corruptions + altered,
         )
 
-    def stretch(carry: _Carry, span: tuple[jax.Array, jax.Array]) -> tuple[_Carry, Any]:
+    def stretch(carry: _Carry, span: tuple[Any, Any]) -> tuple[_Carry, Any]:
         before, last = span
         # Reverse-mode differentiation needs a loop whose length is known.
         length = steps // len(times) if steps % len(times) == 0 else last - before

@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import math
-import numbers
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -97,7 +96,7 @@ def _batches(
     left = [each for each in batches.tiles(job.shape, tile) if unfinished[np.ix_(*each)].any()]
     if not left:
         return
-    depth = 1 if size else batches.tiles_per_call(math.prod(tile), *sizes, steps=steps)
+    depth = 1 if size else batches.tiles_per_call(math.prod(tile), steps, *sizes)
     count = workers * batches.even_share(math.ceil(len(left) / workers), depth)
     program = None
     for start in range(0, len(left), count):
@@ -122,11 +121,11 @@ def _fingerprint(job: _Job, steps: int, points: int) -> str:
     return digest.hexdigest()
 
 
-def _seeds(seeds: int | Sequence[int]) -> np.ndarray:
-    if isinstance(seeds, numbers.Number):
+def _seeds(seeds: Any) -> np.ndarray:
+    if np.ndim(seeds) == 0:
         require_count("seeds", seeds, MOST_VALUES)
         return np.arange(seeds, dtype=np.uint32)
-    if np.ndim(seeds) != 1 or len(seeds) == 0:  # type: ignore[arg-type]
+    if np.ndim(seeds) != 1 or len(seeds) == 0:
         raise ValueError(f"seeds must be a count or a list of at least one seed, got {seeds!r}")
     return require_seeds("seeds", seeds)
 
