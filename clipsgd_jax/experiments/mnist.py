@@ -1,7 +1,6 @@
 """Figures 5c and 6: an autoencoder finds stray digits in a stream of rotating MNIST digits."""
 
 import itertools
-import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from matplotlib.patches import Rectangle
 from scipy import ndimage
 
 import clipsgd_jax as cs
+from clipsgd_jax.core.cores import cores
 from clipsgd_jax.experiments import blocked_autoencoder, datasets, plotting, tables
 
 ROWS = 11_811
@@ -77,7 +77,7 @@ def measure(streams: list[DigitStream], progress: tables.Report | None = None) -
     seeds = range(len(streams))
     jobs = [(0, NARROW, None), *itertools.product(seeds, (HIDDEN, NARROW), ALPHAS)]
     found: dict[tuple[int, float | None], list[list[float]]] = {}
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+    with ThreadPoolExecutor(min(cores(), 4)) as pool:
         results = pool.map(lambda job: _precisions(streams[job[0]], *job), jobs)
         for job, result in zip(tables.counted(jobs, progress), results, strict=True):
             found.setdefault(job[1:], []).append(result)

@@ -1,5 +1,7 @@
 """Regret over both exponents of Algorithm 2, and what its doubling costs (Proposition 14.1)."""
 
+import dataclasses
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +10,7 @@ import numpy as np
 
 import clipsgd_jax as cs
 from clipsgd_jax.experiments import plotting, tables
-from clipsgd_jax.experiments.regret import ALPHAS, Setup
+from clipsgd_jax.experiments.regret import ALPHAS, KAPPAS, Setup
 
 SETUP = Setup(seeds=10)
 BETAS = np.arange(-5, 6) / 10
@@ -39,6 +41,27 @@ def alpha_beta(progress: tables.Report | None = None) -> list[tables.Row]:
         )
         rows += [{"task": task, "adversary": attack} | row for row in result.rows()]
     return rows
+
+
+def regression_best_alpha() -> list[tables.Row]:
+    """The best α, seed by seed, under each reading of the drift in Figure 3."""
+    cases = list(itertools.product(("recommended", "large-drift", "printed-drift"), KAPPAS))
+    lengths = [dataclasses.replace(SETUP, reading=name).step_length(k) for name, k in cases]
+    settings = cs.schedules.DoublingRate(0.5), cs.schedules.DoublingClip()
+    result = cs.sweep(
+        cs.ClippedSGD(cs.losses.linear_regression, *settings),
+        SETUP.stream("regression"),
+        {"step_length": lengths, "alpha": ALPHAS},
+        steps=SETUP.steps,
+        seeds=SETUP.seeds,
+    )
+    return [
+        {"reading": name, "kappa": kappa, "path_length": path[0, 0]}
+        | tables.spread(np.take(ALPHAS, regret.argmin(axis=0)))
+        for (name, kappa), path, regret in zip(
+            cases, result.path_length, result.regret, strict=True
+        )
+    ]
 
 
 def doubling() -> list[tables.Row]:
@@ -119,4 +142,5 @@ def reproduce(
         plot_alpha_beta(out),
         tables.write(out / "doubling.csv", doubling()),
         plot_doubling(out),
+        tables.write(out / "regression_best_alpha.csv", regression_best_alpha()),
     ]

@@ -18,9 +18,8 @@ from clipsgd_jax.core.pytree import PyTree, Scalar, as_floats, component, select
 from clipsgd_jax.core.runner import run
 from clipsgd_jax.core.schedules import Schedule, doublings, value_at
 from clipsgd_jax.simulation import draws
+from clipsgd_jax.simulation.checks import require_components, require_rows
 from clipsgd_jax.simulation.corruption import Adversary, Constant, Draw, like
-from clipsgd_jax.simulation.drifts import require_rows
-from clipsgd_jax.simulation.simulate import require_components
 
 __all__ = [
     "AlongError",

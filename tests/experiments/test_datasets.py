@@ -10,7 +10,7 @@ import pooch
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from clipsgd_jax.experiments import datasets, miniboone, tables
+from clipsgd_jax.experiments import classification, datasets, miniboone, tables
 
 ELECTRICITY = (
     "date,day,period,nswprice,nswdemand,vicprice,vicdemand,transfer,class\n"
@@ -143,11 +143,15 @@ def test_a_damaged_miniboone_file_is_named(text, message, tmp_path):
         datasets.miniboone(tmp_path)
 
 
-def test_the_stand_in_is_labelled_and_used_only_without_miniboone(tmp_path, capsys):
+def test_the_stand_in_is_labelled_and_used_only_without_miniboone(tmp_path, capsys, monkeypatch):
     header = "fLength,fWidth,fSize,fConc,fConc1,fAsym,fM3Long,fM3Trans,fAlpha,fDist,class\n"
     rows = "".join("1," * 10 + f"{label}\n" for label in "gggghhh")
     (tmp_path / "magic04.csv.gz").write_bytes(gzip.compress((header + rows).encode()))
-    assert all("stand_in" in path.name for path in miniboone.reproduce(tmp_path, tmp_path))
+    with monkeypatch.context() as patch:
+        patch.setattr(classification, "reproduce", lambda out, data, _, **names: (data, names))
+        data, names = miniboone.reproduce(tmp_path, tmp_path)
+    assert data.labels.tolist() == [True] * 4 + [False] * 3
+    assert "stand_in" in names["name"] and "stand-in" in names["title"]
     assert "stand-in" in capsys.readouterr().err
 
     (tmp_path / "MiniBooNE_PID.txt").write_text(MINIBOONE)

@@ -40,7 +40,9 @@ def test_tuning(tmp_path, monkeypatch):
     setup = Setup(steps=200, dimension=4, seeds=2)
     shrink(monkeypatch, tuning, SETUP=setup, HORIZONS=[128, 256], DOUBLING_ALPHAS=(0.0,))
     shrink(monkeypatch, tuning, CASES=dict(list(tuning.CASES.items())[1:2]))
-    grid, _, doubling, _ = tuning.reproduce(tmp_path)
+    grid, _, doubling, _, best = tuning.reproduce(tmp_path)
+    drifting = tables.read(best).where(reading="printed-drift")["median"]
+    assert drifting[0] < drifting[-1]
     pushed = tables.read(grid).where(task="mean", alpha=0)["median"]
     assert pushed[-1] > 2 * pushed[0]
     # At α = 0 both take the same steps, and differ only in how soon the clip level grows.
