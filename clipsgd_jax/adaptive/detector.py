@@ -12,7 +12,8 @@ smooth   the reverse, over more rows: a narrower spread, or a series gone flat
 """
 
 import functools
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,9 +26,10 @@ MEASURES = RANGE, RISE, FALL, LEVEL, SURPRISE, ROUGH, SMOOTH = range(7)
 LARGEST = 1e300  # Sums of a few such numbers are still finite.
 STRETCH = 4.0  # Rows are learned up to this many recent distances, so a lasting change gets in.
 SMOOTHEST = 10.0
-RESTLESS = 1.1
+LEAST_ROUGH, LEAST_SMOOTH = 2.0, 1.1  # Early on, short and long averages agree too well.
+RESTLESS = 1.1  # Recent steps over long-run ones.
 SURPRISE_REACH = 5.0  # In gaps. It is short, so that spikes are still seen after a few outliers.
-LEAST_CHANGES = 30  # Until a series has changed this often, only its range is judged.
+LEAST_CHANGES = 50  # Until a series has changed this often, only its range is judged.
 ASTRAY, SETTLE = 2.0, 128  # A level this many gaps past its record for this many rows is accepted.
 MOVED = 1.5  # In usual levels: a smaller shift stays within what is normal already.
 
@@ -96,95 +98,106 @@ def ratio(size: jax.Array, unit: jax.Array) -> jax.Array:
     return jnp.where(unit > 0, jnp.clip(size / unit, -1e100, 1e100), 0)
 
 
-def step(
-    state: Detector, reading: Reading, teach: jax.Array | bool = True
-) -> tuple[Detector, jax.Array]:
-    """Score a row, then learn from it. A missing row scores zero and changes nothing."""
-    value, past = reading.value, state.rarity
-    present = jnp.isfinite(value)
-    active = present & (state.seen >= window.ROWS)
-    rows, usual, ceiling = past.rows + 1, past.usual, past.ceiling
+class Clip(NamedTuple):
+    """A row's distances, as they are and as they are learned."""
 
-    # A constant series has no scale to clip at. Its departures are clipped at the earlier ones.
-    raw = jnp.clip(value - state.center, -LARGEST, LARGEST)
-    stretch = STRETCH * state.distance
-    limit = jnp.maximum(ceiling[RANGE], stretch)
+    raw: jax.Array  # From the centre, with its sign.
+    offset: jax.Array
+    miss: jax.Array  # From what was expected.
+    learned_miss: jax.Array
+    spark: jax.Array
+
+
+def _clip(state: Detector, reading: Reading) -> Clip:
+    """Limit what a row teaches. A constant series has no scale, so its earlier sparks serve."""
+    past = state.rarity
+    raw = jnp.clip(reading.value - state.center, -LARGEST, LARGEST)
+    limit = jnp.maximum(past.ceiling[RANGE], STRETCH * state.distance)
     constant = limit == 0
     limit = jnp.minimum(jnp.where(constant, state.spark, limit), LARGEST)
-    offset = jnp.clip(raw, -limit, limit)
-    tame = jnp.maximum(usual[RANGE], stretch)
+    # Without the barriers in this file, XLA computes their arguments again for each use.
+    offset = jax.lax.optimization_barrier(jnp.clip(raw, -limit, limit))
+    miss = jnp.abs(reading.value - reading.expected)
+    most = (past.usual + SURPRISE_REACH * past.gap)[SURPRISE] * state.residual
+    learned_miss = jnp.minimum(miss, jnp.where(most > 0, jnp.minimum(most, limit), limit))
+    spark = jnp.where(constant, jnp.maximum(state.spark, jnp.abs(raw)), 0)
+    return Clip(raw, offset, miss, learned_miss, spark)
 
-    tied = value == state.value
+
+def _average(state: Detector, offset: jax.Array, tied: jax.Array) -> Averages:
+    tame = jnp.maximum(state.rarity.usual[RANGE], STRETCH * state.distance)
     stride = jnp.where(tied, 0, jnp.sqrt(jnp.abs(offset - state.offset)))
     root = jnp.sign(offset) * jnp.sqrt(jnp.abs(offset))
     news = (root, jnp.clip(offset, -tame, tame), stride, stride, stride)
-    means = Averages(
-        *(toward(*each, rows) for each in zip(state.averages, news, SPANS, strict=True))
+    triples = zip(state.averages, news, SPANS, strict=True)
+    return Averages(*(toward(*each, state.rarity.rows + 1) for each in triples))
+
+
+def _measure(state: Detector, clip: Clip, means: Averages) -> tuple[jax.Array, jax.Array]:
+    """The measures to score, and those to learn."""
+    unit = state.residual * (state.rarity.rows >= 4)
+    scored = jax.lax.optimization_barrier(
+        [
+            jnp.abs(clip.raw),
+            jnp.maximum(means.run, 0) ** 2,
+            jnp.minimum(means.run, 0) ** 2,
+            jnp.abs(means.level),
+            ratio(clip.miss, unit),
+            ratio(means.short_steps, means.long_steps) ** 2,
+            ratio(means.long_steps, means.recent_steps + means.long_steps / SMOOTHEST),
+        ]
     )
+    learned = list(scored)
+    learned[RANGE], learned[SURPRISE] = jnp.abs(clip.offset), ratio(clip.learned_miss, unit)
+    learned[ROUGH] = jnp.maximum(scored[ROUGH], LEAST_ROUGH)
+    learned[SMOOTH] = jnp.maximum(scored[SMOOTH], LEAST_SMOOTH)
+    return jnp.stack(scored), jnp.stack(learned)
 
-    # Ties leave the residuals' size alone, or it would vanish between the events of sparse data.
-    unit = state.residual * (rows > 4)
-    miss = jnp.abs(value - reading.expected)
-    most = jnp.where(
-        usual[SURPRISE] * unit > 0, (usual + SURPRISE_REACH * past.gap)[SURPRISE] * unit, limit
-    )
-    learned_miss = jnp.minimum(miss, jnp.minimum(limit, most))
-    residual = toward(state.residual, learned_miss, RESIDUAL_SPAN, rows)
 
-    surprise = ratio(miss, unit)
-    measures = [
-        jnp.abs(raw),
-        jnp.maximum(means.run, 0) ** 2,
-        jnp.minimum(means.run, 0) ** 2,
-        jnp.abs(means.level),
-        surprise,
-        ratio(means.short_steps, means.long_steps) ** 2,
-        ratio(means.long_steps, means.recent_steps + means.long_steps / SMOOTHEST),
-    ]
-    excess = rarity.excess(past, jnp.stack(measures))
-    varied = state.changes >= LEAST_CHANGES
-    others = [
-        jnp.where(varied & (usual[measure] > 0), excess[measure], 0) for measure in MEASURES[1:]
-    ]
-    most_excess = functools.reduce(jnp.maximum, others, excess[RANGE])
-    score = jnp.where(active, rarity.score(past, most_excess, surprise), 0)
-    measures[RANGE], measures[SURPRISE] = jnp.abs(offset), ratio(learned_miss, unit)
+def step(
+    state: Detector, reading: Reading, teach: jax.Array | bool = True
+) -> tuple[Detector, jax.Array]:
+    """Score a row, then learn from it; it sets records only with ``teach``.
 
-    drift = jnp.where(usual[RANGE] > 0, toward(0.0, offset, CENTER_SPAN, rows), 0)
-    moved = reading.shift & (jnp.abs(reading.estimate - state.center) > MOVED * usual[LEVEL])
+    A missing row scores zero and changes nothing.
+    """
+    past, present = state.rarity, jnp.isfinite(reading.value)
+    active, tied = present & (state.seen >= window.ROWS), reading.value == state.value
+    clip = _clip(state, reading)
+    means = _average(state, clip.offset, tied)
+    scored, learned = _measure(state, clip, means)
+
+    excess = rarity.excess(past, scored)
+    others = [jnp.where(past.usual[each] > 0, excess[each], 0) for each in MEASURES[1:]]
+    other = functools.reduce(jnp.maximum, others) * (state.changes >= LEAST_CHANGES)
+    score = rarity.score(past, jnp.maximum(excess[RANGE], other), scored[SURPRISE])
+
     astray = jnp.where(excess[LEVEL] > ASTRAY, state.astray + 1, 0)
-    moved |= astray > SETTLE
-    means = means._replace(run=means.run * ~moved, level=means.level * ~moved)
-    learned = (
-        means,
-        jnp.where(moved, reading.estimate, state.center + drift),
-        state.distance + (jnp.abs(offset) - state.distance) / DISTANCE_SPAN,
-        jnp.where(tied, state.residual, residual),
-        jnp.where(moved, 0, offset - drift),
-        jnp.where(constant, jnp.maximum(state.spark, jnp.abs(raw)), 0),
-    )
+    apart = jnp.abs(reading.estimate - state.center) > MOVED * past.usual[LEVEL]
+    moved = (reading.shift & apart) | (astray > SETTLE)
+    drift = toward(0.0, clip.offset, CENTER_SPAN, past.rows + 1) * (past.usual[RANGE] > 0)
+    # Ties leave the residuals' size alone, or it would vanish between the events of sparse data.
+    residual = toward(state.residual, clip.learned_miss, RESIDUAL_SPAN, past.rows + 1)
+    news = {
+        "averages": means._replace(run=means.run * ~moved, level=means.level * ~moved),
+        "center": jnp.where(moved, reading.estimate, state.center + drift),
+        "distance": state.distance + (jnp.abs(clip.offset) - state.distance) / DISTANCE_SPAN,
+        "residual": jnp.where(tied, state.residual, residual),
+        "offset": jnp.where(moved, 0, clip.offset - drift),
+        "spark": clip.spark,
+        "changes": state.changes + ~tied,
+        "astray": astray,
+    }
     # Until the estimator has settled, the centre and the scale are copied from it.
-    center, distance = select(
-        present,
-        (reading.estimate, jnp.minimum(STRETCH * reading.scale, LARGEST)),
-        (state.center, state.distance),
-    )
-    waiting = (state.averages, center, distance, state.residual, state.offset, state.spark)
-    means, center, distance, residual, offset, spark = select(active, learned, waiting)
-    after = Detector(
-        rarity.learn(past, jnp.stack(measures) * teach, surprise, active),
-        means,
-        state.seen + present,
-        center,
-        distance,
-        residual,
-        jnp.where(present, value, state.value),
-        offset,
-        spark,
-        state.changes + (active & ~tied),
-        jnp.where(active, astray, state.astray),
-    )
-    return after, score
+    copied = {"center": reading.estimate, "distance": jnp.minimum(STRETCH * reading.scale, LARGEST)}
+    waiting = _update(state, present, copied | {"value": reading.value, "seen": state.seen + 1})
+    records = rarity.learn(past, learned * teach, scored[SURPRISE], active)
+    return replace(_update(waiting, active, news), rarity=records), jnp.where(active, score, 0)
+
+
+def _update(state: Detector, condition: jax.Array, news: dict[str, Any]) -> Detector:
+    olds = {name: getattr(state, name) for name in news}
+    return replace(state, **select(condition, news, olds))
 
 
 def calm(state: Detector, reading: Reading) -> jax.Array:

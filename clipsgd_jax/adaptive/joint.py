@@ -1,37 +1,35 @@
 """One score for a row of columns in different units, and the columns that are to blame.
 
-Each column is standardised by its long-run centre and spread. Three measures join the columns'
-own scores: the strain, which grows with the number of columns that are far out; its short average;
-and the largest distance of a column from what the others predict for it.
+Each column is standardised by its long-run centre and spread. Four measures join the columns' own
+scores: the strain, which grows with the number of columns that are far out; the break, which is
+the largest distance of a column from what the others predict; and a short average of each.
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive import rarity
-from clipsgd_jax.adaptive.detector import LARGEST, Detector, ratio, toward
-from clipsgd_jax.adaptive.features import invert
+from clipsgd_jax.adaptive import correlation, rarity
+from clipsgd_jax.adaptive.correlation import MEMORY, Correlation
+from clipsgd_jax.adaptive.detector import CENTER_SPAN, LARGEST, Detector, ratio, toward
 from clipsgd_jax.adaptive.rarity import Rarity
-from clipsgd_jax.core.branching import rarely
-from clipsgd_jax.core.pytree import component, select
+from clipsgd_jax.core.pytree import Scalar, component, select
 
-MEASURES = STRAIN, LASTING, BREAK = range(3)
-MOST_CORRELATED = 256  # With more columns the n×n matrices cost too much, and are left out.
-MEMORY = 5000
+MEASURES = STRAIN, LASTING_STRAIN, BREAK, LASTING_BREAK = range(4)
+SEASONED = 16  # Rows before a column's spread is trusted.
 WINSOR = 6.0
+MOVED = 8.0  # In spreads: a shift this large moves the centres at once.
 KNEE = 5.0  # In spreads: a column's strain is quadratic below this, and logarithmic above.
-MOST_STRAIN = 6.0
-SPAN = 10
+MOST_STRAIN, MOST_BREAK = 6.0, 5.0  # What one row can bring to an average.
+STRAIN_SPAN, BREAK_SPAN = 10, 20
 PERSISTENT = 0.3  # From this autocorrelation on, common rows are ranked by the averaged strain.
-REFRESH = 64
-RIDGE = 1e-4
-FILL_STEPS = 8
-DISCOUNT = 0.4  # A record counts for less in a row that is otherwise ordinary.
-BLAMED = 3.5  # A score from which a column is named even if another scores higher.
+DISCOUNT = 0.35  # A record counts for less in a row that is otherwise ordinary.
 PLAIN = 4.5  # In spreads: a column this far out is to blame, whatever the others do.
+SHARE_OF_BLAME = (0.4, 0.4, 0.8, 0.7)  # By measure: of the leading column's evidence.
+BLAMED = 3.5  # A score from which a column is named even if another scores higher.
 
 
 class Habit(NamedTuple):
@@ -47,18 +45,33 @@ class Habit(NamedTuple):
 class Joint:
     """
     Attributes:
-        spread: each column's winsorised root mean square.
-        strains: each column's short average of its strain.
+        center, spread: each column's winsorised mean, and its root mean square about that.
+        strains, breaks: each column's short averages of its strain and its squared break.
         side: that of the last row.
     """
 
     rarity: Rarity
+    correlation: Correlation
+    center: jax.Array
     spread: jax.Array
     strains: jax.Array
-    correlation: jax.Array
-    inverse: jax.Array
+    breaks: jax.Array
     habit: Habit
     side: jax.Array
+
+
+class Observed(NamedTuple):
+    """What each column's own tracker and detector made of a row."""
+
+    before: Detector
+    after: Detector
+    score: jax.Array
+    level: jax.Array
+    shift: jax.Array
+
+    @property
+    def present(self) -> jax.Array:
+        return self.after.rarity.rows > self.before.rarity.rows
 
 
 class Verdict(NamedTuple):
@@ -68,58 +81,18 @@ class Verdict(NamedTuple):
 
 def init(columns: int) -> Joint:
     zero, zeros = jnp.zeros(()), jnp.zeros(columns)
-    identity = jnp.eye(columns if columns <= MOST_CORRELATED else 0)
-    habit = Habit(zero, zero, zero, zero)
-    return Joint(rarity.init(len(MEASURES)), zeros, zeros, identity, identity, habit, zero)
+    records, habit = rarity.init(len(MEASURES)), Habit(zero, zero, zero, zero)
+    return Joint(records, correlation.init(columns), zeros, zeros, zeros, zeros, habit, zero)
 
 
-def _times(matrix: jax.Array, vector: jax.Array) -> jax.Array:
-    return jnp.sum(matrix * vector[:, None], axis=0)
-
-
-def _filled(inverse: jax.Array, scores: jax.Array, missing: jax.Array) -> jax.Array:
-    """Give missing cells their mean given the others, by conjugate gradients."""
-
-    def iterate(_: jax.Array, carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-        filled, residual, direction = carry
-        image, size = _times(inverse, direction) * missing, jnp.sum(residual**2)
-        length = ratio(size, jnp.sum(direction * image))
-        residual = residual - length * image
-        turn = ratio(jnp.sum(residual**2), size)
-        return filled + length * direction, residual, residual + turn * direction
-
-    first = -_times(inverse, scores) * missing
-    return jax.lax.fori_loop(0, FILL_STEPS, iterate, (scores, first, first))[0]
-
-
-def _correlate(
-    state: Joint, scores: jax.Array, missing: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Each column's distance from what the others predict, and the matrices after the row."""
-    if not state.inverse.size:
-        return jnp.abs(scores), state.correlation, state.inverse
-    columns, rows = len(scores), state.rarity.rows + 1
-    scores = rarely(jnp.any(missing), lambda: _filled(state.inverse, scores, missing), scores)
-    pull = _times(state.inverse, scores)
-    breaks = jnp.abs(pull) / jnp.sqrt(jnp.diagonal(state.inverse)) * ~missing
-    # The row is shortened as a whole: clipping single columns would weaken their correlation.
-    weight = 1 / jnp.maximum(jnp.sum(pull * scores) / (2 * columns + 16), 1)
-    correlation = toward(state.correlation, weight * scores[:, None] * scores[None], MEMORY, rows)
-    ridge = (RIDGE + columns / rows / jnp.sqrt(rows)) * jnp.eye(columns)
-    due = (rows % REFRESH == 0) | ((rows < 2 * REFRESH) & (rows % 8 == 0))
-    return breaks, correlation, rarely(due, lambda: invert(correlation + ridge), state.inverse)
-
-
-def _leaders(evidence: jax.Array, share: float, enough: float = math.inf) -> jax.Array:
+def _leaders(evidence: jax.Array, share: Scalar, enough: float = math.inf) -> jax.Array:
     return (evidence > 0) & (evidence >= jnp.minimum(share * jnp.max(evidence), enough))
 
 
-def _suspects(
-    far: jax.Array, breaks: jax.Array, strains: jax.Array, excess: jax.Array
-) -> jax.Array:
+def _suspects(far: jax.Array, evidence: jax.Array, excess: jax.Array) -> jax.Array:
     """The columns that are far out; failing that, those behind the measure that is highest."""
-    broken = excess[BREAK] >= jnp.max(excess)
-    subtle = jnp.where(broken, _leaders(breaks, 0.8), _leaders(strains, 0.5))
+    highest = jnp.argmax(excess)
+    subtle = _leaders(evidence[highest], jnp.array(SHARE_OF_BLAME)[highest])
     return jnp.where(jnp.max(far) > PLAIN, _leaders(far, 0.5, 1.5 * PLAIN), subtle)
 
 
@@ -134,34 +107,53 @@ def _common(state: Joint, now: jax.Array, lasting: jax.Array) -> tuple[jax.Array
     return jnp.maximum(ratio(above, habit.deviation), 0), learned, side
 
 
-def step(
-    state: Joint, before: Detector, after: Detector, own_scores: jax.Array
-) -> tuple[Joint, Verdict]:
-    """Score a row, given each column's detector before and after it, and its score."""
-    past, present = state.rarity, after.rarity.rows > before.rarity.rows
-    offsets = jnp.clip(after.value - before.center, -LARGEST, LARGEST)
-    scores = jnp.clip(ratio(offsets, state.spread), -1e9, 1e9) * present
-    far = jnp.abs(scores)
-    breaks, correlation, inverse = _correlate(state, scores, ~present & (state.spread > 0))
+def _follow(
+    state: Joint, columns: Observed, center: jax.Array, standard: jax.Array, known: jax.Array
+) -> Joint:
+    """Move the centres and spreads. The centres jump together, or columns would seem to part."""
+    rows, bounded = columns.after.rarity.rows + 1, jnp.clip(standard, -WINSOR, WINSOR)
+    drift = toward(0.0, bounded * state.spread, CENTER_SPAN, rows) * columns.present
+    moved = jnp.any(columns.shift & (jnp.abs(columns.level - center) > MOVED * state.spread))
+    spread = state.spread * jnp.sqrt(toward(1.0, bounded**2, MEMORY, rows))
+    spread = jnp.where(state.spread > 0, spread, jnp.abs(columns.after.offset) / 2)
+    return replace(
+        state,
+        center=jnp.where(moved & known, columns.level, center + drift),
+        spread=jnp.where(columns.present, spread, state.spread),
+    )
+
+
+def step(state: Joint, columns: Observed) -> tuple[Joint, Verdict]:
+    """Score a row, then learn from it."""
+    past, rows, present = state.rarity, state.rarity.rows + 1, columns.present
+    known = (state.spread > 0) & (columns.before.rarity.rows >= SEASONED)
+    center = jnp.where(known, state.center, columns.before.center)
+    offsets = jnp.clip(columns.after.value - center, -LARGEST, LARGEST)
+    standard = jnp.clip(ratio(offsets, state.spread), -1e9, 1e9)
+    scores = jnp.where(present & known, standard, 0)
+
+    related, misses = correlation.step(state.correlation, scores, present, known, rows)
     strain = jnp.where(present, jnp.log1p((scores / KNEE) ** 2), state.strains)
-    strains = toward(state.strains, jnp.minimum(strain, MOST_STRAIN), SPAN, past.rows + 1)
-    measures = jnp.stack([jnp.mean(strain), jnp.mean(strains), jnp.max(breaks)])
-    common, habit, side = _common(state, measures[STRAIN], measures[LASTING])
+    strains = toward(state.strains, jnp.minimum(strain, MOST_STRAIN), STRAIN_SPAN, rows)
+    squares = jnp.where(present, jnp.minimum(misses, MOST_BREAK) ** 2, state.breaks)
+    breaks = toward(state.breaks, squares, BREAK_SPAN, rows)
+    measures = jnp.stack([jnp.mean(strain), jnp.mean(strains), jnp.max(misses), jnp.max(breaks)])
+    common, habit, side = _common(state, measures[STRAIN], measures[LASTING_STRAIN])
 
+    active = jnp.any(present & known)
     excess = rarity.excess(past, measures) * (past.usual > 0)
-    shared = rarity.rare_score(past, jnp.max(excess))
-    own = (own_scores - math.log10(len(scores))) * (own_scores > rarity.MOST_COMMON)
-    rare, usual = jnp.maximum(shared, jnp.max(own)), rarity.common_score(past, common)
-    score = jnp.maximum(usual, rare - DISCOUNT * (rarity.MOST_COMMON - usual))
-    enough = jnp.minimum(rare, BLAMED)
-    suspects = _suspects(far, breaks, strains, excess) & (shared >= enough)
-    suspects |= (own > 0) & (own >= enough)
+    usual = rarity.common_score(past, common)
+    discount = DISCOUNT * (rarity.MOST_COMMON - usual)
+    shared = jnp.maximum(usual, rarity.rare_score(past, jnp.max(excess)) - discount) * active
+    own = columns.score - math.log10(len(scores)) - discount  # The union bound over the columns.
+    own = jnp.where(columns.score > rarity.MOST_COMMON, own, 0)
+    score = jnp.maximum(shared, jnp.max(own))
+    enough = jnp.minimum(score, BLAMED)
+    suspects = _suspects(jnp.abs(scores), jnp.stack([strain, strains, misses, breaks]), excess)
+    suspects = (suspects & (shared >= enough)) | (own >= enough)
 
-    growth = toward(1.0, jnp.minimum(far, WINSOR) ** 2, MEMORY, after.rarity.rows + 1)
-    spread = jnp.where(state.spread > 0, state.spread * jnp.sqrt(growth), jnp.abs(after.offset) / 2)
-    spread = jnp.where(present, spread, state.spread)
     bounded = jnp.where(past.usual > 0, jnp.minimum(measures, past.ceiling), measures)
-    active = jnp.any(present)
     records = rarity.learn(past, bounded, common, active)
-    learned = Joint(records, spread, strains, correlation, inverse, habit, side)
-    return select(active, learned, state), Verdict(score * active, suspects)
+    learned = Joint(records, related, state.center, state.spread, strains, breaks, habit, side)
+    state = _follow(select(active, learned, state), columns, center, standard, known)
+    return state, Verdict(score, suspects)

@@ -83,9 +83,14 @@ class Columns:
     def step(self, state: State, row: jax.Array) -> tuple[State, Outputs]:
         before = {name: part for name, part in state.items() if name != "joint"}
         after, outputs = jax.vmap(self.series.step)(before, row[:, None])
-        together, verdict = joint.step(
-            state["joint"], before["detector"], after["detector"], outputs["score"]
+        observed = joint.Observed(
+            before["detector"],
+            after["detector"],
+            outputs["score"],
+            after["level"].estimate,
+            outputs["shift"],
         )
+        together, verdict = joint.step(state["joint"], observed)
         outputs |= {
             "score": verdict.score,
             "causes": verdict.suspects,

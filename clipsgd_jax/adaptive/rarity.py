@@ -30,6 +30,7 @@ OVERLAP = 3.2  # The union bound's factor. Measures rise together, so it is less
 SHARES = (0.1, 0.005)  # Of rows above the quantiles that score 1 and 2; records add to the second.
 QUANTILE_MEMORY = 20_000
 MOST_COMMON = 2.25
+TIE = 0.01  # In gaps. Rounding must not decide whether a repeated value is a record.
 
 
 @component
@@ -79,7 +80,7 @@ def excess(rarity: Rarity, measures: jax.Array) -> jax.Array:
 def rare_score(rarity: Rarity, most_excess: jax.Array) -> jax.Array:
     """Score a row by the largest excess of its measures; zero if there is none."""
     score = rarity.entry + TAIL_INDEX / math.log(10) * jnp.log(1 + most_excess / TAIL_SCALE)
-    return jnp.where((most_excess > 0) & (rarity.entry > 0), score, 0)
+    return jnp.where((most_excess > TIE) & (rarity.entry > 0), score, 0)
 
 
 def common_score(rarity: Rarity, common: jax.Array) -> jax.Array:

@@ -11,6 +11,8 @@ from clipsgd_jax.core.pytree import component
 CYCLES = 8  # A slot's memory.
 CLIP, FAR = 2.5, 5.0  # In scales.
 REPEATS = 2  # A slot starts again when a far value has been repeated in this many cycles.
+AGREE = 0.4871  # Of the error. No simple fraction, which counts would meet exactly.
+ROUNDING, SLIGHT = 2e-15, 1e-3  # Of the value and of the scale: smaller differences are ties.
 FOLLOW = 4.0  # Over the period: the baseline's rate.
 
 
@@ -24,6 +26,7 @@ class Season:
         baseline: the level that slots are measured from. It is too slow to follow a missing peak.
         apart: for how many rows the tracked level has been far from the baseline.
         scale: the tracked size of the noise.
+        rest: the last row less its slot.
     """
 
     slots: jax.Array
@@ -31,6 +34,7 @@ class Season:
     baseline: jax.Array
     apart: jax.Array
     scale: jax.Array
+    rest: jax.Array
 
 
 class Match(NamedTuple):
@@ -44,7 +48,7 @@ class Match(NamedTuple):
 
 def init(period: int) -> Season:
     zero = jnp.zeros(())
-    return Season(jnp.zeros((period, 4)), jnp.zeros((), int), zero, zero, zero)
+    return Season(jnp.zeros((period, 4)), jnp.zeros((), int), zero, zero, zero, zero)
 
 
 def match(season: Season, value: jax.Array) -> Match:
@@ -52,8 +56,9 @@ def match(season: Season, value: jax.Array) -> Match:
     mean, cycles, last, repeats = before
     target = jnp.clip(value - season.baseline, -LARGEST, LARGEST)
     error, clip = target - mean, CLIP * season.scale
-    far = jnp.abs(error) > FAR * season.scale
-    repeated = far & (jnp.abs(target - last) < jnp.abs(error) / 2)
+    rounding = ROUNDING * jnp.abs(value) + ROUNDING * jnp.abs(mean) + SLIGHT * season.scale
+    far = jnp.abs(error) > FAR * season.scale + rounding
+    repeated = far & (jnp.abs(target - last) < AGREE * jnp.abs(error))
     repeats = (repeats + 1) * repeated
     # Two cycles that agree outvote a slot that has only the first cycle behind it.
     replaced = repeated & ((repeats >= REPEATS) | (cycles == 1))
@@ -63,6 +68,7 @@ def match(season: Season, value: jax.Array) -> Match:
     after = jnp.stack([moved, count, target, repeats * ~afresh])
     expected = jnp.where(cycles > 0, mean, jnp.nan)
     rest = value - jnp.where(replaced, last, expected)
+    rest = jnp.where(jnp.abs(rest - season.rest) < rounding, season.rest, rest)  # Ties stay ties.
     return Match(rest, expected, repeated, jnp.where(jnp.isfinite(value), after, before))
 
 
@@ -75,4 +81,6 @@ def learn(season: Season, slot: jax.Array, level: Reading) -> Season:
     apart = jnp.where(present & (jnp.abs(lead) <= reach), 0, season.apart + 1)
     pull = min(FOLLOW / period, 0.5) * jnp.clip(lead, -reach, reach)
     baseline = season.baseline + jnp.where(apart > period / 2, lead, pull)
-    return Season(slots, season.rows + 1, baseline, apart, scale)
+    return Season(
+        slots, season.rows + 1, baseline, apart, scale, jnp.where(present, level.value, season.rest)
+    )
