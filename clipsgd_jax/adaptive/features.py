@@ -110,7 +110,7 @@ def update(features: Features, values: jax.Array, patience: Scalar) -> Features:
     spread = jnp.where(woken, jnp.nan_to_num(jnp.abs(values - center)) / 2, spread)
 
     strained = strain > jnp.maximum(patience, window.ROWS)
-    anew = present & ((rows <= window.ROWS) | strained)
+    anew = present & ((rows <= 2 * window.ROWS) | strained)  # Until the first rows have left.
     fresh = rarely(jnp.any(anew), lambda: _from_window(recent), (center, spread))
     center, spread = select(anew, fresh, (center, spread))
     rows, strain = jnp.where(strained, window.ROWS, rows), jnp.where(anew, 0, strain)
@@ -125,5 +125,5 @@ def update(features: Features, values: jax.Array, patience: Scalar) -> Features:
         ridge = jnp.diag(RIDGE + YOUTH * len(values) / jnp.maximum(features.varied, 1))
         due = (seen <= 4 * REFRESH) | (seen % REFRESH == 0)
         inverse = rarely(due, lambda: invert(correlation + ridge), inverse)
-    varied = jnp.where(anew | (spread == 0), 0, features.varied + 1)
+    varied = jnp.where(strained | (spread == 0), 0, features.varied + 1)
     return Features(center, spread, rows, varied, strain, recent, seen, correlation, inverse)

@@ -3,6 +3,7 @@
 Sizes below are in scales, and the scale is the mean size of a residual (0.8σ for a Gaussian).
 """
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -18,6 +19,7 @@ QUIET = 0.12  # A run of rows this close together means that the scale is out of
 SCALE_RATE = 0.015
 LEAST_REACH, MOST_REACH = 8.1, 60.0
 TAIL_SHARE = 0.002
+MOST_BURDEN = 12.0  # A Pareto(2.5) tail has about 4.
 TIE_RATE = 0.002
 SPARKS = 3
 YOUNG = 20  # Until this age a scale may be far too small, so dropped rows pull harder.
@@ -30,6 +32,8 @@ class Gate:
         scale: zero while the stream has been constant.
         reach: a lone row beyond this is dropped. It grows while the tail below it is populated,
             so it takes in a Pareto tail, and leaves out a separate cluster of outliers.
+        burden: the mean square of the lone rows that the reach could take in. A tail with a
+            finite variance adds little, so a large burden means outliers, and the reach shrinks.
         seen: rows so far, up to the end of the warm-up.
         age: rows behind the scale.
         doubt: about the length of the current run of far rows.
@@ -40,6 +44,7 @@ class Gate:
 
     scale: jax.Array
     reach: jax.Array
+    burden: jax.Array
     seen: jax.Array
     age: jax.Array
     doubt: jax.Array
@@ -57,7 +62,7 @@ class Verdict(NamedTuple):
 
 
 def init(dtype: jnp.dtype) -> Gate:
-    values = (0, LEAST_REACH, 0, 0, 0, 0, 1, 0, jnp.inf)
+    values = (0, LEAST_REACH, 0, 0, 0, 0, 0, 1, 0, jnp.inf)
     return Gate(*(jnp.asarray(value, dtype) for value in values))
 
 
@@ -98,6 +103,9 @@ def judge(gate: Gate, size: jax.Array, change: jax.Array, patience: Scalar) -> t
 
     in_tail = learn & (z > gate.reach / 4 + 1.9)
     reach = gate.reach * jnp.where(in_tail, 1.2, 1 - 0.18 * TAIL_SHARE * informative)
+    doubtful = alone & (z > LEAST_REACH) & (z < MOST_REACH)
+    burden = gate.burden + TAIL_SHARE * informative * (doubtful * z * z - gate.burden)
+    reach = jnp.where(burden > MOST_BURDEN, 0.98 * gate.reach, reach)
 
     spark = ~noisy & settled & far & alone
     sparks = gate.sparks + spark
@@ -109,13 +117,19 @@ def judge(gate: Gate, size: jax.Array, change: jax.Array, patience: Scalar) -> t
     rows = jnp.where(persisted, jnp.minimum(patience + 1, window.ROWS), window.ROWS)
     seen = jnp.minimum(gate.seen + 1, window.ROWS)
     reach = jnp.clip(reach, LEAST_REACH, MOST_REACH)
-    after = Gate(scale, reach, seen, age, doubt, calm, novelty, sparks, spark_size)
+    after = Gate(scale, reach, burden, seen, age, doubt, calm, novelty, sparks, spark_size)
     return after, Verdict(learn, restart, persisted, rows)
 
 
 def restarted(gate: Gate, scale: jax.Array) -> Gate:
     """Start again from a window's scale. What is known of the tail's shape carries over."""
     zero = jnp.zeros_like(scale)
-    return Gate(
-        scale, gate.reach, gate.seen, zero + 6, zero, zero, gate.novelty, zero, zero + jnp.inf
+    return dataclasses.replace(
+        gate,
+        scale=scale,
+        age=zero + 6,
+        doubt=zero,
+        calm=zero,
+        sparks=zero,
+        spark_size=zero + jnp.inf,
     )

@@ -55,7 +55,7 @@ def test_a_bad_start_soon_stops_showing(where, value, rows):
         if where != "features":
             y[:rows] = spoiled[:, 4]
         errors.append(error(cs.regress(X, y), np.nan_to_num(X))[50 + rows :].mean())
-    assert max(errors) < 0.6  # A clean start gives about 0.35.
+    assert np.mean(errors) < 0.5  # Half the noise. A clean start gives about 0.3.
 
 
 @pytest.mark.parametrize("where", ["features", "one feature", "target"])

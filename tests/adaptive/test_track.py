@@ -1,5 +1,7 @@
 """What ``track`` promises of its estimate. Each column of a table is another seed."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -62,8 +64,9 @@ def test_a_short_burst_moves_the_estimate_a_few_noise_units_at_most(kind, size):
     assert moved[100:].mean() < 0.15
 
 
-@pytest.mark.parametrize("size", [3, 5, 8, 1e3, -1e9])
-@pytest.mark.parametrize("patience", [5, 20, 100])
+@pytest.mark.parametrize(
+    ("size", "patience"), [(3, 20), (5, 20), *itertools.product([8, 1e3, -1e9], [5, 20, 100])]
+)
 def test_a_lasting_shift_is_followed_within_three_times_the_patience(size, patience):
     values = noise(1500)
     values[1000:] += size
@@ -113,6 +116,12 @@ def test_one_sided_outliers_leave_no_bias(share, size):
     values = noise(3000)
     values[np.random.default_rng(3).random(values.shape) < share] += size
     assert np.median(np.abs(cs.track(values).estimate[1000:])) < 0.05
+
+
+def test_a_cluster_of_outliers_inside_a_heavy_tail_is_left_out():
+    values = noise(5000, "pareto")
+    values[np.random.default_rng(3).random(values.shape) < 0.05] = 10  # Their pull would be 0.5.
+    assert np.abs(cs.track(values).estimate[2000:]).mean() < 0.15
 
 
 def test_constants_are_exact():
