@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import itertools
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from clipsgd_jax.io.columns import Roles
 from clipsgd_jax.io.names import fold, listed
 from clipsgd_jax.io.problems import counted
 from clipsgd_jax.io.table import Batch
-from clipsgd_jax.io.writers import numbers
+from clipsgd_jax.io.writers import number_columns, numbers
 
 MAX_STATE_BYTES = 4 << 30
 
@@ -135,7 +136,7 @@ class Tracker(Model):
     def _answer(self, batch: Batch, result: api.Tracked) -> Answer:
         score, alarm, causes = result.score, result.alarm, result.causes
         each = [batch.values, result.estimate, *([score, alarm] * (causes is None)), result.shift]
-        columns = [numbers(array[:, index]) for index in range(len(self.series)) for array in each]
+        columns = [*itertools.chain(*zip(*map(number_columns, each), strict=True))]
         if causes is not None:
             blamed = np.full(len(batch), "", object)
             for row in np.flatnonzero(alarm):

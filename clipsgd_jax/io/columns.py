@@ -12,7 +12,7 @@ from clipsgd_jax.io.numbers import (
 )
 from clipsgd_jax.io.profile import Profile
 from clipsgd_jax.io.records import Rows
-from clipsgd_jax.io.times import names_time, numbers_are_times
+from clipsgd_jax.io.times import hints_time, names_time, numbers_are_times
 
 ENOUGH_CELLS = 20
 
@@ -71,7 +71,7 @@ def _find_time(profiles: dict[str, Profile], unnamed: set[str], has_others: bool
     if sum(profile.is_numeric for profile in profiles.values()) < 2 - has_others:
         return None
     for name, profile in profiles.items():
-        if profile.is_numeric and (name not in unnamed or name == "column_1"):
+        if profile.is_numeric and (name == "column_1" if name in unnamed else hints_time(name)):
             values = profile.values(NumberFormat("," if profile.votes[","] else "."))
             is_row_label = _labels_rows(name, unnamed, profiles)
             if is_row_label or numbers_are_times("" if name in unnamed else name, values):

@@ -1,5 +1,6 @@
 """The reader that every command uses: any input, as batches of numbers, keys and times."""
 
+import collections
 import dataclasses
 import functools
 import unicodedata
@@ -31,6 +32,7 @@ from clipsgd_jax.io.times import TimeOrder
 MAX_KEYS = 500_000
 MAX_KEY_LENGTH = 1000
 _REMEMBERED_FILES = 16
+_SHORT_COLUMN = 500
 _TOTALS = r"(?i)\s*(?:(?:grand |sub)?totals?|sum|average|mean):?\s*"
 
 
@@ -183,11 +185,22 @@ class Table:
         self.problems.skipped.add(rows.lines[unwanted])
         return rows.without(unwanted)
 
-    def _numbers(self, rows: Rows, name: str) -> np.ndarray:
-        cells = self._cells(rows, name)
-        values, bad = read_numbers(cells, self.roles.formats[name], rows.lines)
-        self.problems.count_cells(name, cells, values, bad, rows.lines)
-        return values
+    def _numbers(self, rows: Rows, names: list[str]) -> np.ndarray:
+        """Read columns as a (rows, columns) array. Short ones of one format are read as one."""
+        cells = [self._cells(rows, name) for name in names]
+        groups = collections.defaultdict(list)
+        for index, name in enumerate(names):
+            apart = index if len(rows) > _SHORT_COLUMN else None
+            groups[self.roles.formats[name], cells[index].type, apart].append(index)
+        shape = len(names), len(rows)
+        values, bad = np.empty(shape), np.empty(shape, bool)
+        for (form, _, _), indices in groups.items():
+            joined = pa.concat_arrays([cells[index] for index in indices])
+            parts = read_numbers(joined, form, np.tile(rows.lines, len(indices)))
+            values[indices], bad[indices] = (part.reshape(-1, len(rows)) for part in parts)
+        for index, name in enumerate(names):
+            self.problems.count_cells(name, cells[index], values[index], bad[index], rows.lines)
+        return values.T
 
     def _cells(self, rows: Rows, name: str) -> pa.Array:
         cells = rows.columns[self._index[name]]
@@ -212,10 +225,10 @@ class Table:
 
     def _convert(self, rows: Rows) -> Batch:
         roles = self.roles
-        values = np.stack([self._numbers(rows, name) for name in roles.values], axis=1)
+        values = self._numbers(rows, roles.values)
         target = time = key = numbers = None
         if roles.target in roles.formats:
-            target = self._numbers(rows, roles.target)
+            target = self._numbers(rows, [roles.target])[:, 0]
         elif roles.target:
             labels = pc.utf8_slice_codeunits(as_text(self._cells(rows, roles.target)), 0, 100)
             encoded = labels.dictionary_encode()

@@ -51,6 +51,11 @@ def names_time(name: str) -> bool:
     return "timestamp" in _words(name) or bool(re.fullmatch(pattern, name.strip("_@# ").lower()))
 
 
+def hints_time(name: str) -> bool:
+    """Whether a name has a word of time in it, as ``created_at`` and ``response_time`` do."""
+    return not {"at", *_ALWAYS_TIME, *_OFTEN_TIME}.isdisjoint(_words(name)) or names_time(name)
+
+
 def is_epoch(value: float) -> bool:
     """Whether a number could be a Unix time from 2001 to 2065, in seconds or thousandths."""
     return any(1e9 * 1000**power <= value < 3e9 * 1000**power for power in range(4))
@@ -64,7 +69,7 @@ def numbers_are_times(name: str, values: np.ndarray) -> bool:
     steps = np.diff(values)
     ordered = min(np.sum(steps < 0), np.sum(steps > 0)) <= 0.1 * np.count_nonzero(steps)
     if len(values) and is_epoch(values[0]):
-        return not name or bool({"at", *_ALWAYS_TIME, *_OFTEN_TIME} & set(words))
+        return not name or hints_time(name)
     return bool(ordered) and names_time(name)
 
 

@@ -1,5 +1,6 @@
 """Tables out: CSV and Parquet, written afresh or continued after a stop."""
 
+import collections
 import contextlib
 import errno
 import gzip
@@ -38,6 +39,16 @@ def numbers(values: np.ndarray) -> pa.Array:
     return pa.array(values, mask=missing if missing.any() else None)
 
 
+def number_columns(values: np.ndarray) -> list[pa.Array]:
+    """``numbers`` for each column. One conversion for all of them keeps a wide row quick."""
+    return _parts(numbers(values.T.ravel()), values.shape[1])
+
+
+def _parts(joined: pa.Array, count: int) -> list[pa.Array]:
+    rows = len(joined) // count
+    return [joined.slice(index * rows, rows) for index in range(count)]
+
+
 def _cells(column: pa.Array, delimiter: str) -> pa.Array:
     """Quote text where CSV needs it, and put an apostrophe before what a spreadsheet would run."""
     if not is_text(column):
@@ -58,8 +69,14 @@ def csv_header(names: list[str], delimiter: str) -> bytes:
 
 
 def csv_rows(batch: pa.RecordBatch, delimiter: str) -> bytes:
-    cells = [_cells(column, delimiter).fill_null("") for column in batch.columns]
-    lines = pc.binary_join_element_wise(*cells, delimiter)
+    cells, places = batch.columns, collections.defaultdict(list)
+    for index, column in enumerate(cells):
+        places[column.type].append(index)
+    for indices in places.values():
+        joined = _cells(pa.concat_arrays([cells[index] for index in indices]), delimiter)
+        for index, part in zip(indices, _parts(joined, len(indices)), strict=True):
+            cells[index] = part
+    lines = pc.binary_join_element_wise(*cells, delimiter, null_handling="replace")
     text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
     return text[0].as_buffer().to_pybytes() + b"\n"
 
