@@ -15,7 +15,7 @@ import numpy as np
 from clipsgd_jax.core.clipping import Outer, clipped_step
 from clipsgd_jax.core.pytree import Scalar, component
 
-FLOORS = np.array([2.0, 0.64, 0.19, 0.052, 0.013, 0.003, 6.5e-4, 1.3e-4])  # Each rung's least gain.
+FLOORS = np.array([4.0, 0.7, 0.19, 0.052, 0.013, 0.003, 6.5e-4, 1.3e-4])  # Each rung's least gain.
 EXPERTS = len(FLOORS)
 SHARES = 1e-4 * 0.5 ** np.arange(EXPERTS)[::-1]  # The weight that each expert is given on a row.
 MOST_GAIN = 4.0
@@ -78,6 +78,7 @@ def learn(
     Args:
         gradients: one for each expert. An ``Outer`` has shared features and stacked residuals.
         surprises: each expert's loss before the step, in nats.
+        clip_norm: one for all, or one for each.
         unit: the rate that would fit a typical sample exactly.
         curvature: this sample's curvature over a typical one's. No step passes its solution.
         dilution: how many samples it takes to see every direction of the parameters once.
@@ -88,8 +89,8 @@ def learn(
 
     rates = bank.gains / (1 + bank.gains * curvature)
     axes: Any = Outer(None, 0) if isinstance(gradients, Outer) else 0  # type: ignore[arg-type]
-    step = jax.vmap(clipped_step, in_axes=(0, axes, 0, None))
-    offsets, _ = step(bank.offsets, gradients, unit * rates, clip_norm)
+    step = jax.vmap(clipped_step, in_axes=(0, axes, 0, 0))
+    offsets, _ = step(bank.offsets, gradients, unit * rates, jnp.broadcast_to(clip_norm, EXPERTS))
     forgotten = jnp.asarray(FLOORS**2 / (1 + FLOORS), dtype)
     learned = bank.gains * rates * curvature
     gains = bank.gains + INFORMATION * (forgotten - learned) / dilution

@@ -101,7 +101,8 @@ def update(features: Features, values: jax.Array, patience: Scalar) -> Features:
     counted = present & ~(wild & (features.strain >= 1))
 
     # A repeat near the centre leaves the spread alone, or a rare flag's would vanish.
-    scores = jnp.where(counted, jnp.clip(scores, -WINSOR, WINSOR), 0)
+    bound = jnp.where(wild, WINSOR / 2, WINSOR) * counted
+    scores = jnp.clip(scores, -bound, bound)
     held = (change == 0) & (jnp.abs(scores) < 0.1)
     rate = counted / jnp.maximum(rows, 1)
     center = features.center + rate * scores * features.spread

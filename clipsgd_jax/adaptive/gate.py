@@ -15,6 +15,7 @@ from clipsgd_jax.core.pytree import Scalar, component
 PATIENCE = 20
 FAR = 4.6  # Rows beyond this are learned when they come alone, and held back in a run.
 STILL_FAR = 2.7  # Enough to continue a run, for a row that stays near the one before.
+HIGH_RATE, WANDER = 0.4, 8.0  # Both limits rise by WANDER times the rate's excess.
 QUIET = 0.12  # A run of rows this close together means that the scale is out of date.
 SCALE_RATE = 0.015
 LEAST_REACH, MOST_REACH = 8.1, 60.0
@@ -39,7 +40,7 @@ class Gate:
         doubt: about the length of the current run of far rows.
         calm: the same for quiet rows.
         novelty: the share of rows that differ from the one before.
-        sparks, spark_size: the departures from a constant stream, and the least of them.
+        sparks, spark_size: the lone departures from a constant stream, and the least of them.
     """
 
     scale: jax.Array
@@ -77,12 +78,18 @@ def in_scales(gate: Gate, size: jax.Array) -> jax.Array:
     return jnp.where((gate.scale > 0) | (size == 0), jnp.clip(ratio, -1e9, 1e9), 1e9)
 
 
-def judge(gate: Gate, size: jax.Array, change: jax.Array, patience: Scalar) -> tuple[Gate, Verdict]:
-    """Judge a row by the size of its residual, and of its change from the row before."""
+def judge(
+    gate: Gate, size: jax.Array, change: jax.Array, patience: Scalar, rate: Scalar = 0.0
+) -> tuple[Gate, Verdict]:
+    """Judge a row by the size of its residual, and of its change from the row before.
+
+    At a high learning ``rate`` the level is known to wander, so a run is less suspect.
+    """
     z = in_scales(gate, size)
     settled, tied, noisy = ~warming(gate), change == 0, gate.scale > 0
     alone = gate.doubt < 1
-    far = z > jnp.where(~alone & (change < size), STILL_FAR, FAR)
+    continues = ~alone & (change < size)
+    far = z > jnp.where(continues, STILL_FAR, FAR) + WANDER * jnp.maximum(rate - HIGH_RATE, 0)
     far = jax.lax.optimization_barrier(far)  # Or XLA works it out again for each use.
     learn = settled & (~far | (alone & (z <= gate.reach)))
     doubt = jnp.where(far, gate.doubt + 1, jnp.maximum(gate.doubt / 2 - 0.1, 0))
@@ -107,9 +114,9 @@ def judge(gate: Gate, size: jax.Array, change: jax.Array, patience: Scalar) -> t
     burden = gate.burden + TAIL_SHARE * informative * (doubtful * z * z - gate.burden)
     reach = jnp.where(burden > MOST_BURDEN, 0.98 * gate.reach, reach)
 
-    spark = ~noisy & settled & far & alone
+    spark = ~noisy & settled & ~far & ~tied & ~alone & (gate.doubt < 2)  # A lone row has ended.
     sparks = gate.sparks + spark
-    spark_size = jnp.where(spark, jnp.minimum(gate.spark_size, size), gate.spark_size)
+    spark_size = jnp.where(spark, jnp.minimum(gate.spark_size, change), gate.spark_size)
     scale = jnp.where(spark & (sparks >= SPARKS), spark_size, scale)
 
     persisted = settled & (doubt > patience)

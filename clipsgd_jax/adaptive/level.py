@@ -88,7 +88,7 @@ class Level:
         center, scale = state.bank.center, state.gate.scale
         residual = _known(center - value)
         size, change = size_of(residual), size_of(_known(value - state.window[0]))
-        judged, verdict = gate.judge(state.gate, size, change, self.patience)
+        judged, verdict = gate.judge(state.gate, size, change, self.patience, bank.rate(state.bank))
 
         corner = WIDE_CLIP + (CLIP - WIDE_CLIP) * state.overlap
         residuals = jnp.where(jnp.isnan(value)[None], 0, residual[None] + state.bank.offsets)
@@ -96,8 +96,9 @@ class Level:
         surprises = bank.huber(sizes, corner) / state.overlap
         cut_off = residual * (1 - corner / jnp.maximum(gate.in_scales(state.gate, size), corner))
         overlap_rate = jnp.maximum(OVERLAP_RATE, 2 / (judged.age + 2))
+        clip_norms = corner * scale * (1 + state.bank.gains / 2)  # A fast expert expects to be off.
         learned = (
-            bank.learn(state.bank, residuals, surprises, corner * scale),
+            bank.learn(state.bank, residuals, surprises, clip_norms),
             skew.update(state.skew, cut_off, scale),
             overlap_after(state.overlap, overlap_rate, residual, _known(center - state.window[0])),
         )

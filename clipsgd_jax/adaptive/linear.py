@@ -176,7 +176,9 @@ class Logistic:
         fit = weights.learn(fit, row, judge, LOGIT_UNIT / leverage**2, bend, LENGTH_RATE)
 
         reported = jax.nn.sigmoid(jnp.clip(state.trust * logit, -SUREST, SUREST))
-        slope = jnp.clip(jnp.mean((reported - row.target) * state.trust * logit), -8, 8)
+        slope = (
+            jnp.clip(jnp.mean((reported - row.target) * state.trust * logit), -8, 8) / leverage**2
+        )
         trust = state.trust * jnp.exp(-TRUST_STEP * slope / (state.seen + 50))
         seen = jnp.minimum(state.seen + 1, TRUST_MEMORY)
         after = LogisticState(fit, jnp.clip(trust, 0.01, 1), seen, lengths)

@@ -17,6 +17,7 @@ from clipsgd_jax.core.losses import linear_prediction
 from clipsgd_jax.core.pytree import Scalar, component
 
 LEVERAGE = 2.0  # Features longer than this many typical lengths count against their row.
+LONGEST = 1e15  # Rows this much too long are not learned: their square would overflow float32.
 
 
 class Row(NamedTuple):
@@ -59,7 +60,7 @@ def dot(slopes: jax.Array, features: jax.Array) -> jax.Array:
 
 
 def _relative(weights: Weights, row: Row) -> jax.Array:
-    return jnp.where(weights.length > 0, jnp.minimum(row.length / weights.length, 1e15), 1)
+    return jnp.where(weights.length > 0, jnp.minimum(row.length / weights.length, LONGEST), 1)
 
 
 def leverage(weights: Weights, row: Row) -> jax.Array:
@@ -106,7 +107,7 @@ def learn(
         )
 
     unit = 1 / jnp.where(weights.length > 0, weights.length, jnp.inf)
-    direction = row.direction * unit
+    direction = jnp.where(relative < LONGEST, row.direction * unit, 0)
     differences = jax.vmap(dot, (0, None))(weights.slopes.offsets, row.features)
     residuals, surprises = jax.vmap(judge)(differences)
     slopes = bank.learn(

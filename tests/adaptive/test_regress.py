@@ -137,6 +137,16 @@ def test_classify_finds_the_logistic_weights():
     assert np.abs(result.prediction - probability)[2000:].mean() < 0.03
 
 
+@pytest.mark.parametrize("size", [100, 1e300])
+@pytest.mark.parametrize("model", [cs.regress, cs.classify])
+def test_scattered_corrupt_features(model, size):
+    X, y = linear(3000)
+    y = y if model is cs.regress else y > 3
+    corrupted = X.copy()
+    corrupted[::20] *= size
+    np.testing.assert_allclose(model(corrupted, y).weights[-1], model(X, y).weights[-1], atol=0.4)
+
+
 def test_electricity(data_dir):
     table = pd.read_csv(data_dir / "elec2.csv.gz")
     result = cs.classify(table.drop(columns="class"), table["class"])

@@ -130,6 +130,18 @@ def test_constants_are_exact():
     assert cs.track([4, np.nan, np.inf, None, 4]).estimate.tolist() == [4] * 5
 
 
+def test_repeated_bursts_leave_a_constant_alone():
+    values = np.where(np.arange(1000) % 100 >= 90, 1e6, 7.0)
+    assert (cs.track(values).estimate == 7).all()
+
+
+def test_a_walk_without_noise_is_followed_closely():
+    walk = noise(2000).cumsum(axis=0)
+    result = cs.track(walk)
+    assert np.abs(result.estimate - walk)[500:].mean() < 0.25
+    assert not result.shift[500:].any()
+
+
 def test_a_series_that_goes_flat_is_matched_exactly():
     values = noise(600, "pareto")
     values[500:] = 0.25
