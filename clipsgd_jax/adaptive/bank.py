@@ -33,10 +33,10 @@ class Bank:
 
 
 def start(center: jax.Array, gain: Scalar) -> Bank:
-    """Put all experts at one point, with equal weights."""
+    """Put all experts at one point, with most of the weight on the slow ones."""
     ones = jnp.ones(EXPERTS, center.dtype)
     offsets = jnp.zeros((EXPERTS, *center.shape), center.dtype)
-    return Bank(center, offsets, gain * ones, ones / EXPERTS)
+    return Bank(center, offsets, gain * ones, jnp.asarray(SHARES / SHARES.sum(), center.dtype))
 
 
 def _along_experts(values: jax.Array, like: jax.Array) -> jax.Array:
@@ -78,7 +78,6 @@ def learn(
     Args:
         gradients: one for each expert. An ``Outer`` has shared features and stacked residuals.
         surprises: each expert's loss before the step, in nats.
-        clip_norm: one for all, or one for each.
         unit: the rate that would fit a typical sample exactly.
         curvature: this sample's curvature over a typical one's. No step passes its solution.
         dilution: how many samples it takes to see every direction of the parameters once.
@@ -89,8 +88,8 @@ def learn(
 
     rates = bank.gains / (1 + bank.gains * curvature)
     axes: Any = Outer(None, 0) if isinstance(gradients, Outer) else 0  # type: ignore[arg-type]
-    step = jax.vmap(clipped_step, in_axes=(0, axes, 0, 0))
-    offsets, _ = step(bank.offsets, gradients, unit * rates, jnp.broadcast_to(clip_norm, EXPERTS))
+    step = jax.vmap(clipped_step, in_axes=(0, axes, 0, None))
+    offsets, _ = step(bank.offsets, gradients, unit * rates, clip_norm)
     forgotten = jnp.asarray(FLOORS**2 / (1 + FLOORS), dtype)
     learned = bank.gains * rates * curvature
     gains = bank.gains + INFORMATION * (forgotten - learned) / dilution

@@ -36,7 +36,9 @@ class Features:
 def init(dimension: int) -> Features:
     zeros = jnp.zeros(dimension)
     identity = jnp.eye(dimension if 1 < dimension <= MOST_WHITENED else 0)
-    return Features(*[zeros] * 5, window.empty(zeros), jnp.zeros(()), identity, identity)
+    return Features(
+        zeros, zeros, zeros, zeros, zeros, window.empty(zeros), jnp.zeros(()), identity, identity
+    )
 
 
 def per_spread(features: Features, values: jax.Array) -> jax.Array:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Literal
 
 _ELEMENTWISE = {"abs", "add", "div", "exp", "integer_pow", "log", "mul", "neg", "sqrt", "sub"}
 _ELEMENTWISE |= {"sign", "and", "eq", "ge", "gt", "is_finite", "le", "lt", "ne", "not", "or"}
@@ -75,7 +74,7 @@ def _evaluate(closed: Any, inputs: Sequence[_Value], lanes: int) -> list[_Value]
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *inputs], strict=True))
 
     def read(variable: Any) -> _Value:
-        if isinstance(variable, Literal):
+        if hasattr(variable, "val"):  # A literal.
             return _Value(jnp.asarray(variable.val, variable.aval.dtype), False)
         return known[variable]
 

@@ -96,9 +96,9 @@ class Level:
         surprises = bank.huber(sizes, corner) / state.overlap
         cut_off = residual * (1 - corner / jnp.maximum(gate.in_scales(state.gate, size), corner))
         overlap_rate = jnp.maximum(OVERLAP_RATE, 2 / (judged.age + 2))
-        clip_norms = corner * scale * (1 + state.bank.gains / 2)  # A fast expert expects to be off.
+        clip_norm = corner * scale * (1 + bank.gain(state.bank) / 2)  # Wandering is not noise.
         learned = (
-            bank.learn(state.bank, residuals, surprises, clip_norms),
+            bank.learn(state.bank, residuals, surprises, clip_norm),
             skew.update(state.skew, cut_off, scale),
             overlap_after(state.overlap, overlap_rate, residual, _known(center - state.window[0])),
         )

@@ -17,6 +17,7 @@ from clipsgd_jax.core.pytree import Scalar, component, select, static
 CLIP = 1.3  # In scales.
 START_GAIN = 2.0
 LENGTH_RATE = 0.01
+RECENT_RATE, CONVERGING = 0.1, 0.45
 LOGIT_UNIT = 3.0  # A little under one over the logistic loss's largest curvature.
 LOGIT_START_GAIN = 1.0
 LEAST_BEND = 0.15  # Even a sure prediction counts for something, or gains would only grow.
@@ -36,11 +37,16 @@ class LinearInfo(NamedTuple):
 
 @component
 class LinearState:
-    """The last three are windows: of targets, of targets less the slopes' part, and of lengths."""
+    """
+    Attributes:
+        recent: the mean size of the last few residuals, in scales.
+        targets, errors, lengths: windows. An error is a target less the slopes' part of it.
+    """
 
     weights: Weights
     gate: Gate
     skew: Skew
+    recent: jax.Array
     targets: jax.Array
     errors: jax.Array
     lengths: jax.Array
@@ -69,6 +75,7 @@ class LeastSquares:
             weights.start(slopes, target if self.intercept else None, zero, START_GAIN),
             gate.init(slopes.dtype),
             skew.init(target),
+            zero + 1,
             window.empty(target),
             window.empty(target),
             window.empty(zero),
@@ -109,12 +116,18 @@ class LeastSquares:
         change = size_of(row.target - state.targets[0])
         judged, verdict = gate.judge(state.gate, size, change, self.patience)
 
+        # A converging fit outruns the scale, and a scale that is too large hides the best expert.
+        z = gate.in_scales(state.gate, size)
+        recent = state.recent + RECENT_RATE * (change > 0) * (jnp.minimum(z, 2) - state.recent)
+        shrink = RECENT_RATE * (change > 0) * (recent < CONVERGING)
+        judged = dataclasses.replace(judged, scale=judged.scale * (1 - shrink))
+
         def judge(difference: jax.Array) -> tuple[jax.Array, jax.Array]:
-            z = gate.in_scales(state.gate, size_of(residual + difference))
-            return residual + difference, bank.huber(z, CLIP / leverage) / leverage
+            miss = gate.in_scales(state.gate, size_of(residual + difference))
+            return residual + difference, bank.huber(miss, CLIP / leverage) / leverage
 
         rate = jnp.maximum(LENGTH_RATE, 1 / (judged.age + 1))
-        cut_off = residual * (1 - CLIP / jnp.maximum(gate.in_scales(state.gate, size), CLIP))
+        cut_off = residual * (1 - CLIP / jnp.maximum(z, CLIP))
         learned = (
             weights.learn(state.weights, row, judge, CLIP * scale / leverage, 1.0, rate),
             skew.update(state.skew, cut_off, scale),
@@ -124,6 +137,7 @@ class LeastSquares:
             fit,
             judged,
             gap,
+            recent,
             window.push(state.targets, row.target),
             window.push(state.errors, jnp.nan_to_num(row.target - explained)),
             window.push(state.lengths, row.length),

@@ -88,6 +88,8 @@ class SelfTuning:
     def step(self, state: SelfTuningState, sample: Any) -> tuple[SelfTuningState, SelfTuningInfo]:
         tuner = self._tuner()
         flat, restore = flatten(state.params)
+        inner: Any
+        info: Any
         if isinstance(tuner, Level):
             require_same_shapes("the sample", sample, state.params)
             inner, info = tuner.step(state.inner, flatten(as_floats(sample))[0].astype(flat.dtype))

@@ -67,9 +67,12 @@ def _advance(monitor: Any, packed: Any, rows: Any, counts: Any, *, ragged: bool)
 
     def state_of(numbers: jax.Array) -> Any:
         parts = jnp.split(numbers, np.cumsum([one.size for one in layout])[:-1])
-        return structure.unflatten(
-            part.reshape(*one.shape, lanes).astype(one.dtype)
-            for part, one in zip(parts, layout, strict=True)
+        return jax.tree.unflatten(
+            structure,
+            [
+                part.reshape(*one.shape, lanes).astype(one.dtype)
+                for part, one in zip(parts, layout, strict=True)
+            ],
         )
 
     @jax.jit  # Traced once, for the shapes and for the loop.

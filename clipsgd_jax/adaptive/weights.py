@@ -90,7 +90,7 @@ def learn(
     relative = _relative(weights, row)
     curvature = bend * relative**2
     slope_gain = bank.gain(weights.slopes) * curvature
-    intercept, damping = weights.intercept, 1.0
+    intercept, damping = weights.intercept, jnp.ones_like(curvature)
     if intercept is not None:
         # The banks share one residual, so each leaves the other its part.
         level_gain = bank.gain(intercept) * bend
