@@ -1,0 +1,67 @@
+"""Time one case in a process of its own, so that its compilation and its memory are its own.
+
+A case is a function that prepares some work, and returns it with the number of units in it. The
+work returns its answer.
+"""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from clipsgd_jax.cli import runtime
+
+Case = tuple[Callable[[], Any], float]
+
+
+def once(work: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def fastest(work: Callable[[], Any], budget: float = 0.3) -> float:
+    """The least of three or more times. Work that takes seconds is timed less often."""
+    times = [once(work)]
+    while sum(times) < budget or (len(times) < 3 and sum(times) < 4):
+        times.append(once(work))
+    return min(times)
+
+
+def peak_megabytes(usage: resource.struct_rusage) -> float:
+    return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def in_new_process(python: str, case: str, **arguments: Any) -> dict[str, Any]:
+    """Return the seconds per unit, the compile time, the peak memory and the answer."""
+    command = [python, "-m", "benchmarks.measure", case, json.dumps(arguments)]
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    if case.startswith("limits."):
+        environment |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+    printed = subprocess.check_output(command, env=environment, text=True)
+    return json.loads(printed.splitlines()[-1])
+
+
+def _main(case: str, arguments: dict[str, Any]) -> None:
+    if arguments.pop("configure", False):
+        runtime.configure(all_cores=True, cache=False)
+    module, name = case.split(".")
+    work, units = getattr(import_module(f"benchmarks.{module}"), name)(**arguments)
+    start = time.perf_counter()
+    answer = work()
+    first, steady = time.perf_counter() - start, fastest(work)
+    peak = peak_megabytes(resource.getrusage(resource.RUSAGE_SELF))
+    times = {"seconds": steady / units, "compile_seconds": max(0.0, first - steady)}
+    print(json.dumps(times | {"peak_mb": peak, "answer": np.asarray(answer).tolist()}))
+
+
+if __name__ == "__main__":
+    _main(sys.argv[1], json.loads(sys.argv[2]))
