@@ -66,6 +66,7 @@ class Detector:
         distance, residual: recent mean distances from the centre and from what was expected.
         value, offset: the last row, and its clipped distance from the centre, with its sign.
         changes: the rows that differed from the one before.
+        steady: the rows since a level was last accepted.
         astray: for how many rows the level has been a record.
         spark: the largest departure of a series that has otherwise been constant.
     """
@@ -80,12 +81,13 @@ class Detector:
     offset: jax.Array
     spark: jax.Array
     changes: jax.Array
+    steady: jax.Array
     astray: jax.Array
 
 
 def init() -> Detector:
     zero = jnp.zeros(())
-    return Detector(rarity.init(len(MEASURES)), Averages(*[zero] * len(SPANS)), *[zero] * 9)
+    return Detector(rarity.init(len(MEASURES)), Averages(*[zero] * len(SPANS)), *[zero] * 10)
 
 
 def toward(mean: jax.Array, value: jax.Array, span: float, rows: jax.Array) -> jax.Array:
@@ -171,6 +173,8 @@ def step(
     others = [jnp.where(past.usual[each] > 0, excess[each], 0) for each in MEASURES[1:]]
     other = functools.reduce(jnp.maximum, others) * (state.changes >= LEAST_CHANGES)
     score = rarity.score(past, jnp.maximum(excess[RANGE], other), scored[SURPRISE])
+    # Frequent outliers can hide a shift from the records. It is as rare as shifts have been.
+    score = jnp.maximum(score, jnp.log10(1 + 2 * state.steady * reading.shift))
 
     astray = jnp.where(excess[LEVEL] > ASTRAY, state.astray + 1, 0)
     apart = jnp.abs(reading.estimate - state.center) > MOVED * past.usual[LEVEL]
@@ -186,6 +190,7 @@ def step(
         "offset": jnp.where(moved, 0, clip.offset - drift),
         "spark": clip.spark,
         "changes": state.changes + ~tied,
+        "steady": jnp.where(moved | reading.shift, 0, state.steady + 1),
         "astray": astray,
     }
     # Until the estimator has settled, the centre and the scale are copied from it.

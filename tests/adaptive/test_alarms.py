@@ -1,0 +1,133 @@
+"""Scores and alarms of single series. Each column is one trial, so one program serves them all."""
+
+import numpy as np
+import pytest
+
+import clipsgd_jax as cs
+
+ROWS, TRIALS, ONSET = 3000, 64, 2000
+TIME = np.arange(ROWS)[:, None]
+AFTER = TIME >= ONSET
+NOISES = {
+    "gaussian": lambda random, shape: random.normal(size=shape),
+    "student": lambda random, shape: random.standard_t(2.5, shape),
+    "pareto": lambda random, shape: random.pareto(2.5, shape),
+    "poisson": lambda random, shape: random.poisson(0.1, shape),
+}
+
+
+def noise(kind="gaussian", rows=ROWS):
+    return NOISES[kind](np.random.default_rng(0), (rows, TRIALS))
+
+
+def spike(row, height=8.0):
+    return height * (row == TIME)
+
+
+@pytest.mark.parametrize("kind", NOISES)
+@pytest.mark.parametrize("rate", [1e-2, 1e-3, 1e-4, 1e-5])
+def test_false_alarms_keep_to_the_stated_rate(kind, rate):
+    alarms = cs.track(noise(kind, 16_000), false_alarm_rate=rate).alarm[1000:]
+    assert alarms.mean() <= 2 * rate
+    assert rate < 1e-3 or alarms.mean() >= rate / 4
+
+
+@pytest.mark.parametrize("kind", ["gaussian", "student", "pareto"])
+def test_the_score_is_minus_log10_of_a_tail_probability(kind):
+    scores = cs.track(noise(kind, 8000)).score[2000:]
+    for level in (1, 2, 3):
+        assert 1 / 3 < np.mean(scores > level) * 10**level < 3
+
+
+def test_a_lone_spike_alarms_on_its_row():
+    assert cs.track(noise() + spike(ONSET)).alarm[ONSET].mean() >= 0.95
+
+
+def test_a_larger_spike_scores_higher():
+    heights = np.geomspace(5, 1e9, TRIALS)[None]
+    assert np.all(np.diff(cs.track(noise()[:, :1] + spike(ONSET, heights)).score[ONSET]) > 0)
+
+
+@pytest.mark.parametrize(
+    ("values", "delay"),
+    [
+        pytest.param(noise() - 50 * AFTER, 1, id="large shift"),
+        pytest.param(noise() + 2 * AFTER, 20, id="small shift"),
+        pytest.param(noise() * np.where(AFTER, 1000, 1), 3, id="wider"),
+        pytest.param(noise() * np.where(AFTER, 0.1, 1), 40, id="narrower"),
+        pytest.param(noise() * ~AFTER, 20, id="flat"),
+        pytest.param(np.exp(noise() / 2) * ~AFTER, 10, id="outage below tall peaks"),
+        pytest.param(noise() + 1e6 * (AFTER & (TIME < ONSET + 10)), 1, id="burst"),
+    ],
+)
+def test_an_incident_alarms_soon_and_once(values, delay):
+    alarms = cs.track(values).alarm
+    assert alarms[ONSET : ONSET + delay].any(axis=0).mean() >= 0.9
+    assert alarms[ONSET : ONSET + 300].sum(axis=0).mean() <= 1.3
+
+
+def test_a_spike_within_a_moving_range_alarms():
+    wave = 30 * np.sin(2 * np.pi * TIME / 1000)
+    assert cs.track(noise() + wave + spike(ONSET, 12)).alarm[ONSET].mean() >= 0.9
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        pytest.param(spike(0, 1e300), id="opening outlier"),
+        pytest.param(spike(15, 1e300), id="early outlier"),
+        pytest.param(spike(ONSET, -1.7e308), id="outlier"),
+        pytest.param(1e6 * (AFTER & (TIME < ONSET + 10)), id="burst"),
+        pytest.param(1000.0 * AFTER, id="large shift"),
+        pytest.param(3.0 * AFTER, id="small shift"),
+    ],
+)
+def test_a_fault_leaves_the_detector_calm_and_sighted(fault):
+    result = cs.track(noise() + fault + spike(2500))
+    assert np.mean(result.score[2250:2500] > 3) < 0.005
+    assert result.alarm[2500].mean() >= 0.85
+
+
+def test_a_shift_alarms_among_larger_outliers():
+    outliers = 100 * (np.random.default_rng(1).random((ROWS, TRIALS)) < 0.01)
+    result = cs.track(noise() + outliers + 10 * AFTER)
+    assert result.alarm[ONSET : ONSET + 30].any(axis=0).mean() >= 0.9
+
+
+def test_only_the_departure_from_a_constant_alarms():
+    result = cs.track([7.0] * 201 + [900.0] + [7.0] * 1000 + [50.0] + [7.0] * 1000)
+    assert np.flatnonzero(result.alarm).tolist() == [201, 1202]
+    assert np.flatnonzero(result.score > 2).tolist() == [201, 1202]
+
+
+def test_missing_rows_score_zero_and_change_nothing():
+    values = noise() + spike(ONSET)
+    holed = np.full((2 * ROWS, TRIALS), np.nan)
+    holed[::2], holed[1::4] = values, np.inf
+    whole, result = cs.track(values), cs.track(holed)
+    np.testing.assert_array_equal(result.score[::2], whole.score)
+    np.testing.assert_array_equal(result.alarm[::2], whole.alarm)
+    assert not result.score[1::2].any()
+
+
+def test_scores_are_finite_on_the_largest_floats():
+    assert np.isfinite(cs.track(np.sign(noise(rows=500)) * 1.7e308).score).all()
+
+
+@pytest.mark.parametrize("kind", NOISES)
+@pytest.mark.parametrize(("factor", "offset"), [(1e-6, 0), (1e6, 0), (-1.8, 32), (1, 1e9)])
+def test_units_do_not_matter(kind, factor, offset):
+    values = noise(kind) + 20 * AFTER
+    plain, converted = cs.track(values), cs.track(factor * values + offset)
+    np.testing.assert_array_equal(converted.alarm, plain.alarm)
+    assert np.mean(np.abs(converted.score - plain.score) > 1e-2) < 1e-4
+
+
+def test_no_score_uses_a_later_row_or_depends_on_the_chunks():
+    values = noise("student")
+    whole, state, start = cs.track(values), None, 0
+    for stop in (1, 12, 13, 199, 1024, ROWS):
+        part = cs.track(values[start:stop], state=state)
+        np.testing.assert_array_equal(part.score, whole.score[start:stop])
+        np.testing.assert_array_equal(part.alarm, whole.alarm[start:stop])
+        state, start = part.state, stop
