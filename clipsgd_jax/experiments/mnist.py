@@ -107,7 +107,8 @@ def plot(out: Path) -> Path:
                 )
                 for value in rows.where(method="self_tuning")["median"]:
                     label = f"self-tuning, scored {scored} (one seed)"
-                    axes.axhline(value, color=color, linestyle="-.", label=label)
+                    dashes = (4 * (scored == "after"), (4, 4))  # Both show where they coincide.
+                    axes.axhline(value, color=color, linestyle=dashes, label=label)
             axes.axhline(share, color=plotting.BLACK, linestyle="--", label="share of anomalies")
             axes.set(xlabel="α", title=f"784–{hidden}–784, {note}")
         panels[0].set(ylabel="average precision (higher is better)", ylim=(0, None))
