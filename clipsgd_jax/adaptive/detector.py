@@ -20,7 +20,7 @@ import jax.numpy as jnp
 
 from clipsgd_jax.adaptive import rarity, window
 from clipsgd_jax.adaptive.rarity import Rarity
-from clipsgd_jax.core.pytree import component, select
+from clipsgd_jax.core.pytree import Scalar, component, select
 
 MEASURES = RANGE, RISE, FALL, LEVEL, SURPRISE, ROUGH, SMOOTH = range(7)
 LARGEST = 1e300  # Sums of a few such numbers are still finite.
@@ -37,11 +37,11 @@ MOVED = 1.5  # In usual levels: a smaller shift stays within what is normal alre
 class Averages(NamedTuple):
     """Exponential averages. Those of steps are of their square roots."""
 
-    run: jax.Array | float
-    level: jax.Array | float
-    short_steps: jax.Array | float
-    recent_steps: jax.Array | float
-    long_steps: jax.Array | float
+    run: Scalar
+    level: Scalar
+    short_steps: Scalar
+    recent_steps: Scalar
+    long_steps: Scalar
 
 
 SPANS = Averages(run=4, level=64, short_steps=3, recent_steps=32, long_steps=200)
@@ -90,12 +90,12 @@ def init() -> Detector:
     return Detector(rarity.init(len(MEASURES)), Averages(*[zero] * len(SPANS)), *[zero] * 10)
 
 
-def toward(mean: jax.Array, value: jax.Array, span: float, rows: jax.Array) -> jax.Array:
+def toward(mean: Scalar, value: jax.Array, span: Scalar, rows: jax.Array) -> jax.Array:
     """One step of an exponential average, which is a plain one for its first ``span`` rows."""
     return mean + (value - mean) * jnp.maximum(1 / span, 1 / rows)
 
 
-def ratio(size: jax.Array, unit: jax.Array) -> jax.Array:
+def ratio(size: Scalar, unit: Scalar) -> jax.Array:
     """A finite quotient; zero where there is no unit yet."""
     return jnp.where(unit > 0, jnp.clip(size / unit, -1e100, 1e100), 0)
 
@@ -174,7 +174,9 @@ def step(
     other = functools.reduce(jnp.maximum, others) * (state.changes >= LEAST_CHANGES)
     score = rarity.score(past, jnp.maximum(excess[RANGE], other), scored[SURPRISE])
     # Frequent outliers can hide a shift from the records. It is as rare as shifts have been.
-    score = jnp.maximum(score, jnp.log10(1 + 2 * state.steady * reading.shift))
+    score = jnp.maximum(
+        score, jnp.log10(1 + 2 * jnp.minimum(state.steady, rarity.MEMORY) * reading.shift)
+    )
 
     astray = jnp.where(excess[LEVEL] > ASTRAY, state.astray + 1, 0)
     apart = jnp.abs(reading.estimate - state.center) > MOVED * past.usual[LEVEL]

@@ -120,6 +120,7 @@ class Fit:
     def step(self, state: State, row: jax.Array) -> tuple[State, Outputs]:
         target = row[-1]
         model, info = self.model.step(state["model"], row[:-1], target)
+        watching: mistakes.Mistakes | Detector
         if self._classifies:
             watching, score = mistakes.step(state["detector"], info.prediction, target)
             calm = jnp.isfinite(target)

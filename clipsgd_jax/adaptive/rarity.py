@@ -94,7 +94,7 @@ def score(rarity: Rarity, most_excess: jax.Array, common: jax.Array) -> jax.Arra
     return jnp.maximum(rare_score(rarity, most_excess), common_score(rarity, common))
 
 
-def _close_block(rarity: Rarity) -> tuple[jax.Array, ...]:
+def _close_block(rarity: Rarity) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
     """Let the records fade, and enter the block's maxima among them."""
     rows, lowest = rarity.rows, rarity.records[-1:]
     fading = jnp.minimum(rows / 2, BLOCK) / MEMORY

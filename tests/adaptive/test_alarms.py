@@ -131,3 +131,9 @@ def test_no_score_uses_a_later_row_or_depends_on_the_chunks():
         np.testing.assert_array_equal(part.score, whole.score[start:stop])
         np.testing.assert_array_equal(part.alarm, whole.alarm[start:stop])
         state, start = part.state, stop
+
+
+def test_a_far_worse_row_alarms_during_a_mild_incident():
+    alarms = cs.track(noise() + 1.5 * AFTER + spike(ONSET + 80, 1000)).alarm
+    assert alarms[ONSET : ONSET + 50].any(axis=0).mean() >= 0.9
+    assert alarms[ONSET + 80].mean() >= 0.9
