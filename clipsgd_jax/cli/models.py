@@ -64,13 +64,13 @@ class Model:
         period = getattr(options, "period", None) or 0
         self._bytes_per_key = 8 * len(roles.values) * min(period, MOST_PERIOD)
         self._require_room(1)
-        arrays = self._call(None, *self._missing_rows(1)).state.arrays
-        self._bytes_per_key = sum(array.nbytes for array in arrays.values())
         if state is not None:
             self._call(state, *self._missing_rows(0))
             held = state.settings.get("names")  # Those of a data frame, in a state from Python.
             if held and list(map(fold, held)) != list(map(fold, roles.values)):
                 raise ValueError(f"the state was made with other columns: {listed(held)}")
+        arrays = self._call(None, *self._missing_rows(1)).state.arrays
+        self._bytes_per_key = sum(array.nbytes for array in arrays.values())
 
     def _missing_rows(self, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         values = np.full((count, len(self.roles.values)), np.nan)

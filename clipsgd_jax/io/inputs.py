@@ -17,9 +17,9 @@ from clipsgd_jax.io.source import IDLE_SECONDS, Source, changed_input, digest
 SAMPLE_ROWS = 1000
 _SAMPLE_CELLS = 50_000
 _SAMPLE_BYTES = 1 << 20
-_BLOCK_ROWS = 100_000
-_BLOCK_BYTES = 4 << 20
-_BLOCK_CELLS = 500_000
+_BLOCK_ROWS = 200_000
+_BLOCK_BYTES = 8 << 20
+_BLOCK_CELLS = 600_000
 _MARKED_ROWS = 64
 
 Mark = dict[str, Any]

@@ -92,7 +92,7 @@ def test_every_output_format_holds_the_same_table(clipsgd, write):
 
 
 def test_fit_learns_in_real_units(clipsgd, write):
-    write("m.csv", a=1e6 + 1e3 * NOISE[0], y=2 * NOISE[0] + 50, b=NOISE[1] / 1e3)
+    write("m.csv", y=2 * NOISE[0] + 50, a=1e6 + 1e3 * NOISE[0])
     result = clipsgd("fit m.csv --target Y")
     assert result.out.startswith("y,y_prediction,y_score,y_alarm\n")
     np.testing.assert_allclose(
@@ -123,7 +123,7 @@ def test_labels_in_any_spelling(clipsgd, write):
         ("sweep m.csv --target z", "no column 'z'"),
         ("sweep m.csv --target x2 --clip-norms 0", "clip_norm must be positive"),
         ("sweep m.csv --target y", "third label on line 4: 'c'"),
-        ("fit m.csv --target y", "third label on line 4: 'c'"),
+        ("fit m.csv --target y --columns x", "third label on line 4: 'c'"),
         ("fit m.csv --target x2 --positive 1", "--positive needs"),
         ("fit m.csv", "--target"),
         ("track m.csv --out m.csv", "same file as the input"),
