@@ -50,8 +50,7 @@ def sweeps(pythons: Pythons) -> Iterator[Row]:
         for version, python in pythons.items():
             results[f"cs.sweep, {version}"] = in_new_process(python, "sweeps.ours", task=task)
         results["cs.sweep, a device per core"] = _peer("sweeps.ours", task=task, configure=True)
-        for version, python in pythons.items():
-            results[f"plain vmaps, {version}"] = in_new_process(python, "sweeps.plain", task=task)
+        results[f"plain vmaps, {next(iter(pythons))}"] = _peer("sweeps.plain", task=task)
         results["numba"] = _peer("kernels.sweep", task=task)
         results["NumPy loop"] = _peer("peers.numpy_sweep", task=task)
         # For each coordinate: the norm or the prediction, the update, and the distance.
