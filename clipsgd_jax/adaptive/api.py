@@ -175,7 +175,7 @@ def regress(
     """Predict each target from its features, then learn from it.
 
     ``X`` is (T, d), each feature in any units, and ``y`` is (T,). A missing feature counts as its
-    running mean; a row without a target is only predicted. ``history=False`` keeps only the last
+    recent mean; a row without a target is only predicted. ``history=False`` keeps only the last
     row's weights. The other options are those of ``track``.
 
     >>> x = np.random.default_rng(0).normal(size=(500, 1))

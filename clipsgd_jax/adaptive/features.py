@@ -47,14 +47,13 @@ def per_spread(features: Features, values: jax.Array) -> jax.Array:
 
 
 def standardise(features: Features, values: jax.Array) -> jax.Array:
-    """A missing feature is taken to be at its centre."""
+    """Zero for a missing feature."""
     scores = per_spread(features, values - features.center)
     return jnp.where(jnp.isfinite(values), jnp.clip(scores, -1e100, 1e100), 0)
 
 
-def as_row(features: Features, values: jax.Array, target: jax.Array) -> Row:
-    """Standardise a sample."""
-    scores = standardise(features, values)
+def as_row(features: Features, scores: jax.Array, target: jax.Array) -> Row:
+    """Give standardised features their direction and length."""
     if features.inverse.size:
         direction = jnp.sum(features.inverse * scores[None], axis=1)
         dimension = jnp.sum(features.inverse * features.correlation)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive import features, flags, gate
+from clipsgd_jax.adaptive import bank, features, flags, gate
 from clipsgd_jax.adaptive.features import Features
 from clipsgd_jax.adaptive.flags import Flags
 from clipsgd_jax.adaptive.linear import LeastSquares, LinearInfo, Logistic
@@ -15,9 +15,16 @@ from clipsgd_jax.core.pytree import PyTree, Scalar, component, static
 
 @component
 class ModelState:
+    """Slopes apply to the standardised features less ``anchor``.
+
+    A fast intercept soaks up the effect of whatever changes slowly. So in regression the anchor
+    follows the features at the intercept's rate, and the slopes learn from what is new in them.
+    """
+
     features: Features
     flags: Flags | None
     fit: PyTree
+    anchor: jax.Array
 
 
 def _moved(weights: Weights, factor: Scalar, slopes: Scalar, intercept: Scalar) -> Weights:
@@ -44,39 +51,57 @@ class Model:
     def init(self) -> ModelState:
         watched = flags.init(self.dimension) if isinstance(self.tuner, LeastSquares) else None
         fit = self.tuner.init(jnp.zeros(self.dimension))
-        return ModelState(features.init(self.dimension), watched, fit)
+        return ModelState(features.init(self.dimension), watched, fit, jnp.zeros(self.dimension))
 
     def step(
         self, state: ModelState, values: jax.Array, target: jax.Array
     ) -> tuple[ModelState, LinearInfo]:
-        before, watched = state.features, state.flags
-        row = features.as_row(before, values, target)
+        scores = features.standardise(state.features, values) - state.anchor
+        row = features.as_row(state.features, jnp.where(jnp.isfinite(values), scores, 0), target)
         fit, info = self.tuner.step(state.fit, row)
-        weights = fit.weights
+        watched, anchor, weights = state.flags, state.anchor, fit.weights
         if watched is not None:
             error = target - info.prediction
             miss = jnp.where(jnp.abs(error) > gate.FAR * info.scale, error, 0)
             counts = row.present & ~gate.warming(state.fit.gate) & (state.fit.gate.doubt < 1)
             watched, change = flags.update(watched, values, miss, counts)
             # Rows with the flag at its usual value keep their predictions.
-            change, usual = change * before.spread, features.standardise(before, watched.usual)
+            change = change * state.features.spread
+            usual = features.standardise(state.features, watched.usual) - anchor
             weights = _moved(weights, 1.0, change, -jnp.sum(change * usual))
 
-        # New centres and spreads must not change the predictions. But a classifier never starts
-        # again, so there a feature that leaps is taken to have new units.
-        after = features.update(before, values, self.patience)
-        growth = features.per_spread(before, after.spread)
-        shift = features.per_spread(before, after.center - before.center)
-        limit = 1e12 if isinstance(self.tuner, LeastSquares) else features.WILD
-        same_units = (growth < limit) & (jnp.abs(shift) < limit)
-        absorbed = jnp.sum(weights.slopes.center * jnp.where(same_units, shift, 0))
-        weights = _moved(weights, jnp.where(same_units, growth, 1), 0.0, absorbed)
+            rate = info.learned * bank.rate(fit.weights.intercept)
+            move = rate * jnp.clip(row.features, -features.WINSOR, features.WINSOR)
+            weights = _moved(weights, 1.0, 0.0, jnp.sum(weights.slopes.center * move))
+            anchor = anchor + move
+
+        after = features.update(state.features, values, self.patience)
+        weights, anchor = self._restandardised(weights, anchor, state.features, after)
         # Standardised rows have a known length, whatever a window from before a leap says.
         weights = replace(weights, length=jnp.minimum(weights.length, 2 * jnp.sqrt(row.dimension)))
-        return ModelState(after, watched, replace(fit, weights=weights)), info
+        return ModelState(after, watched, replace(fit, weights=weights), anchor), info
+
+    def _restandardised(
+        self, weights: Weights, anchor: jax.Array, before: Features, after: Features
+    ) -> tuple[Weights, jax.Array]:
+        """Keep the predictions as they are under new centres and spreads.
+
+        A classifier never starts again, so there a feature that leaps is taken to have new units.
+        """
+        regresses = isinstance(self.tuner, LeastSquares)
+        growth = features.per_spread(before, after.spread)
+        shift = features.per_spread(before, after.center - before.center)
+        limit = 1e12 if regresses else features.WILD
+        same_units = (growth < limit) & (jnp.abs(shift) < limit)
+        growth, shift = jnp.where(same_units, growth, 1), jnp.where(same_units, shift, 0)
+        # The anchor stays where it is, unless the feature has just started again.
+        stays = regresses & same_units & (growth > 0.7) & (jnp.abs(shift) < features.WINSOR)
+        moved = jnp.where(stays, (anchor - shift) / growth, 0)
+        absorbed = jnp.sum(weights.slopes.center * (shift + moved * growth - anchor))
+        return _moved(weights, growth, 0.0, absorbed), moved
 
     def coefficients(self, state: ModelState) -> tuple[jax.Array, jax.Array]:
         """The weights and the intercept, in the data's units."""
         slopes, constant = self.tuner.params(state.fit)
         weights = features.per_spread(state.features, slopes)
-        return weights, constant - jnp.sum(weights * state.features.center)
+        return weights, constant - jnp.sum(weights * state.features.center + slopes * state.anchor)
