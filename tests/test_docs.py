@@ -1,0 +1,47 @@
+"""The manual's examples run, its links lead somewhere, and the API page is complete."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import clipsgd_jax as cs
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "results/README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "__main__"}
+    for example in examples(page):
+        exec(compile(example, page.name, "exec"), names)
+
+
+def test_links_lead_to_files():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8")):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_every_public_name_is_on_the_api_page():
+    text = (ROOT / "docs/api.md").read_text("utf-8")
+    for name in cs.__all__:
+        for each in [name, *getattr(getattr(cs, name), "__all__", [])]:
+            assert re.search(rf"[`.]{each}\b", text), each
+
+
+def test_importing_changes_no_jax_setting():
+    program = (
+        "import jax; before = dict(jax.config.values); import clipsgd_jax as cs;"
+        "[getattr(cs, name) for name in cs.__all__];"
+        "assert all(jax.config.values[name] == value for name, value in before.items())"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
