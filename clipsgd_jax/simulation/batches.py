@@ -10,6 +10,7 @@ import numpy as np
 _CACHE_BYTES = 2**17  # A tile's states and their temporaries then stay in a core's L2 cache.
 _MEMORY_BYTES = 2**26
 _SHARING = 8  # With fewer runs to share them, random numbers cost more than cache misses.
+_NATIVE = 127  # With more runs, XLA makes each sum a library call, which breaks the loop up.
 _CALL_WORK = 2**34  # Bytes of state times rows: a second or two on one core.
 
 
@@ -17,7 +18,7 @@ def runs_per_tile(device: Any, state_bytes: int, curve_bytes: int) -> int:
     """How many runs a device should vectorise at once."""
     if device.platform == "cpu":
         fitting = _MEMORY_BYTES // (state_bytes + curve_bytes)
-        return max(1, min(fitting, max(_CACHE_BYTES // state_bytes, _SHARING)))
+        return max(1, min(fitting, _NATIVE, max(_CACHE_BYTES // state_bytes, _SHARING)))
     # Each step of a scan launches kernels, so an accelerator wants as few tiles as will fit.
     return 1 + 2**30 // (state_bytes + curve_bytes)
 
