@@ -1,5 +1,6 @@
 import collections
 import pickle
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ import optax
 import pytest
 
 import clipsgd_jax as cs
+from clipsgd_jax.adaptive import driver, monitors
 from clipsgd_jax.io import checkpoint
 
 VALUES = np.random.default_rng(0).normal(1e9, 1, 40)
@@ -91,3 +93,20 @@ def test_a_failed_save_keeps_the_earlier_file(path):
         with pytest.raises(TypeError):
             cs.save(path, unsavable)
     assert cs.load(path) == [1]
+
+
+@pytest.mark.parametrize(
+    ("name", "params"), [("joint", [3, 7]), ("regress", [2, -1, 5]), ("classify", None)]
+)
+def test_version_1_states_of_each_kind_still_fit(name, params):
+    """``cli/fixtures/make_state_v1.py`` has the data behind these."""
+    state = cs.load(Path(__file__).parent / "cli" / "fixtures" / f"state-v1-{name}.npz")
+    settings = state.settings
+    monitor = (
+        monitors.for_series(settings) if name == "joint" else monitors.for_model(settings, True)
+    )
+    assert driver.reserve(monitor, state.arrays, 1).keys() == state.arrays.keys()
+    if params is None:
+        assert state.params[0] > 1 and settings["positive"] == "up"
+    else:
+        np.testing.assert_allclose(state.params, params, atol=1e-3)

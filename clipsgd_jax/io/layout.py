@@ -53,6 +53,22 @@ def _is_data(cells: list[str], kinds: list[str]) -> bool:
     return alike > pairs["number", "text"] + pairs["number", "measure"] + pairs["measure", "text"]
 
 
+def _names_are_numbers(found: list[Record]) -> bool:
+    """Whether the first row is like ``host,200,404`` or ``id,2024,2025``: a name, then codes."""
+    (name, *codes), rows = found[0].cells, [record.cells for record in found[1:]]
+
+    def are_codes(cells: list[str]) -> bool:
+        return all(re.fullmatch(r"\d{3,4}", cell) for cell in cells) and cells == sorted(set(cells))
+
+    return (
+        _kind(name) == "text"
+        and len(codes) > 1
+        and are_codes(codes)
+        and all(row[0] != name for row in rows)
+        and 2 * sum(are_codes(row[1:]) for row in rows) < len(rows)
+    )
+
+
 def _choose_header(above: list[Record], body: list[Record], kinds: list[str]) -> Record | None:
     """Pick the names from among titles, export details, group names and units."""
     labels = {
@@ -124,6 +140,8 @@ def _locate(
     found: list[Record], body: list[Record], kinds: list[str], delimiter: str
 ) -> tuple[Layout, bool]:
     width = len(kinds)
+    if len(found[0].cells) == width and _names_are_numbers(found):
+        return Layout(delimiter, found[0].cells, found[0].stop), True
     is_row = [len(record.cells) == width and _is_data(record.cells, kinds) for record in found]
     first = is_row.index(True) if any(is_row) else len(found)
     for index in range(1, min(30, len(found)) if first == 0 else 0):

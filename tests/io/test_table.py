@@ -265,3 +265,16 @@ def test_parquet_keeps_its_types(read, tmp_path):
     assert (result.times, result.keys) == (days, [0, 1, 0])
     assert "nested (text)" in result.notes
     assert "row 3" in result.notes
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("host,200,404\na,5,1\nb,6,2\na,5,1\n", ["200", "404"]),
+        ("id,2024,2025\n1,5,1\n2,6,2\n3,5,1\n", ["id", "2024", "2025"]),
+        ("a,200,404\nb,210,415\nc,190,420\n", ["column_2", "column_3"]),
+    ],
+)
+def test_a_header_of_codes_or_years_is_not_data(read, content, names):
+    result = read(content)
+    assert (result.roles.values, len(result.rows)) == (names, 3)
