@@ -60,6 +60,7 @@ class Model:
         row = features.as_row(state.features, jnp.where(jnp.isfinite(values), scores, 0), target)
         fit, info = self.tuner.step(state.fit, row)
         watched, anchor, weights = state.flags, state.anchor, fit.weights
+        level = weights.intercept
         if watched is not None:
             error = target - info.prediction
             miss = jnp.where(jnp.abs(error) > gate.FAR * info.scale, error, 0)
@@ -70,7 +71,7 @@ class Model:
             usual = features.standardise(state.features, watched.usual) - anchor
             weights = _moved(weights, 1.0, change, -jnp.sum(change * usual))
 
-            rate = info.learned * bank.rate(fit.weights.intercept)
+            rate = info.learned * bank.rate(level)
             move = rate * jnp.clip(row.features, -features.WINSOR, features.WINSOR)
             weights = _moved(weights, 1.0, 0.0, jnp.sum(weights.slopes.center * move))
             anchor = anchor + move
