@@ -61,6 +61,7 @@ class Model:
         fit, info = self.tuner.step(state.fit, row)
         watched, anchor, weights = state.flags, state.anchor, fit.weights
         level = weights.intercept
+        assert level is not None
         if watched is not None:
             error = target - info.prediction
             miss = jnp.where(jnp.abs(error) > gate.FAR * info.scale, error, 0)
