@@ -81,6 +81,8 @@ class Model:
         weights, anchor = self._restandardised(weights, anchor, state.features, after)
         # Standardised rows have a known length, whatever a window from before a leap says.
         weights = replace(weights, length=jnp.minimum(weights.length, 2 * jnp.sqrt(row.dimension)))
+        if watched is not None:  # A restart takes its intercept from the window of errors.
+            fit = replace(fit, errors=fit.errors + (weights.constant - fit.weights.constant))
         return ModelState(after, watched, replace(fit, weights=weights), anchor), info
 
     def _restandardised(

@@ -95,6 +95,12 @@ def test_a_feature_that_changes_its_units(model, factor, offset):
         assert np.mean((model(changed, y > 3).prediction > 0.5)[1600:] == (y > 3)[1600:]) > 0.83
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_an_exact_relation_stays_exact(seed):
+    X, _ = linear(seed=seed)
+    assert error(cs.regress(X, X @ WEIGHTS + 3), X)[200:].max() < 1e-2
+
+
 def test_useless_and_missing_features():
     X, y = linear()
     messy = np.c_[X[:, :3], X[:, 0], np.full(len(X), 7.0), np.full(len(X), np.nan)]

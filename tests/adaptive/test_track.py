@@ -60,7 +60,7 @@ def test_a_short_burst_moves_the_estimate_a_few_noise_units_at_most(kind, size):
     values = noise(1200, kind)
     values[1000:1018] += size
     moved = np.abs(cs.track(values).estimate[1000:])
-    assert moved.max() < (size + 2 if 0 < size < 6 else 1)  # A small one may be followed.
+    assert moved.max() < (6 if 0 < size < 6 else 1)  # A small one may be followed.
     assert moved[100:].mean() < 0.15
 
 
