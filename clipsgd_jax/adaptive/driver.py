@@ -18,10 +18,10 @@ from clipsgd_jax.adaptive.tiles import Arrays, Shape
 from clipsgd_jax.core.cores import cores
 
 TILE_VALUES = 2**15  # Inputs in one call of the compiled program.
-TILE_STATE = 2**13  # About how many numbers a tile's states hold, to stay in a CPU's cache.
+TILE_STATE = 2**14  # About how many numbers a tile's states hold, to stay in a CPU's cache.
 WIDER_ON_ACCELERATORS = 64
 FIRST_STREAMS = 8  # These get a narrow tile, so that a few keys do not pay for a wide one.
-CALL_TILES = 16
+CALL_TILES = 8
 
 
 def reserve(monitor: Any, arrays: Arrays, streams: int) -> Arrays:
