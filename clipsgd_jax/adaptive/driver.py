@@ -21,7 +21,7 @@ TILE_VALUES = 2**15  # Inputs in one call of the compiled program.
 TILE_STATE = 2**14  # About how many numbers a tile's states hold, to stay in a CPU's cache.
 WIDER_ON_ACCELERATORS = 64
 FIRST_STREAMS = 8  # These get a narrow tile, so that a few keys do not pay for a wide one.
-CALL_TILES = 8
+CALL_STATE = 2**18  # Numbers in the states of all the tiles in one call.
 
 
 def reserve(monitor: Any, arrays: Arrays, streams: int) -> Arrays:
@@ -41,11 +41,14 @@ def reserve(monitor: Any, arrays: Arrays, streams: int) -> Arrays:
     }
 
 
+def _numbers(monitor: Any) -> int:
+    return sum(one.size for one in tiles.first_state(monitor).values())
+
+
 def _widest(monitor: Any) -> int:
     """The lanes of a full tile: a power of two."""
-    numbers = sum(one.size for one in tiles.first_state(monitor).values())
     budget = TILE_STATE * (1 if jax.default_backend() == "cpu" else WIDER_ON_ACCELERATORS)
-    return 2 ** (budget // numbers).bit_length()
+    return 2 ** (budget // _numbers(monitor)).bit_length()
 
 
 def _workers() -> int:
@@ -125,12 +128,18 @@ def run_interleaved(monitor: Any, arrays: Arrays, rows: np.ndarray, streams: np.
     starts = np.flatnonzero(np.append(True, grouped[1:] != grouped[:-1]))
     names, counts = grouped[starts], np.diff(np.append(starts, len(order)))
     busiest = np.argsort(-counts)  # Streams with similar counts share a tile, so few lanes idle.
-    early, widest = names[busiest] < FIRST_STREAMS, _widest(monitor)
-    tiers = (busiest[early], min(FIRST_STREAMS, widest), 1), (busiest[~early], widest, CALL_TILES)
+    early = names[busiest] < FIRST_STREAMS
+    # Keys take their rare branches at different rows, which a narrower tile meets less often.
+    width, wide = rows.shape[1], max(_widest(monitor) // 2, 1)
+    narrow, most = min(FIRST_STREAMS, wide), max(CALL_STATE // (wide * _numbers(monitor)), 1)
+    tiers = (
+        (busiest[early], narrow, Shape(1, _steps(narrow, width), ragged=True)),
+        (busiest[~early], wide, Shape(most, 2 * _steps(wide, width), ragged=True)),
+    )
     workers = _workers()
     jobs = [
-        (members[worker::workers], Shape(most, _steps(lanes, rows.shape[1]), ragged=True))
-        for group, lanes, most in tiers
+        (members[worker::workers], shape)
+        for group, lanes, shape in tiers
         if len(group)
         for members in [_tiled(group, lanes)]
         for worker in range(min(workers, len(members)))
