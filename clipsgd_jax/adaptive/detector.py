@@ -24,6 +24,7 @@ from clipsgd_jax.core.pytree import Scalar, component, select
 
 MEASURES = RANGE, RISE, FALL, LEVEL, SURPRISE, ROUGH, SMOOTH = range(7)
 LARGEST = 1e300  # Sums of a few such numbers are still finite.
+EARLY = 3.0  # In scales: where that tail begins.
 STRETCH = 4.0  # Rows are learned up to this many recent distances, so a lasting change gets in.
 SMOOTHEST = 10.0
 LEAST_ROUGH, LEAST_SMOOTH = 2.0, 1.1  # Early on, short and long averages agree too well.
@@ -174,9 +175,10 @@ def step(
     other = functools.reduce(jnp.maximum, others) * (state.changes >= LEAST_CHANGES)
     score = rarity.score(past, jnp.maximum(excess[RANGE], other), scored[SURPRISE])
     # Frequent outliers can hide a shift from the records. It is as rare as shifts have been.
-    score = jnp.maximum(
-        score, jnp.log10(1 + 2 * jnp.minimum(state.steady, rarity.MEMORY) * reading.shift)
-    )
+    odds = 1 + 2 * jnp.minimum(state.steady, rarity.MEMORY) * reading.shift
+    # Before there are records, a residual is judged by the heaviest tail that has a variance.
+    early = ratio(jnp.abs(reading.value - reading.expected), reading.scale) * (past.entry == 0)
+    score = jnp.maximum(score, jnp.log10(jnp.maximum(odds, jnp.minimum(early / EARLY, 1e9) ** 2)))
 
     astray = jnp.where(excess[LEVEL] > ASTRAY, state.astray + 1, 0)
     apart = jnp.abs(reading.estimate - state.center) > MOVED * past.usual[LEVEL]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from clipsgd_jax.adaptive import bank, features, flags, gate
 from clipsgd_jax.adaptive.features import Features
 from clipsgd_jax.adaptive.flags import Flags
-from clipsgd_jax.adaptive.linear import LeastSquares, LinearInfo, Logistic
+from clipsgd_jax.adaptive.linear import LeastSquares, LinearInfo, LinearState, Logistic
 from clipsgd_jax.adaptive.weights import Weights
 from clipsgd_jax.core.pytree import PyTree, Scalar, component, static
 
@@ -81,7 +81,7 @@ class Model:
         weights, anchor = self._restandardised(weights, anchor, state.features, after)
         # Standardised rows have a known length, whatever a window from before a leap says.
         weights = replace(weights, length=jnp.minimum(weights.length, 2 * jnp.sqrt(row.dimension)))
-        if watched is not None:  # A restart takes its intercept from the window of errors.
+        if isinstance(fit, LinearState):  # A restart takes its intercept from these errors.
             fit = replace(fit, errors=fit.errors + (weights.constant - fit.weights.constant))
         return ModelState(after, watched, replace(fit, weights=weights), anchor), info
 

@@ -137,3 +137,9 @@ def test_a_far_worse_row_alarms_during_a_mild_incident():
     alarms = cs.track(noise() + 1.5 * AFTER + spike(ONSET + 80, 1000)).alarm
     assert alarms[ONSET : ONSET + 50].any(axis=0).mean() >= 0.9
     assert alarms[ONSET + 80].mean() >= 0.9
+
+
+def test_a_gross_spike_alarms_before_there_are_records():
+    values = np.random.default_rng(0).normal(42, 1.5, 40)
+    values[23] = 340
+    assert np.flatnonzero(cs.track(values).alarm).tolist() == [23]
