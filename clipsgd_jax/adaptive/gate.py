@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.adaptive import window
+from clipsgd_jax.core.checks import require
 from clipsgd_jax.core.pytree import Scalar, component
 
 PATIENCE = 20
@@ -60,6 +61,10 @@ class Verdict(NamedTuple):
     restart: jax.Array
     persisted: jax.Array  # The restart is due to a run of far rows.
     rows: jax.Array  # How many rows of the window to restart from.
+
+
+def require_patience(patience: Scalar) -> None:
+    require("patience", patience, lambda rows: rows >= 1, "at least 1")
 
 
 def init(dtype: jnp.dtype) -> Gate:

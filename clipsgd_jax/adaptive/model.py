@@ -31,13 +31,13 @@ def _moved(weights: Weights, factor: Scalar, slopes: Scalar, intercept: Scalar) 
     """Multiply every expert's slopes by a factor, then add to its slopes and intercept."""
     assert weights.intercept is not None
     factors = jnp.broadcast_to(factor, weights.slopes.center.shape)
-    bank = replace(
+    experts = replace(
         weights.slopes,
         center=weights.slopes.center * factors + slopes,
         offsets=weights.slopes.offsets * factors[None],
     )
     level = replace(weights.intercept, center=weights.intercept.center + intercept)
-    return Weights(bank, level, weights.length)
+    return Weights(experts, level, weights.length)
 
 
 @component

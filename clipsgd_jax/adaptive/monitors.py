@@ -12,7 +12,6 @@ import jax.numpy as jnp
 
 from clipsgd_jax.adaptive import detector, joint, mistakes, season
 from clipsgd_jax.adaptive.detector import Detector, Reading
-from clipsgd_jax.adaptive.incidents import FALSE_ALARM_RATE as FALSE_ALARM_RATE
 from clipsgd_jax.adaptive.incidents import Incidents
 from clipsgd_jax.adaptive.level import Level
 from clipsgd_jax.adaptive.linear import LeastSquares, Logistic

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from clipsgd_jax.adaptive.gate import PATIENCE
+from clipsgd_jax.adaptive.gate import PATIENCE, require_patience
 from clipsgd_jax.adaptive.general import General
 from clipsgd_jax.adaptive.level import Level, size_of
 from clipsgd_jax.adaptive.linear import LeastSquares, Logistic
 from clipsgd_jax.adaptive.weights import Row
 from clipsgd_jax.core import losses
-from clipsgd_jax.core.checks import require, require_same_shapes
+from clipsgd_jax.core.checks import require_same_shapes
 from clipsgd_jax.core.clipping import working_dtype
 from clipsgd_jax.core.losses import Loss
 from clipsgd_jax.core.pytree import PyTree, Scalar, as_floats, component
@@ -69,7 +69,7 @@ class SelfTuning:
     patience: Scalar = PATIENCE
 
     def __post_init__(self) -> None:
-        require("patience", self.patience, lambda rows: rows >= 1, "at least 1")
+        require_patience(self.patience)
 
     def _tuner(self) -> Any:
         if self.loss is losses.mean:

@@ -9,10 +9,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from clipsgd_jax.adaptive.gate import PATIENCE
+from clipsgd_jax.adaptive.gate import PATIENCE, require_patience
 from clipsgd_jax.adaptive.general import General, GeneralState
 from clipsgd_jax.adaptive.self_tuning import flatten
-from clipsgd_jax.core.checks import require
 from clipsgd_jax.core.pytree import PyTree, Scalar, as_floats
 
 
@@ -38,7 +37,7 @@ def self_tuning(*, patience: Scalar = PATIENCE) -> optax.GradientTransformationE
     >>> optax.apply_updates(params, updates).round().tolist()
     [20.0, 40.0]
     """
-    require("patience", patience, lambda rows: rows >= 1, "at least 1")
+    require_patience(patience)
     tuner = General(patience)
 
     def init(params: PyTree) -> TunedState:
