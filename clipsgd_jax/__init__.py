@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from clipsgd_jax.adaptive.transformation import self_tuning
     from clipsgd_jax.core import losses, models, projections, schedules
     from clipsgd_jax.core.estimators import ClippedSGD, from_optax
-    from clipsgd_jax.core.pytree import component
+    from clipsgd_jax.core.pytree import component, static
     from clipsgd_jax.core.runner import run
     from clipsgd_jax.core.transformation import clipped_sgd
     from clipsgd_jax.persistence import load, save
@@ -35,6 +35,7 @@ __all__ = [
     "schedules",
     "self_tuning",
     "simulate",
+    "static",
     "streams",
     "sweep",
     "theory",
@@ -51,6 +52,7 @@ _HOMES = {
     "ClippedSGD": "core.estimators",
     "clipped_sgd": "core.transformation",
     "component": "core.pytree",
+    "static": "core.pytree",
     "from_optax": "core.estimators",
     "losses": "core.losses",
     "projections": "core.projections",
