@@ -3,14 +3,18 @@
 ``jax.vmap`` moves the batch to the front at each broadcast. A step over many small states then
 works on arrays such as (lanes, 8) and transposes between them, which a CPU cannot vectorise.
 Keeping (8, lanes) throughout is about twice as fast. Operations that are not named here go
-through ``jax.vmap``, so they are still right.
+through ``jax.vmap``, and so does a whole function that has an effect or a custom VJP.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import Primitive
+
+from clipsgd_jax.core.branching import in_any_lane
 
 _ELEMENTWISE = {"abs", "add", "div", "exp", "integer_pow", "log", "mul", "neg", "sqrt", "sub"}
 _ELEMENTWISE |= {"sign", "and", "eq", "ge", "gt", "is_finite", "le", "lt", "ne", "not", "or"}
@@ -24,6 +28,19 @@ class _Value(NamedTuple):
     batched: bool
 
 
+class _NeedsVmapError(Exception):
+    """An operation cannot be applied apart from the rest of its function."""
+
+
+def _source(custom_vmap_call: Any) -> str:
+    return custom_vmap_call.params["call"].jaxpr.debug_info.func_src_info
+
+
+@functools.cache
+def _source_of_in_any_lane() -> str:
+    return _source(jax.make_jaxpr(in_any_lane)(True).eqns[0])
+
+
 def _widen(value: _Value, lanes: int, shape: tuple[int, ...] | None = None) -> jax.Array:
     """Return a value with its lanes, broadcast to a shape."""
     array = jnp.asarray(value.array)
@@ -35,6 +52,8 @@ def _widen(value: _Value, lanes: int, shape: tuple[int, ...] | None = None) -> j
 
 def _apply(equation: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
     name, params = equation.primitive.name, equation.params
+    if equation.effects or not equation.outvars:
+        raise _NeedsVmapError
     shape = equation.outvars[0].aval.shape
 
     def bind(*arrays: Any) -> Sequence[Any]:
@@ -46,7 +65,9 @@ def _apply(equation: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
     if name in ("jit", "custom_jvp_call"):
         return _evaluate(params.get("jaxpr") or params["call_jaxpr"], inputs, lanes)
     arrays, flags = zip(*inputs, strict=True) if inputs else ((), ())
-    if name == "custom_vmap_call":  # The only one is `branching.in_any_lane`.
+    if type(equation.primitive).get_bind_params is not Primitive.get_bind_params:
+        raise _NeedsVmapError  # It is bound with functions, which a jaxpr no longer holds.
+    if name == "custom_vmap_call" and _source(equation) == _source_of_in_any_lane():
         return [_Value(jnp.any(arrays[0]), False)]
     if name == "cond" and not flags[0]:
         branches = [
@@ -94,7 +115,10 @@ def over_lanes(function: Callable[..., Any]) -> Callable[..., Any]:
         if lanes == 1:
             return jax.tree.map(lambda leaf: leaf[..., None], function(*first))
         closed, shapes = jax.make_jaxpr(function, return_shape=True)(*first)
-        outputs = _evaluate(closed, [_Value(leaf, True) for leaf in leaves], lanes)
+        try:
+            outputs = _evaluate(closed, [_Value(leaf, True) for leaf in leaves], lanes)
+        except _NeedsVmapError:
+            return jax.vmap(function, -1, -1)(*arguments)
         return jax.tree.unflatten(jax.tree.structure(shapes), [_widen(o, lanes) for o in outputs])
 
     return mapped

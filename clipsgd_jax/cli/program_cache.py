@@ -25,20 +25,28 @@ from clipsgd_jax.io.checkpoint import replacing
 _KEPT_PROGRAMS = 200
 
 
-def _setting() -> bytes:
+def _processor() -> list[str]:
+    """What machine code depends on: the processor's features, or else which machine this is."""
+    listing = Path("/proc/cpuinfo")
+    if not listing.exists():
+        return [platform.machine(), platform.node()]
+    names = "model name|flags|Features|CPU part"
+    return sorted(set(re.findall(rf"^(?:{names})\s*:.*", listing.read_text(), re.MULTILINE)))
+
+
+def _setting(package: Path) -> bytes:
     """A digest of everything but the arguments that could change a program."""
-    package = Path(__file__).parents[1]
     variables = sorted(item for item in os.environ.items() if item[0].startswith(("JAX_", "XLA_")))
     versions = jax.__version__, jaxlib.__version__, platform.python_version()
-    digest = hashlib.sha256(repr((variables, versions, platform.uname()[:5])).encode())
-    for source in sorted([*package.glob("core/*.py"), *package.glob("adaptive/*.py")]):
+    digest = hashlib.sha256(repr((variables, versions, platform.system(), _processor())).encode())
+    for source in sorted(package.rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.digest()
 
 
 class ProgramCache:
     def __init__(self, folder: Path) -> None:
-        self._folder, self._setting = folder, _setting()
+        self._folder, self._setting = folder, _setting(Path(__file__).parents[1])
         self._loaded: dict[Any, Any] = {}
         self._lock = threading.Lock()
 
@@ -72,8 +80,9 @@ class ProgramCache:
 
 
 def install(folder: Path) -> None:
-    """Use the cache for the rest of this process, if that runs on one CPU device."""
-    if [device.platform for device in jax.devices()] == ["cpu"]:
+    """Use the cache for the rest of this process, if that runs on one CPU device and may cache."""
+    on_one_cpu = [device.platform for device in jax.devices()] == ["cpu"]
+    if on_one_cpu and jax.config.values["jax_enable_compilation_cache"]:
         # A program that came out of JAX's cache is serialised without its machine code.
         jax.config.update("jax_enable_compilation_cache", False)
         programs.runner = ProgramCache(folder)

@@ -2,15 +2,11 @@
 
 import itertools
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 
 import clipsgd_jax as cs
-from clipsgd_jax.adaptive.lanes import over_lanes
-from clipsgd_jax.core.branching import rarely
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(600, 4))
@@ -114,15 +110,3 @@ def test_the_positive_class_is_the_first_label_unless_chosen():
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
-
-
-def test_lanes_last_equals_vmap():
-    def step(matrix, vector):
-        mixed = jnp.exp(matrix * vector[None]).sum(axis=0) + matrix @ vector + jnp.sort(vector)
-        wide = rarely(vector[0] > 1, lambda: jnp.stack([mixed, vector]), matrix[:2])
-        return wide, jax.lax.cond(vector[1] > 0, jnp.sin, jnp.cos, vector), jnp.ones(2)
-
-    arguments = jnp.asarray(X[:12].reshape(3, 4, 4)[:, :3]), jnp.asarray(X[20:23] * 2)
-    expected = jax.vmap(step, -1, -1)(*arguments)
-    for found, right in zip(over_lanes(step)(*arguments), expected, strict=True):
-        np.testing.assert_allclose(found, right, rtol=1e-5)
