@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from clipsgd_jax.adaptive.api import classify, regress, track
-    from clipsgd_jax.adaptive.self_tuning import SelfTuning
-    from clipsgd_jax.adaptive.transformation import self_tuning
+    from clipsgd_jax.adaptive.tuning.self_tuning import SelfTuning
+    from clipsgd_jax.adaptive.tuning.transformation import self_tuning
     from clipsgd_jax.core import losses, models, projections, schedules
     from clipsgd_jax.core.estimators import ClippedSGD, from_optax
     from clipsgd_jax.core.pytree import component, static
@@ -44,8 +44,8 @@ __all__ = [
 
 # Names load on first use, so that `clipsgd --help` does not wait for JAX.
 _HOMES = {
-    "SelfTuning": "adaptive.self_tuning",
-    "self_tuning": "adaptive.transformation",
+    "SelfTuning": "adaptive.tuning.self_tuning",
+    "self_tuning": "adaptive.tuning.transformation",
     "track": "adaptive.api",
     "regress": "adaptive.api",
     "classify": "adaptive.api",

@@ -9,7 +9,8 @@ import optax
 import pytest
 
 import clipsgd_jax as cs
-from clipsgd_jax.adaptive import driver, monitors
+from clipsgd_jax.adaptive import monitors
+from clipsgd_jax.adaptive.engine import driver
 from clipsgd_jax.io import checkpoint
 
 VALUES = np.random.default_rng(0).normal(1e9, 1, 40)

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from clipsgd_jax.adaptive import driver, inputs, labels, monitors
+from clipsgd_jax.adaptive import inputs, monitors
+from clipsgd_jax.adaptive.engine import driver
+from clipsgd_jax.adaptive.models import labels
 from clipsgd_jax.adaptive.state import StreamState
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from clipsgd_jax.adaptive.gate import PATIENCE
-from clipsgd_jax.adaptive.incidents import FALSE_ALARM_RATE
+from clipsgd_jax.adaptive.alarms.incidents import FALSE_ALARM_RATE
+from clipsgd_jax.adaptive.blend.gate import PATIENCE
 from clipsgd_jax.adaptive.state import StreamState
 
 MOST_KEYS = 10_000_000

@@ -10,12 +10,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive import detector, joint, mistakes, season
-from clipsgd_jax.adaptive.detector import Detector, Reading
-from clipsgd_jax.adaptive.incidents import Incidents
-from clipsgd_jax.adaptive.level import Level
-from clipsgd_jax.adaptive.linear import LeastSquares, Logistic
-from clipsgd_jax.adaptive.model import Model
+from clipsgd_jax.adaptive.alarms import detector, joint, mistakes
+from clipsgd_jax.adaptive.alarms.detector import Detector, Reading
+from clipsgd_jax.adaptive.alarms.incidents import Incidents
+from clipsgd_jax.adaptive.models.model import Model
+from clipsgd_jax.adaptive.series import season
+from clipsgd_jax.adaptive.series.level import Level
+from clipsgd_jax.adaptive.tuning.linear import LeastSquares, Logistic
 from clipsgd_jax.core.pytree import component, select, static
 
 State = dict[str, Any]

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from clipsgd_jax.adaptive import labels
+from clipsgd_jax.adaptive.models import labels
 from clipsgd_jax.cli.chart import any_script, label
 from clipsgd_jax.cli.grid import FEATURE_LIMIT, Grid
 from clipsgd_jax.cli.models import positive_label, third_label

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from clipsgd_jax.adaptive import api, labels
+from clipsgd_jax.adaptive import api
 from clipsgd_jax.adaptive.inputs import MOST_PERIOD
+from clipsgd_jax.adaptive.models import labels
 from clipsgd_jax.adaptive.state import StreamState
 from clipsgd_jax.io.columns import Roles
 from clipsgd_jax.io.names import fold, listed

@@ -19,7 +19,7 @@ import jax
 import jaxlib
 from jax.experimental import serialize_executable
 
-from clipsgd_jax.adaptive import programs
+from clipsgd_jax.adaptive.engine import programs
 from clipsgd_jax.io.checkpoint import replacing
 
 _KEPT_PROGRAMS = 200

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from clipsgd_jax.adaptive.self_tuning import SelfTuning
+from clipsgd_jax.adaptive.tuning.self_tuning import SelfTuning
 from clipsgd_jax.core import losses
 from clipsgd_jax.core.estimators import ClippedSGD
 from clipsgd_jax.core.projections import Ball

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from clipsgd_jax.adaptive import programs
+from clipsgd_jax.adaptive.engine import programs
 from clipsgd_jax.cli import program_cache
 from clipsgd_jax.cli.program_cache import ProgramCache
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive import bank
-from clipsgd_jax.adaptive.bank import Bank
-from clipsgd_jax.adaptive.level import size_of
+from clipsgd_jax.adaptive.blend import bank
+from clipsgd_jax.adaptive.blend.bank import Bank
+from clipsgd_jax.adaptive.series.level import size_of
 from clipsgd_jax.core.clipping import Outer
 from clipsgd_jax.core.losses import linear_prediction
 from clipsgd_jax.core.pytree import Scalar, component

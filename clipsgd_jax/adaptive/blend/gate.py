@@ -9,7 +9,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive import window
+from clipsgd_jax.adaptive.blend import window
+from clipsgd_jax.adaptive.fusion import computed_once
 from clipsgd_jax.core.checks import require
 from clipsgd_jax.core.pytree import Scalar, component
 
@@ -95,7 +96,7 @@ def judge(
     alone = gate.doubt < 1
     continues = ~alone & (change < size)
     far = z > jnp.where(continues, STILL_FAR, FAR) + WANDER * jnp.maximum(rate - HIGH_RATE, 0)
-    far = jax.lax.optimization_barrier(far)  # Or XLA works it out again for each use.
+    far = computed_once(far)
     learn = settled & (~far | (alone & (z <= gate.reach)))
     doubt = jnp.where(far, gate.doubt + 1, jnp.maximum(gate.doubt / 2 - 0.1, 0))
 

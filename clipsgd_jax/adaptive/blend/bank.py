@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from clipsgd_jax.adaptive.fusion import computed_once
 from clipsgd_jax.core.clipping import Outer, clipped_step
 from clipsgd_jax.core.pytree import Scalar, component
 
@@ -44,8 +45,8 @@ def _along_experts(values: jax.Array, like: jax.Array) -> jax.Array:
 
 
 def _total(values: jax.Array) -> jax.Array:
-    """Sum over the experts. Without the barrier, XLA repeats the sum for each of them."""
-    return jax.lax.optimization_barrier(sum((values[k] for k in range(1, EXPERTS)), values[0]))
+    """Sum over the experts."""
+    return computed_once(sum((values[k] for k in range(1, EXPERTS)), values[0]))
 
 
 def gain(bank: Bank) -> jax.Array:
@@ -93,7 +94,7 @@ def learn(
     forgotten = jnp.asarray(FLOORS**2 / (1 + FLOORS), dtype)
     learned = bank.gains * rates * curvature
     gains = bank.gains + INFORMATION * (forgotten - learned) / dilution
-    offsets, gains = jax.lax.optimization_barrier((offsets, jnp.minimum(gains, MOST_GAIN)))
+    offsets, gains = computed_once((offsets, jnp.minimum(gains, MOST_GAIN)))
 
     center = bank.center + _total(_along_experts(weights, offsets) * offsets)
     offsets = offsets - (center - bank.center)[None]  # What rounding lost stays in the offsets.

@@ -3,8 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive import rarity
-from clipsgd_jax.adaptive.rarity import Rarity
+from clipsgd_jax.adaptive.alarms import rarity
+from clipsgd_jax.adaptive.alarms.rarity import Rarity
 from clipsgd_jax.core.pytree import component
 
 SPANS = (8.0, 64.0)

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from clipsgd_jax.adaptive.gate import PATIENCE, require_patience
-from clipsgd_jax.adaptive.general import General, GeneralState
-from clipsgd_jax.adaptive.self_tuning import flatten
+from clipsgd_jax.adaptive.blend.gate import PATIENCE, require_patience
+from clipsgd_jax.adaptive.tuning.general import General, GeneralState
+from clipsgd_jax.adaptive.tuning.self_tuning import flatten
 from clipsgd_jax.core.pytree import PyTree, Scalar, as_floats
 
 

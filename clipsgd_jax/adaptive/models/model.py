@@ -5,11 +5,12 @@ from dataclasses import replace
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive import bank, features, flags, gate
-from clipsgd_jax.adaptive.features import Features
-from clipsgd_jax.adaptive.flags import Flags
-from clipsgd_jax.adaptive.linear import LeastSquares, LinearInfo, LinearState, Logistic
-from clipsgd_jax.adaptive.weights import Weights
+from clipsgd_jax.adaptive.blend import bank, gate
+from clipsgd_jax.adaptive.models import features, flags
+from clipsgd_jax.adaptive.models.features import Features
+from clipsgd_jax.adaptive.models.flags import Flags
+from clipsgd_jax.adaptive.tuning.linear import LeastSquares, LinearInfo, LinearState, Logistic
+from clipsgd_jax.adaptive.tuning.weights import Weights
 from clipsgd_jax.core.pytree import PyTree, Scalar, component, static
 
 

@@ -13,8 +13,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from clipsgd_jax.adaptive import tiles
-from clipsgd_jax.adaptive.tiles import Arrays, Shape
+from clipsgd_jax.adaptive.engine import tiles
+from clipsgd_jax.adaptive.engine.tiles import Arrays, Shape
 from clipsgd_jax.core.cores import cores
 
 TILE_VALUES = 2**15  # Inputs in one call of the compiled program.

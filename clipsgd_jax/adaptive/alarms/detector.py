@@ -18,8 +18,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive import rarity, window
-from clipsgd_jax.adaptive.rarity import Rarity
+from clipsgd_jax.adaptive.alarms import rarity
+from clipsgd_jax.adaptive.alarms.rarity import Rarity
+from clipsgd_jax.adaptive.blend import window
+from clipsgd_jax.adaptive.fusion import computed_once
 from clipsgd_jax.core.pytree import Scalar, component, select
 
 MEASURES = RANGE, RISE, FALL, LEVEL, SURPRISE, ROUGH, SMOOTH = range(7)
@@ -118,8 +120,7 @@ def _clip(state: Detector, reading: Reading) -> Clip:
     limit = jnp.maximum(past.ceiling[RANGE], STRETCH * state.distance)
     constant = limit == 0
     limit = jnp.minimum(jnp.where(constant, state.spark, limit), LARGEST)
-    # Without the barriers in this file, XLA computes their arguments again for each use.
-    offset = jax.lax.optimization_barrier(jnp.clip(raw, -limit, limit))
+    offset = computed_once(jnp.clip(raw, -limit, limit))
     miss = jnp.abs(reading.value - reading.expected)
     most = (past.usual + SURPRISE_REACH * past.gap)[SURPRISE] * state.residual
     learned_miss = jnp.minimum(miss, jnp.where(most > 0, jnp.minimum(most, limit), limit))
@@ -139,7 +140,7 @@ def _average(state: Detector, offset: jax.Array, tied: jax.Array) -> Averages:
 def _measure(state: Detector, clip: Clip, means: Averages) -> tuple[jax.Array, jax.Array]:
     """The measures to score, and those to learn."""
     unit = state.residual * (state.rarity.rows >= 4)
-    scored = jax.lax.optimization_barrier(
+    scored = computed_once(
         [
             jnp.abs(clip.raw),
             jnp.maximum(means.run, 0) ** 2,

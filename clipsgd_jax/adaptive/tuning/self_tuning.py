@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from clipsgd_jax.adaptive.gate import PATIENCE, require_patience
-from clipsgd_jax.adaptive.general import General
-from clipsgd_jax.adaptive.level import Level, size_of
-from clipsgd_jax.adaptive.linear import LeastSquares, Logistic
-from clipsgd_jax.adaptive.weights import Row
+from clipsgd_jax.adaptive.blend.gate import PATIENCE, require_patience
+from clipsgd_jax.adaptive.series.level import Level, size_of
+from clipsgd_jax.adaptive.tuning.general import General
+from clipsgd_jax.adaptive.tuning.linear import LeastSquares, Logistic
+from clipsgd_jax.adaptive.tuning.weights import Row
 from clipsgd_jax.core import losses
 from clipsgd_jax.core.checks import require_same_shapes
 from clipsgd_jax.core.clipping import working_dtype

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive import bank, gate, window
-from clipsgd_jax.adaptive.bank import Bank
-from clipsgd_jax.adaptive.gate import Gate
-from clipsgd_jax.adaptive.level import overlap_after, size_of
+from clipsgd_jax.adaptive.blend import bank, gate, window
+from clipsgd_jax.adaptive.blend.bank import Bank
+from clipsgd_jax.adaptive.blend.gate import Gate
+from clipsgd_jax.adaptive.series.level import overlap_after, size_of
 from clipsgd_jax.core.branching import rarely
 from clipsgd_jax.core.pytree import Scalar, component, select
 from clipsgd_jax.core.sums import total

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive import bank, gate, skew, window
-from clipsgd_jax.adaptive.bank import Bank
-from clipsgd_jax.adaptive.gate import Gate
-from clipsgd_jax.adaptive.skew import Skew
+from clipsgd_jax.adaptive.blend import bank, gate, skew, window
+from clipsgd_jax.adaptive.blend.bank import Bank
+from clipsgd_jax.adaptive.blend.gate import Gate
+from clipsgd_jax.adaptive.blend.skew import Skew
+from clipsgd_jax.adaptive.fusion import computed_once
 from clipsgd_jax.core.branching import rarely
 from clipsgd_jax.core.clipping import length
 from clipsgd_jax.core.pytree import Scalar, component, select
@@ -121,7 +122,7 @@ class Level:
         middle, spread = rarely(restart, settle, (center, scale))
         fresh = bank.start(middle, START_GAIN), gate.restarted(judged, spread)
         experts, judged = select(restart, fresh, (experts, judged))
-        experts, judged, gap = jax.lax.optimization_barrier((experts, judged, gap))
+        experts, judged, gap = computed_once((experts, judged, gap))
         gap = skew.rescaled(gap, judged.scale)
 
         rate = bank.rate(experts)

@@ -3,8 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive import window
-from clipsgd_jax.adaptive.weights import Row
+from clipsgd_jax.adaptive.blend import window
+from clipsgd_jax.adaptive.tuning.weights import Row
 from clipsgd_jax.core.branching import rarely
 from clipsgd_jax.core.pytree import Scalar, component, select
 

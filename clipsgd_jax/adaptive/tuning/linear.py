@@ -6,11 +6,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive import bank, gate, skew, weights, window
-from clipsgd_jax.adaptive.gate import Gate
-from clipsgd_jax.adaptive.level import size_of
-from clipsgd_jax.adaptive.skew import Skew
-from clipsgd_jax.adaptive.weights import Row, Weights
+from clipsgd_jax.adaptive.blend import bank, gate, skew, window
+from clipsgd_jax.adaptive.blend.gate import Gate
+from clipsgd_jax.adaptive.blend.skew import Skew
+from clipsgd_jax.adaptive.series.level import size_of
+from clipsgd_jax.adaptive.tuning import weights
+from clipsgd_jax.adaptive.tuning.weights import Row, Weights
 from clipsgd_jax.core.branching import rarely
 from clipsgd_jax.core.pytree import Scalar, component, select, static
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive.detector import LARGEST, Reading
+from clipsgd_jax.adaptive.alarms.detector import LARGEST, Reading
 from clipsgd_jax.core.pytree import component
 
 CYCLES = 8  # A slot's memory.

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive import correlation, rarity
-from clipsgd_jax.adaptive.correlation import MEMORY, Correlation
-from clipsgd_jax.adaptive.detector import CENTER_SPAN, LARGEST, Detector, ratio, toward
-from clipsgd_jax.adaptive.rarity import Rarity
+from clipsgd_jax.adaptive.alarms import correlation, rarity
+from clipsgd_jax.adaptive.alarms.correlation import MEMORY, Correlation
+from clipsgd_jax.adaptive.alarms.detector import CENTER_SPAN, LARGEST, Detector, ratio, toward
+from clipsgd_jax.adaptive.alarms.rarity import Rarity
 from clipsgd_jax.core.pytree import Scalar, component, select
 
 MEASURES = STRAIN, LASTING_STRAIN, BREAK, LASTING_BREAK = range(4)

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from clipsgd_jax.adaptive import programs
-from clipsgd_jax.adaptive.lanes import over_lanes
+from clipsgd_jax.adaptive.engine import programs
+from clipsgd_jax.adaptive.engine.lanes import over_lanes
 from clipsgd_jax.core.pytree import select
 
 Arrays = dict[str, np.ndarray]

@@ -3,8 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive.detector import ratio, toward
-from clipsgd_jax.adaptive.features import invert
+from clipsgd_jax.adaptive.alarms.detector import ratio, toward
+from clipsgd_jax.adaptive.models.features import invert
 from clipsgd_jax.core.branching import rarely
 from clipsgd_jax.core.pytree import component
 

@@ -1,0 +1,1 @@
+"""Scores, and the incidents that they make."""

@@ -1,0 +1,1 @@
+"""Weighing experts, and the scales and bands of their errors."""

@@ -1,0 +1,1 @@
+"""Runs any monitor over many streams. It knows no statistics."""

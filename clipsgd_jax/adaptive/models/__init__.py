@@ -1,0 +1,1 @@
+"""What predicts a target from features."""

@@ -1,0 +1,1 @@
+"""What follows one series: its level and its repeating shape."""

@@ -1,0 +1,1 @@
+"""The self-tuning estimator for any loss, in its own form and in optax's."""
