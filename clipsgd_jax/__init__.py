@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from clipsgd_jax.core.pytree import component, static
     from clipsgd_jax.core.runner import run
     from clipsgd_jax.core.transformation import clipped_sgd
-    from clipsgd_jax.persistence import load, save
+    from clipsgd_jax.state.file import load, save
     from clipsgd_jax.simulation import adversaries, streams, theory
     from clipsgd_jax.simulation.simulate import simulate
     from clipsgd_jax.simulation.sweep import sweep
@@ -56,8 +56,8 @@ _HOMES = {
     "from_optax": "core.estimators",
     "losses": "core.losses",
     "projections": "core.projections",
-    "load": "persistence",
-    "save": "persistence",
+    "load": "state.file",
+    "save": "state.file",
     "run": "core.runner",
     "schedules": "core.schedules",
     "simulate": "simulation.simulate",

@@ -1,6 +1,8 @@
 """``track``, ``regress`` and ``classify``: NumPy in and out, in float64, with no settings."""
 
 import dataclasses
+import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,67 +10,36 @@ import numpy as np
 from clipsgd_jax.adaptive import inputs, monitors
 from clipsgd_jax.adaptive.engine import driver
 from clipsgd_jax.adaptive.models import labels
-from clipsgd_jax.adaptive.state import StreamState
+from clipsgd_jax.adaptive.results import Fitted, Tracked
+from clipsgd_jax.adaptive.settings import Settings, contradiction, settle
+from clipsgd_jax.adaptive.state import StreamState, in_column_order
 
 
-@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class Tracked:
-    """The result of ``track``. Each array is shaped like the values, unless said otherwise.
-
-    Attributes:
-        estimate: the mean of the uncorrupted data, after the row. NaN before the first value.
-        expected: what the row was expected to be, before it was seen.
-        score: −log10 of the row's tail probability. With ``joint``, one a row.
-        alarm: true on the first row of an incident. With ``joint``, one a row.
-        shift: true where a new level was accepted.
-        memory: about how many rows the estimate averages over.
-        causes: with ``joint``, true for the columns behind each alarm; otherwise None.
-    """
-
-    estimate: np.ndarray
-    expected: np.ndarray
-    score: np.ndarray
-    alarm: np.ndarray
-    shift: np.ndarray
-    memory: np.ndarray
-    state: StreamState
-    causes: np.ndarray | None = None
+def _settings_of(state: StreamState | None) -> Settings | None:
+    if not isinstance(state, StreamState | None):
+        kind = type(state).__name__
+        raise TypeError(f"state must be the .state of an earlier result, got {kind}")
+    return state and state.settings
 
 
-@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class Fitted:
-    """The result of ``regress`` or ``classify``, with one entry for each row.
-
-    Attributes:
-        prediction: made before the row's target was seen. For ``classify``, the probability of
-            the class ``positive``.
-        weights: (T, d), after the row, in the data's units. (1, d) with ``history=False``.
-        intercept: (T,), or (1,) with ``history=False``.
-        score, alarm, memory: as for ``track``.
-        positive: for ``classify``, the positive label; None until it has been met.
-    """
-
-    prediction: np.ndarray
-    weights: np.ndarray
-    intercept: np.ndarray
-    score: np.ndarray
-    alarm: np.ndarray
-    memory: np.ndarray
-    state: StreamState
-    positive: Any = None
+def _facts(kind: str, table: inputs.Table, keys: Any) -> dict[str, Any]:
+    shape = {"columns": table.values.shape[1], "names": table.names, "text": table.text}
+    return {"kind": kind, **shape, "keyed": keys is not None}
 
 
 def _advance(
-    monitor: Any,
-    settings: dict[str, Any],
+    settings: Settings,
     state: StreamState | None,
     rows: np.ndarray,
     keys: np.ndarray | None,
+    *,
     in_place: bool,
+    history: bool = False,
 ) -> tuple[dict[str, np.ndarray], StreamState]:
     """Run (T, streams, width) rows; the outputs are (T, streams, ...)."""
+    monitor = monitors.for_settings(settings, history)
     length, streams, width = rows.shape
-    known = 1 if keys is None else max(settings["keys"], int(keys.max(initial=0)) + 1)
+    known = 1 if keys is None else max(settings.keys, int(keys.max(initial=0)) + 1)
     arrays = {} if state is None else state.arrays
     if not in_place:
         arrays = {name: array.copy() for name, array in arrays.items()}
@@ -79,12 +50,7 @@ def _advance(
         owners = (keys[:, None] * streams + np.arange(streams)[None]).ravel()
         flat = driver.run_interleaved(monitor, arrays, rows.reshape(-1, width), owners)
         outputs = {name: out.reshape(length, streams, *out.shape[1:]) for name, out in flat.items()}
-    return outputs, StreamState(settings | {"keys": known}, arrays)
-
-
-def _facts(kind: str, values: Any, table: np.ndarray, keys: Any) -> dict[str, Any]:
-    names = inputs.column_names(values)
-    return {"kind": kind, "columns": table.shape[1], "names": names, "keyed": keys is not None}
+    return outputs, StreamState(dataclasses.replace(settings, keys=known), arrays)
 
 
 def track(
@@ -114,51 +80,66 @@ def track(
     >>> track([4.0, float("nan"), 4.0, 4.0]).estimate.tolist()
     [4.0, 4.0, 4.0, 4.0]
     """
-    table, flat = inputs.as_table("values", values)
-    keys = inputs.as_keys(keys, len(table))
+    table = inputs.as_numbers("values", values)
+    length = len(table.values)
     options = {
         "patience": patience,
         "false_alarm_rate": false_alarm_rate,
         "period": period,
         "joint": joint,
     }
-    facts = _facts("track", values, table, keys) | {"flat": flat}
-    settings = inputs.settings_for(state, facts, options)
-    rows = table[:, None] if settings["joint"] else table[..., None]
-    outputs, state = _advance(monitors.for_series(settings), settings, state, rows, keys, in_place)
-    if settings["joint"]:
+    facts = _facts("track", table, keys) | {"flat": table.flat}
+    settings = settle(_settings_of(state), facts, options)
+    rows = table.values[:, None] if settings.joint else table.values[..., None]
+    keys = inputs.as_keys(keys, length)
+    outputs, state = _advance(settings, state, rows, keys, in_place=in_place)
+    if settings.joint:
         outputs = {name: output[:, 0] for name, output in outputs.items()}
-    if flat:
-        outputs = {name: output.reshape(len(table)) for name, output in outputs.items()}
+    if table.flat:
+        outputs = {name: output.reshape(length) for name, output in outputs.items()}
     return Tracked(state=state, **outputs)
 
 
+def _features(
+    kind: str, X: Any, state: StreamState | None, keys: Any, **options: Any
+) -> tuple[np.ndarray, Settings]:
+    """The features as a model takes them, with the text last, and the settings."""
+    held = _settings_of(state)
+    table = inputs.as_features("X", X, held and held.text)
+    settings = settle(held, _facts(kind, table, keys), options)
+    order = [*settings.numeric, *settings.text] if settings.text else slice(None)
+    return table.values[:, order], settings
+
+
 def _fit(
-    table: np.ndarray,
+    features: np.ndarray,
     target: np.ndarray,
-    settings: dict[str, Any],
+    settings: Settings,
     state: StreamState | None,
     keys: Any,
     history: bool,
     in_place: bool,
 ) -> Fitted:
-    if target.shape != (len(table), 1):
+    if target.shape != (len(features), 1):
         raise ValueError(
-            f"y must have one value for each of X's {len(table)} rows, "
+            f"y must have one value for each of X's {len(features)} rows, "
             f"got {len(target)} rows of {target.shape[1]}"
         )
-    keys = inputs.as_keys(keys, len(table))
-    rows = np.concatenate([table, target], axis=1)[:, None]
-    monitor = monitors.for_model(settings, history)
-    outputs, state = _advance(monitor, settings, state, rows, keys, in_place)
+    keys = inputs.as_keys(keys, len(features))
+    rows = np.concatenate([features, target], axis=1)[:, None]
+    outputs, state = _advance(settings, state, rows, keys, in_place=in_place, history=history)
     outputs = {name: output[:, 0] for name, output in outputs.items()}
-    last = np.zeros(len(table), int)[-1:] if keys is None else keys[-1:]
+    last = np.zeros(len(features), int)[-1:] if keys is None else keys[-1:]
     params = outputs.pop("params") if history else state.arrays["params"][last]
+    params = in_column_order(params, settings)
+    if settings.classes:
+        outputs["probabilities"] = chances = outputs["prediction"]
+        outputs["prediction"] = labels.as_array(settings.classes)[chances.argmax(axis=1)]
     return Fitted(
         weights=params[:, :-1],
         intercept=params[:, -1],
         state=state,
-        positive=settings.get("positive"),
+        positive=settings.positive,
         **outputs,
     )
 
@@ -174,20 +155,42 @@ def regress(
     keys: Any = None,
     in_place: bool = False,
 ) -> Fitted:
-    """Predict each target from its features, then learn from it.
+    """Predict each target, with a band, from its features and the rows before; then learn it.
 
-    ``X`` is (T, d), each feature in any units, and ``y`` is (T,). A missing feature counts as its
-    recent mean; a row without a target is only predicted. ``history=False`` keeps only the last
-    row's weights. The other options are those of ``track``.
+    ``X`` is (T, d): numbers in any units, true and false, text or categories. ``y`` is (T,). Either
+    may have missing values, and a row without a target is only predicted. ``history=False`` keeps
+    only the last row's weights. The other options are those of ``track``.
 
     >>> x = np.random.default_rng(0).normal(size=(500, 1))
     >>> regress(x, 3 * x[:, 0] + 100).weights[-1].round(2).tolist()
     [3.0]
     """
-    table, _ = inputs.as_table("X", X)
     options = {"patience": patience, "false_alarm_rate": false_alarm_rate}
-    settings = inputs.settings_for(state, _facts("regress", X, table, keys), options)
-    return _fit(table, inputs.as_table("y", y)[0], settings, state, keys, history, in_place)
+    features, settings = _features("regress", X, state, keys, **options)
+    target = inputs.as_numbers("y", y).values
+    if state is None and (codes := labels.class_codes(target)):
+        message = f"y holds only {codes}; if those are classes, use classify with classes={codes}"
+        warnings.warn(message, labels.ClassCodesWarning, stacklevel=2)
+    return _fit(features, target, settings, state, keys, history, in_place)
+
+
+def _with_labels(settings: Settings, positive: Any, classes: Any, resumed: bool) -> Settings:
+    """Add the labels that a call names, unless they contradict each other or the state."""
+    if classes is not None:
+        classes = labels.checked_classes(classes)
+        if not resumed:
+            settings = dataclasses.replace(settings, classes=classes)
+        elif [*map(labels.spelling, classes)] != [*map(labels.spelling, settings.classes or ())]:
+            raise contradiction("classes", settings.classes, classes)
+    if positive is None:
+        return settings
+    if settings.classes:
+        raise ValueError("positive has no meaning with classes: each class gets its probability")
+    if settings.positive is None:
+        return dataclasses.replace(settings, positive=positive)
+    if labels.spelling(settings.positive) != labels.spelling(positive):
+        raise contradiction("positive", settings.positive, positive)
+    return settings
 
 
 def classify(
@@ -195,6 +198,7 @@ def classify(
     y: Any,
     *,
     positive: Any = None,
+    classes: Iterable[Any] | None = None,
     state: StreamState | None = None,
     patience: int | None = None,
     false_alarm_rate: float | None = None,
@@ -202,24 +206,22 @@ def classify(
     keys: Any = None,
     in_place: bool = False,
 ) -> Fitted:
-    """Like ``regress``, for two labels in any spelling, with a logistic model.
+    """Like ``regress``, for labels in any spelling.
 
-    ``positive`` names the class whose probability is predicted. By default it is 1, true, yes or
-    up, in any case, and for other pairs the first label seen.
+    Of two labels, ``positive`` names the one whose probability is predicted. By default it is 1,
+    true, yes or up, in any case, and for other pairs the first label seen. For more, list them all
+    as ``classes``: the prediction is then the likeliest label, beside ``probabilities``.
 
     >>> result = classify([[0.0], [1.0]], ["DOWN", "UP"])
     >>> result.positive, float(result.prediction[0])
     ('UP', 0.5)
     """
-    table, _ = inputs.as_table("X", X)
     options = {"patience": patience, "false_alarm_rate": false_alarm_rate}
-    settings = inputs.settings_for(state, _facts("classify", X, table, keys), options)
-    held = settings.get("positive")
-    if None not in (held, positive) and labels.spelling(held) != labels.spelling(positive):
-        raise ValueError(
-            f"the state was made with positive={held!r}, but this call has {positive!r}"
-        )
-    codes, settings["positive"], settings["negative"] = labels.encode(
-        np.ravel(y), positive if held is None else held, settings.get("negative")
-    )
-    return _fit(table, codes[:, None], settings, state, keys, history, in_place)
+    features, settings = _features("classify", X, state, keys, **options)
+    settings = _with_labels(settings, positive, classes, resumed=state is not None)
+    if settings.classes:
+        codes = labels.positions(y, settings.classes)
+    else:
+        codes, positive, negative = labels.encode(y, settings.positive, settings.negative)
+        settings = dataclasses.replace(settings, positive=positive, negative=negative)
+    return _fit(features, codes[:, None], settings, state, keys, history, in_place)

@@ -1,40 +1,127 @@
-"""Check what ``track``, ``regress`` and ``classify`` are given, and turn it into arrays."""
+"""Turn what ``track``, ``regress`` and ``classify`` are given into arrays, or say why not."""
 
-import numbers
-from typing import Any
+import contextlib
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from clipsgd_jax.adaptive.alarms.incidents import FALSE_ALARM_RATE
-from clipsgd_jax.adaptive.blend.gate import PATIENCE
-from clipsgd_jax.adaptive.state import StreamState
+from clipsgd_jax.hashing import text_hashes
 
 MOST_KEYS = 10_000_000
-MOST_PERIOD = 1_000_000
-_DEFAULTS = {"patience": PATIENCE, "false_alarm_rate": FALSE_ALARM_RATE, "joint": False}
 
 
-def as_table(name: str, values: Any) -> tuple[np.ndarray, bool]:
-    """Return a (T, n) float64 array with NaN for what is missing, and whether it was (T,)."""
+class Table(NamedTuple):
+    """(T, n) float64 values, with NaN for what is missing and hashes in the ``text`` columns."""
+
+    values: np.ndarray
+    names: tuple[str, ...] | None = None
+    text: tuple[int, ...] = ()
+    flat: bool = False  # They were given as (T,).
+
+
+def _to_numpy(values: Any) -> np.ndarray:
+    """Anything but a frame, with NaN or None for what is missing."""
     if hasattr(values, "isna"):  # pandas, whose NA is not a float.
-        kinds = {dtype.kind for dtype in np.atleast_1d(values.dtypes)}
-        values = values.to_numpy(na_value=np.nan, dtype=float if kinds <= set("biuf") else object)
-    array = np.ma.asarray(values)
+        kind = float if values.dtype.kind in "biuf" else object
+        return values.to_numpy(na_value=np.nan, dtype=kind)
+    array = np.ma.asarray(np.asarray(values) if hasattr(values, "null_count") else values)
+    if array.dtype.kind in "US":  # Or a list's numbers would become text.
+        array = np.ma.asarray(values, dtype=object)
+    if array.dtype.kind in "biuf":
+        array = array.astype(np.float64, copy=False)
+    return np.ma.filled(array, np.nan) if array.dtype.kind in "fO" else array.data
+
+
+def _floats(name: str, array: np.ndarray, hint: str = "") -> np.ndarray:
     try:
         if array.dtype.kind in "Mmc":
             raise TypeError(f"found {array.dtype}")
-        table = np.ma.filled(array.astype(np.float64, copy=False), np.nan)
+        return array.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must hold only numbers: {error}") from None
-    if table.ndim not in (1, 2) or table.shape[1:] == (0,):
-        raise ValueError(f"{name} must have shape (rows,) or (rows, columns), got {table.shape}")
-    return (table[:, None], True) if table.ndim == 1 else (table, False)
+        raise ValueError(f"{name} must hold only numbers: {error}{hint}") from None
 
 
-def column_names(values: Any) -> list[str] | None:
-    """A data frame's column names."""
-    names = getattr(values, "column_names", None) or getattr(values, "columns", None)
-    return None if names is None else [str(name) for name in names]
+def _frame_columns(values: Any) -> list[tuple[str, Any]] | None:
+    """The named columns of a pandas, polars or pyarrow table."""
+    if not hasattr(values, "columns"):
+        return None
+    if hasattr(values, "items"):
+        return [(str(name), column) for name, column in values.items()]
+    names = getattr(values, "column_names", None) or values.columns
+    return [(str(name), values[name]) for name in names]
+
+
+def _two_dimensional(name: str, array: np.ndarray) -> np.ndarray:
+    if array.ndim not in (1, 2) or array.shape[1:] == (0,):
+        raise ValueError(f"{name} must have shape (rows,) or (rows, columns), got {array.shape}")
+    return array[:, None] if array.ndim == 1 else array
+
+
+def as_numbers(name: str, values: Any) -> Table:
+    """Read a series, or a table in which every column must hold numbers."""
+    if columns := _frame_columns(values):
+        arrays = [_floats(f"{name}'s column {key!r}", _to_numpy(each)) for key, each in columns]
+        return Table(np.stack(arrays, axis=1), tuple(key for key, _ in columns))
+    array = _floats(name, _to_numpy(values if columns is None else np.asarray(values)))
+    return Table(_two_dimensional(name, array), flat=array.ndim == 1)
+
+
+def _is_number(word: str | bytes) -> bool:
+    with contextlib.suppress(ValueError):
+        float(word)
+        return True
+    return False
+
+
+def _holds_text(column: Any, cells: np.ndarray) -> bool:
+    """Categories are text. Strings are too, unless most spell numbers: the rest are then faults."""
+    kind = str(getattr(column, "dtype", None) or getattr(column, "type", "")).lower()
+    if kind.startswith(("categor", "enum", "dictionary")):
+        return True
+    if cells.dtype != object:
+        return False
+    present = [cell for cell in cells.tolist() if cell is not None and cell == cell and cell != ""]
+    if not present:
+        return kind.startswith(("str", "large_str", "<u"))
+    words = sum(isinstance(cell, str | bytes) and not _is_number(cell) for cell in present)
+    return 2 * words >= len(present)
+
+
+def _hashes(cells: np.ndarray) -> np.ndarray:
+    def text(cell: Any) -> str:
+        if cell is None or cell != cell:
+            return ""
+        # A column of whole numbers turns to floats where it has a gap.
+        return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+
+    places: dict[str, int] = {}
+    order = [places.setdefault(text(cell), len(places)) for cell in cells.tolist()]
+    return text_hashes(places)[order]
+
+
+def as_features(name: str, values: Any, text: tuple[int, ...] | None) -> Table:
+    """Read a table that may have text. An earlier call may have settled which columns do."""
+    if isinstance(values, Table):
+        return values
+    frame = _frame_columns(values)
+    columns: list[tuple[Any, Any]] | None = frame
+    if not columns:
+        array = _two_dimensional(name, _to_numpy(values if frame is None else np.asarray(values)))
+        if array.dtype != object and not text:
+            return Table(_floats(name, array))
+        columns = [(0, values)] if np.ndim(values) == 1 else list(enumerate(array.T))
+    cells = [_to_numpy(column) for _, column in columns]
+    if text is None:
+        found = (
+            _holds_text(column, each) for (_, column), each in zip(columns, cells, strict=True)
+        )
+        text = tuple(index for index, is_text in enumerate(found) if is_text)
+    hint = "; for it to be text, give it a categorical type from the first call on"
+    arrays = [
+        _hashes(each) if index in text else _floats(f"{name}'s column {key!r}", each, hint)
+        for index, ((key, _), each) in enumerate(zip(columns, cells, strict=True))
+    ]
+    return Table(np.stack(arrays, axis=1), tuple(key for key, _ in frame) if frame else None, text)
 
 
 def as_keys(keys: Any, rows: int) -> np.ndarray | None:
@@ -46,37 +133,3 @@ def as_keys(keys: Any, rows: int) -> np.ndarray | None:
     if rows and not 0 <= keys.min() <= keys.max() < MOST_KEYS:
         raise ValueError(f"keys must be from 0 to {MOST_KEYS - 1:,}")
     return keys.astype(np.int64, copy=False)
-
-
-def _checked(name: str, value: Any) -> Any:
-    """An option as a JSON value."""
-    if name == "joint":
-        return bool(value)
-    if name == "false_alarm_rate":
-        if not (isinstance(value, numbers.Real) and 0 < float(value) < 1):
-            raise ValueError(f"false_alarm_rate must be between 0 and 1, got {value!r}")
-        return float(value)
-    least, most = (2, MOST_PERIOD) if name == "period" else (1, 10**9)
-    if not (isinstance(value, numbers.Real) and least <= float(value) <= most and value % 1 == 0):
-        raise ValueError(f"{name} must be a whole number from {least} to {most:,}, got {value!r}")
-    return int(float(value))
-
-
-def settings_for(
-    state: StreamState | None, facts: dict[str, Any], options: dict[str, Any]
-) -> dict[str, Any]:
-    """Combine facts about the data with the options, the state's settings and the defaults."""
-    given = {name: _checked(name, value) for name, value in options.items() if value is not None}
-    if state is None:
-        return {name: _DEFAULTS.get(name) for name in options} | facts | given | {"keys": 0}
-    if not isinstance(state, StreamState):
-        raise TypeError(
-            f"state must be the .state of an earlier result, got {type(state).__name__}"
-        )
-    for name, value in (facts | given).items():
-        held = state.settings.get(name)
-        if name != "flat" and held != value and (name != "names" or (held and value)):
-            raise ValueError(
-                f"the state was made with {name}={held!r}, but this call has {value!r}"
-            )
-    return dict(state.settings)

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from clipsgd_jax.adaptive.state import StreamState
+from clipsgd_jax.cli.options import say
 from clipsgd_jax.io import checkpoint
-from clipsgd_jax.persistence import pack_stream, unpack_stream
+from clipsgd_jax.state import streams
 
 _SECONDS_BETWEEN_SAVES = 1.0
 _LARGEST_SHARE_OF_TIME = 0.1
@@ -28,9 +29,9 @@ class StateFile:
         document, arrays = checkpoint.read(path) if path.exists() else ({}, [])
         if "tree" in document:
             raise ValueError(f"{path} holds an estimator's state, not one of track or fit")
-        self.state = unpack_stream(document, arrays) if "stream" in document else None
+        self.state = streams.unpack(path, document, arrays, say) if "stream" in document else None
         self.input: dict[str, Any] | None = document.get("input")
-        if self.state and self.state.settings.get("keyed") and not self.input:
+        if self.state and self.state.settings.keyed and not self.input:
             raise ValueError(f"{path} was saved from Python, and has no names for its keys")
         output = document.get("output", {})
         self.undo: dict[str, Any] = output["undo"] if output and output["path"] == self._out else {}
@@ -52,7 +53,7 @@ class StateFile:
         if state and not wait:
             copies = {name: array.copy() for name, array in state.arrays.items()}
             state = dataclasses.replace(state, arrays=copies)
-        document, arrays = pack_stream(state) if state else ({}, [])
+        document, arrays = streams.pack(state) if state else ({}, [])
         document |= {"input": memory, "output": {"path": self._out, "undo": undo}}
 
         def write() -> None:

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 FORMAT = "clipsgd-state"
-VERSION = 1
+VERSION = 2
 
 
 def sync_folder(folder: Path) -> None:

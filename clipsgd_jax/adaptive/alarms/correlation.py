@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.adaptive.alarms.detector import ratio, toward
-from clipsgd_jax.adaptive.models.features import invert
 from clipsgd_jax.core.branching import rarely
 from clipsgd_jax.core.pytree import component
 
@@ -24,6 +23,18 @@ class Correlation:
 def init(columns: int) -> Correlation:
     identity = jnp.eye(columns if columns <= MOST_COLUMNS else 0)
     return Correlation(identity, identity)
+
+
+def invert(matrix: jax.Array) -> jax.Array:
+    """Invert a positive definite matrix by sweeping; a LAPACK call would slow the scan."""
+    index = jnp.arange(len(matrix))
+
+    def sweep(k: jax.Array, swept: jax.Array) -> jax.Array:
+        pivot = jnp.where(index == k, -1, swept[k])
+        rest = jnp.where((index == k)[:, None] | (index == k)[None], 0, swept)
+        return rest - pivot[:, None] * pivot[None] / swept[k, k]
+
+    return -jax.lax.fori_loop(0, len(matrix), sweep, matrix)
 
 
 def _times(matrix: jax.Array, vector: jax.Array) -> jax.Array:

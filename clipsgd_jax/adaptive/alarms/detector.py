@@ -93,6 +93,26 @@ def init() -> Detector:
     return Detector(rarity.init(len(MEASURES)), Averages(*[zero] * len(SPANS)), *[zero] * 10)
 
 
+def start(summary: dict[str, jax.Array]) -> Detector:
+    """Judge range and surprise at once, from a stored summary. The other measures join later."""
+    rows, error = summary["rows"], summary["error"]
+    usual = jnp.zeros(len(MEASURES)).at[RANGE].set(summary["usual_distance"])
+    usual = usual.at[SURPRISE].set(summary["usual_surprise"])
+    zero, stride = jnp.zeros(()), jnp.sqrt(error)
+    return replace(
+        init(),
+        rarity=rarity.start(usual, rows),
+        averages=Averages(zero, zero, stride, stride, stride),
+        seen=jnp.where(rows > 0, window.ROWS, zero),
+        center=summary["center"],
+        value=summary["center"],
+        distance=summary["distance"],
+        residual=error,
+        changes=rows,
+        steady=rows,
+    )
+
+
 def toward(mean: Scalar, value: jax.Array, span: Scalar, rows: jax.Array) -> jax.Array:
     """One step of an exponential average, which is a plain one for its first ``span`` rows."""
     return mean + (value - mean) * jnp.maximum(1 / span, 1 / rows)

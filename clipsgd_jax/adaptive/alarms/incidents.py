@@ -19,6 +19,10 @@ class Incident(NamedTuple):
     highest: jax.Array
 
 
+def start(summary: dict[str, jax.Array]) -> Incident:
+    return Incident(LULL * summary["open"].astype(float), summary["age"], summary["highest"])
+
+
 @component
 class Incidents:
     threshold: Scalar

@@ -85,6 +85,11 @@ def init(columns: int) -> Joint:
     return Joint(records, correlation.init(columns), zeros, zeros, zeros, zeros, habit, zero)
 
 
+def start(summary: dict[str, jax.Array]) -> Joint:
+    """Keep a stored summary's centres and spreads. The columns' own scores serve meanwhile."""
+    return replace(init(len(summary["center"])), center=summary["center"], spread=summary["spread"])
+
+
 def _leaders(evidence: jax.Array, share: Scalar, enough: float = math.inf) -> jax.Array:
     return (evidence > 0) & (evidence >= jnp.minimum(share * jnp.max(evidence), enough))
 

@@ -23,12 +23,17 @@ def init() -> Mistakes:
     return Mistakes(rarity.init(1 + len(SPANS)), jnp.zeros(len(SPANS)))
 
 
-def step(state: Mistakes, prediction: jax.Array, label: jax.Array) -> tuple[Mistakes, jax.Array]:
-    """Score a label of 0 or 1 against its predicted probability of being 1."""
+def start(summary: dict[str, jax.Array]) -> Mistakes:
+    usual = jnp.pad(summary["usual_loss"][None], (0, len(SPANS)))
+    return Mistakes(rarity.start(usual, summary["rows"]), jnp.zeros(len(SPANS)))
+
+
+def step(state: Mistakes, probabilities: jax.Array, label: jax.Array) -> tuple[Mistakes, jax.Array]:
+    """Score a class's number, or NaN, against each class's predicted probability."""
     present, past = jnp.isfinite(label), state.rarity
-    chance = jnp.clip(jnp.where(label == 1, prediction, 1 - prediction), SUREST, 1 - SUREST)
-    loss = -jnp.log(chance)
-    regret = jnp.minimum((1 - chance) * (loss + jnp.log1p(-chance)), past.usual[0])
+    losses = -jnp.log(jnp.maximum(probabilities, SUREST))
+    loss = jnp.sum(jnp.where(jnp.arange(len(losses)) == label, losses, 0))
+    regret = jnp.minimum(loss - jnp.sum(probabilities * losses), past.usual[0])
     regrets = state.regrets + present * (regret - state.regrets) / jnp.array(SPANS)
     measures = jnp.append(loss, jnp.maximum(regrets, 0))
     excess = jnp.max(rarity.excess(past, measures) * (past.usual > 0))

@@ -23,6 +23,7 @@ WARM_UP = 3 * FIRST_BLOCK
 MEMORY = 6500
 SINK = 0.3  # In gaps per MEMORY: how fast the lowest record falls.
 LEAST_GAP = 0.04  # Of the lowest record, for when all the records tie.
+GAUSSIAN_GAP = 0.15  # Of the second record.
 TAIL_INDEX, TAIL_SCALE = 2.2, 1.85  # Heavy enough for Pareto(2.5), though gaps are noisy.
 REACH = 15.0  # In gaps above the second record: the most that one row should teach.
 CREDITED_ROWS = 1200  # Real streams drift, so a longer history makes a record no more surprising.
@@ -71,6 +72,20 @@ def init(measures: int) -> Rarity:
     return Rarity(jnp.zeros((RECORDS, measures)), zeros, zeros, *numbers)
 
 
+def _entry(rows: jax.Array) -> jax.Array:
+    return jnp.log10(jnp.minimum(rows, CREDITED_ROWS) / (2 * OVERLAP)) * (rows >= WARM_UP)
+
+
+def start(usual: jax.Array, rows: jax.Array) -> Rarity:
+    """Records that end at ``usual``, with a Gaussian's gaps. A measure at zero finds its own."""
+    gap = GAUSSIAN_GAP * usual
+    records = usual[None] + gap[None] * jnp.log(2 / jnp.arange(1, RECORDS + 1))[:, None]
+    known = {"records": records, "gap": gap, "entry": _entry(jnp.maximum(rows, 1))}
+    return dataclasses.replace(
+        init(len(usual)), **known, rows=rows, due=rows + jnp.minimum(rows, BLOCK)
+    )
+
+
 def excess(rarity: Rarity, measures: jax.Array) -> jax.Array:
     """How many gaps each measure lies above its usual range; zero within it."""
     above = measures - rarity.usual
@@ -102,9 +117,8 @@ def _close_block(rarity: Rarity) -> tuple[jax.Array, jax.Array, jax.Array, jax.A
     above = jnp.concatenate([jnp.full_like(lowest, jnp.inf), faded[:-1]])
     records = jnp.maximum(faded, jnp.minimum(above, rarity.peak[None]))
     gap = sum(record - records[-1] for record in records) / (RECORDS + 1) + LEAST_GAP * records[-1]
-    entry = jnp.log10(jnp.minimum(rows, CREDITED_ROWS) / (2 * OVERLAP)) * (rows >= WARM_UP)
     length = jnp.where(rows < RECORDS * FIRST_BLOCK, FIRST_BLOCK, jnp.minimum(rows, BLOCK))
-    return records, gap, entry, rows + length
+    return records, gap, _entry(rows), rows + length
 
 
 def learn(rarity: Rarity, measures: jax.Array, common: jax.Array, present: jax.Array) -> Rarity:

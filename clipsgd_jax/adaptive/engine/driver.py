@@ -15,6 +15,7 @@ import numpy as np
 
 from clipsgd_jax.adaptive.engine import tiles
 from clipsgd_jax.adaptive.engine.tiles import Arrays, Shape
+from clipsgd_jax.adaptive.protocol import Monitor
 from clipsgd_jax.core.cores import cores
 
 TILE_VALUES = 2**15  # Inputs in one call of the compiled program.
@@ -24,7 +25,7 @@ FIRST_STREAMS = 8  # These get a narrow tile, so that a few keys do not pay for 
 CALL_STATE = 2**18  # Numbers in the states of all the tiles in one call.
 
 
-def reserve(monitor: Any, arrays: Arrays, streams: int) -> Arrays:
+def reserve(monitor: Monitor, arrays: Arrays, streams: int) -> Arrays:
     """Check stored states against a monitor, and add fresh ones until there are enough."""
     first = tiles.first_state(monitor)
     arrays = arrays or {name: one[None][:0] for name, one in first.items()}
@@ -41,11 +42,11 @@ def reserve(monitor: Any, arrays: Arrays, streams: int) -> Arrays:
     }
 
 
-def _numbers(monitor: Any) -> int:
+def _numbers(monitor: Monitor) -> int:
     return sum(one.size for one in tiles.first_state(monitor).values())
 
 
-def _widest(monitor: Any) -> int:
+def _widest(monitor: Monitor) -> int:
     """The lanes of a full tile: a power of two."""
     budget = TILE_STATE * (1 if jax.default_backend() == "cpu" else WIDER_ON_ACCELERATORS)
     return 2 ** (budget // _numbers(monitor)).bit_length()
@@ -80,7 +81,7 @@ def _steps(lanes: int, width: int) -> int:
     return int(np.clip(TILE_VALUES // (lanes * width), 16, 4096))
 
 
-def run_side_by_side(monitor: Any, arrays: Arrays, rows: np.ndarray) -> Arrays:
+def run_side_by_side(monitor: Monitor, arrays: Arrays, rows: np.ndarray) -> Arrays:
     """Advance the states in place by (T, streams, width) rows; outputs are (T, streams, ...)."""
     length, streams, width = rows.shape
     lanes = min(1 << (streams - 1).bit_length(), _widest(monitor))
@@ -117,7 +118,9 @@ def _calls(lengths: np.ndarray, shape: Shape) -> Iterator[tuple[slice, np.ndarra
         done += len(steps)
 
 
-def run_interleaved(monitor: Any, arrays: Arrays, rows: np.ndarray, streams: np.ndarray) -> Arrays:
+def run_interleaved(
+    monitor: Monitor, arrays: Arrays, rows: np.ndarray, streams: np.ndarray
+) -> Arrays:
     """Advance the states in place by (T, width) rows, each of the stream named beside it."""
     if not len(rows):  # One row of a spare state shows the outputs' shapes.
         spare = np.zeros((1, rows.shape[1])), np.zeros(1, int)

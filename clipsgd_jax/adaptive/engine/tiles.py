@@ -13,6 +13,7 @@ import numpy as np
 
 from clipsgd_jax.adaptive.engine import programs
 from clipsgd_jax.adaptive.engine.lanes import over_lanes
+from clipsgd_jax.adaptive.protocol import Monitor
 from clipsgd_jax.core.pytree import select
 
 Arrays = dict[str, np.ndarray]
@@ -26,21 +27,24 @@ class Shape(NamedTuple):
     ragged: bool
 
 
+def named_arrays(tree: Any) -> Arrays:
+    name = functools.partial(jax.tree_util.keystr, simple=True, separator=".")
+    return {name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
 @programs.jit
-def _first(monitor: Any) -> Any:
+def _first(monitor: Monitor) -> Any:
     return monitor.init()
 
 
 @functools.lru_cache(maxsize=64)
-def first_state(monitor: Any) -> Arrays:
+def first_state(monitor: Monitor) -> Arrays:
     """One stream's first state, as named arrays in the order of packing."""
     with jax.enable_x64():
-        leaves = jax.tree.leaves_with_path(_first(monitor))
-    name = functools.partial(jax.tree_util.keystr, simple=True, separator=".")
-    return {name(path): np.asarray(leaf) for path, leaf in leaves}
+        return named_arrays(_first(monitor))
 
 
-def pack(monitor: Any, arrays: Arrays, streams: np.ndarray) -> np.ndarray:
+def pack(monitor: Monitor, arrays: Arrays, streams: np.ndarray) -> np.ndarray:
     """Gather the states of (tiles, lanes) streams as a (tiles, numbers, lanes) array."""
     parts = [
         arrays[name][streams].reshape(*streams.shape, one.size).swapaxes(1, 2)
@@ -50,7 +54,7 @@ def pack(monitor: Any, arrays: Arrays, streams: np.ndarray) -> np.ndarray:
     return np.concatenate(parts, axis=1, out=np.empty((len(streams), size, streams.shape[1])))
 
 
-def unpack(monitor: Any, packed: np.ndarray, arrays: Arrays, streams: np.ndarray) -> None:
+def unpack(monitor: Monitor, packed: np.ndarray, arrays: Arrays, streams: np.ndarray) -> None:
     start = 0
     for name, one in first_state(monitor).items():
         part = packed[:, start : start + one.size].swapaxes(1, 2)
@@ -59,7 +63,7 @@ def unpack(monitor: Any, packed: np.ndarray, arrays: Arrays, streams: np.ndarray
 
 
 @functools.partial(programs.jit, static_argnames="ragged")
-def _advance(monitor: Any, packed: Any, rows: Any, counts: Any, *, ragged: bool) -> Any:
+def _advance(monitor: Monitor, packed: Any, rows: Any, counts: Any, *, ragged: bool) -> Any:
     lanes = packed.shape[-1]
     layout, structure = jax.tree.flatten(jax.eval_shape(monitor.init))
     lengths = jnp.max(counts, axis=1)
@@ -101,7 +105,7 @@ def _advance(monitor: Any, packed: Any, rows: Any, counts: Any, *, ragged: bool)
 
 
 def advance(
-    monitor: Any,
+    monitor: Monitor,
     shape: Shape,
     packed: np.ndarray,
     rows: np.ndarray,

@@ -1,21 +1,31 @@
-"""Two class labels in any spelling, as 0 and 1."""
+"""Class labels in any spelling, as numbers."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 NEGATIVE_WORDS = ("0", "-1", "false", "no", "down")
-MISSING_WORDS = ("", "nan", "na", "n/a", "<na>", "null", "nat")
+MISSING_WORDS = ("", "nan", "na", "n/a", "<na>", "null", "nat", "inf", "-inf")
+MOST_CLASSES = 200
+FEW_CODES, ENOUGH_ROWS = 10, 50
 
 
-class ThirdLabelError(ValueError):
-    """More than two labels were met. ``row`` counts from 0 within the call."""
+class ClassCodesWarning(UserWarning):
+    """A target that is regressed looks like the codes of a few classes."""
 
-    def __init__(self, row: int, label: Any, known: list[Any]) -> None:
+
+class UnknownLabelError(ValueError):
+    """A third label, or one that is not among the classes. ``row`` counts from 0 in the call."""
+
+    def __init__(self, row: int, label: Any, known: Sequence[Any], *, listed: bool) -> None:
         super().__init__(
-            f"row {row} has a third label, {label!r}, beside {known[0]!r} and {known[1]!r}"
+            f"row {row} has the label {label!r}, which is not in classes"
+            if listed
+            else f"row {row} has a third label, {label!r}, beside {known[0]!r} and {known[1]!r}; "
+            "for more than two, list them all as classes="
         )
-        self.row, self.label, self.known = row, label, known
+        self.row, self.label, self.known, self.listed = row, label, known, listed
 
 
 def spelling(label: Any) -> str:
@@ -34,6 +44,64 @@ def _plain(label: Any) -> Any:
     return label if isinstance(label, bool | int | float | None) else str(label).strip()
 
 
+def _distinct(labels: Any) -> tuple[list[tuple[int, Any]], np.ndarray]:
+    """Each distinct label with its first row, and which of them each row has. Masked is missing."""
+    values = np.ravel(labels) if hasattr(labels, "__array__") else np.ravel(np.ma.asarray(labels))
+    if np.ma.is_masked(values):
+        values = np.where(np.ma.getmaskarray(values), None, np.ma.getdata(values))  # type: ignore[call-overload]
+    values = np.asarray(values)
+    if values.dtype.kind in "biuf":
+        texts = values
+    else:  # None is missing, but "None" may be a class.
+        texts = np.array(["" if value is None else str(value) for value in values.tolist()], str)
+    _, firsts, inverse = np.unique(texts, return_index=True, return_inverse=True)
+    return [(int(row), _plain(values[row])) for row in firsts], inverse
+
+
+def _is_missing(label: Any) -> bool:
+    return label is None or spelling(label) in MISSING_WORDS
+
+
+def checked_classes(classes: Iterable[Any]) -> tuple[Any, ...]:
+    listed = (
+        () if isinstance(classes, str) or not np.iterable(classes) else tuple(map(_plain, classes))
+    )
+    if not 2 <= len(listed) <= MOST_CLASSES:
+        raise ValueError(f"classes must list from 2 to {MOST_CLASSES} labels")
+    words = [spelling(label) for label in listed]
+    for label, word in zip(listed, words, strict=True):
+        if label is None or word in ("", "nan") or words.count(word) > 1:
+            raise ValueError(f"classes must differ and not be missing, but one is {label!r}")
+    return listed
+
+
+def as_array(classes: Sequence[Any]) -> np.ndarray:
+    """The labels, each keeping its type."""
+    return np.array(classes, None if len(set(map(type, classes))) == 1 else object)
+
+
+def positions(labels: Any, classes: Sequence[Any]) -> np.ndarray:
+    """Each label's place among the classes, or NaN."""
+    distinct, inverse = _distinct(labels)
+    places = {spelling(label): place for place, label in enumerate(classes)}
+    codes = [
+        np.nan if label is None else places.get(spelling(label), np.nan) for _, label in distinct
+    ]
+    pairs = zip(distinct, codes, strict=True)
+    if unknown := [each for each, code in pairs if np.isnan(code) and not _is_missing(each[1])]:
+        raise UnknownLabelError(*min(unknown), classes, listed=True)
+    return np.array(codes, float)[inverse]
+
+
+def class_codes(target: np.ndarray) -> list[int]:
+    """A target's values, if enough rows hold only a few consecutive whole numbers from 0 or 1."""
+    present = target[np.isfinite(target)]
+    if len(present) < ENOUGH_ROWS or present.min() not in (0, 1) or present.max() > FEW_CODES:
+        return []
+    codes = list(range(int(present.min()), int(present.max()) + 1))
+    return codes if len(codes) > 1 and np.unique(present).tolist() == codes else []
+
+
 def encode(labels: Any, positive: Any, negative: Any) -> tuple[np.ndarray, Any, Any]:
     """Return the labels as 0, 1 or NaN, and the two classes as far as they are known.
 
@@ -41,16 +109,13 @@ def encode(labels: Any, positive: Any, negative: Any) -> tuple[np.ndarray, Any, 
     is 1, true, yes or up, and for other pairs the first label. A first label of 0, -1, false, no
     or down is taken for the negative class at once, so no prediction depends on a later row.
     """
-    labels = np.asarray(labels)
-    texts = labels if labels.dtype.kind in "biuf" else labels.astype(str)
-    _, firsts, inverse = np.unique(texts, return_index=True, return_inverse=True)
-    codes = np.full(len(firsts), np.nan)
+    distinct, inverse = _distinct(labels)
+    codes = np.full(len(distinct), np.nan)
     classes = [negative, _plain(positive)]
-    for index in np.argsort(firsts):
-        label = _plain(labels[firsts[index]])
-        word = spelling(label)
-        if label is None or word in MISSING_WORDS:
+    for index, (row, label) in sorted(enumerate(distinct), key=lambda each: each[1]):
+        if _is_missing(label):
             continue
+        word = spelling(label)
         known = [None if each is None else spelling(each) for each in classes]
         if word in known:
             side = known.index(word)
@@ -59,7 +124,7 @@ def encode(labels: Any, positive: Any, negative: Any) -> tuple[np.ndarray, Any, 
         elif None in known:
             side = known.index(None)
         else:
-            raise ThirdLabelError(int(firsts[index]), label, classes)
+            raise UnknownLabelError(row, label, classes, listed=False)
         classes[side] = label if classes[side] is None else classes[side]
         codes[index] = side
     return codes[inverse], classes[1], classes[0]

@@ -1,5 +1,6 @@
 """The self-tuning estimate of a mean: one number, or a vector with one scale."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -80,6 +81,17 @@ class Level:
             window.empty(center),
             jnp.ones((), center.dtype),
             estimate,
+        )
+
+    def start(self, summary: dict[str, jax.Array]) -> LevelState:
+        """Carry on from a stored summary's level and scale."""
+        first, rows = self.init(summary["level"]), summary["rows"]
+        known = {"scale": summary["scale"], "seen": jnp.minimum(rows, window.ROWS), "age": rows}
+        return dataclasses.replace(
+            first,
+            bank=bank.start(first.bank.center, summary["gain"]),
+            gate=dataclasses.replace(first.gate, **known),
+            window=window.push(first.window, summary["level"]),
         )
 
     def step(self, state: LevelState, value: jax.Array) -> tuple[LevelState, LevelInfo]:

@@ -41,7 +41,6 @@ class Match(NamedTuple):
     """A row beside its slot."""
 
     rest: jax.Array  # The row less its slot; NaN where the slot is empty.
-    expected: jax.Array  # The slot's mean before the row; NaN where it is empty.
     repeated: jax.Array  # The row is far from its slot, as it was a cycle ago.
     slot: jax.Array  # After the row.
 
@@ -51,8 +50,19 @@ def init(period: int) -> Season:
     return Season(jnp.zeros((period, 4)), jnp.zeros((), int), zero, zero, zero, zero)
 
 
+def start(summary: dict[str, jax.Array]) -> Season:
+    """Carry on from a stored summary's shape and phase."""
+    shape, scale, zero = summary["shape"], summary["scale"], jnp.zeros(())
+    slots = jnp.stack([shape, jnp.minimum(summary["visits"], CYCLES), shape, 0 * shape], axis=1)
+    return Season(slots, summary["position"].astype(int), summary["baseline"], zero, scale, zero)
+
+
+def next_slot(season: Season) -> jax.Array:
+    return season.slots.at[season.rows % len(season.slots)].get(mode="promise_in_bounds")
+
+
 def match(season: Season, value: jax.Array) -> Match:
-    before = season.slots.at[season.rows % len(season.slots)].get(mode="promise_in_bounds")
+    before = next_slot(season)
     mean, cycles, last, repeats = before
     target = jnp.clip(value - season.baseline, -LARGEST, LARGEST)
     error, clip = target - mean, CLIP * season.scale
@@ -69,7 +79,7 @@ def match(season: Season, value: jax.Array) -> Match:
     expected = jnp.where(cycles > 0, mean, jnp.nan)
     rest = value - jnp.where(replaced, last, expected)
     rest = jnp.where(jnp.abs(rest - season.rest) < rounding, season.rest, rest)  # Ties stay ties.
-    return Match(rest, expected, repeated, jnp.where(jnp.isfinite(value), after, before))
+    return Match(rest, repeated, jnp.where(jnp.isfinite(value), after, before))
 
 
 def learn(season: Season, slot: jax.Array, level: Reading) -> Season:

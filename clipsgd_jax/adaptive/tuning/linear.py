@@ -6,14 +6,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive.blend import bank, gate, skew, window
+from clipsgd_jax.adaptive.blend import bank, gate, window
 from clipsgd_jax.adaptive.blend.gate import Gate
-from clipsgd_jax.adaptive.blend.skew import Skew
 from clipsgd_jax.adaptive.series.level import size_of
 from clipsgd_jax.adaptive.tuning import weights
 from clipsgd_jax.adaptive.tuning.weights import Row, Weights
 from clipsgd_jax.core.branching import rarely
-from clipsgd_jax.core.pytree import Scalar, component, select, static
+from clipsgd_jax.core.pytree import Scalar, component, select
 
 CLIP = 1.3  # In scales.
 START_GAIN = 2.0
@@ -29,9 +28,6 @@ TRUST_STEP = 8.0
 
 
 class LinearInfo(NamedTuple):
-    prediction: jax.Array  # Before the row.
-    scale: jax.Array  # The mean size of a residual, before the row.
-    shift: jax.Array
     memory: jax.Array
     learned: jax.Array
 
@@ -46,7 +42,6 @@ class LinearState:
 
     weights: Weights
     gate: Gate
-    skew: Skew
     recent: jax.Array
     targets: jax.Array
     errors: jax.Array
@@ -65,53 +60,41 @@ class LogisticState:
 
 @component
 class LeastSquares:
-    """Regression. Only an intercept can take back the bias that clipping skewed noise brings."""
+    """Regression through the origin."""
 
     patience: Scalar
-    intercept: bool = static(default=False)
 
     def init(self, slopes: jax.Array) -> LinearState:
         target, zero = jnp.zeros_like(slopes[0]), jnp.zeros((), slopes.dtype)
         return LinearState(
-            weights.start(slopes, target if self.intercept else None, zero, START_GAIN),
+            Weights(bank.start(slopes, START_GAIN), zero),
             gate.init(slopes.dtype),
-            skew.init(target),
             zero + 1,
             window.empty(target),
             window.empty(target),
             window.empty(zero),
         )
 
-    def params(self, state: LinearState) -> tuple[jax.Array, Scalar]:
-        """The slopes and the intercept."""
-        correction = skew.correction(state.skew) if self.intercept else 0.0
-        return state.weights.slopes.center, state.weights.constant - correction
+    def params(self, state: LinearState) -> jax.Array:
+        return state.weights.slopes.center
 
     def _restart(self, state: LinearState, rows: jax.Array) -> tuple[Weights, Gate]:
         """Keep the slopes, or zero them if that fits the window far better; measure the fit."""
         lengths = window.newest(state.lengths, rows)
 
-        def fit(errors: jax.Array) -> tuple[jax.Array, jax.Array]:
-            errors = window.newest(errors, rows)
-            middle = window.median(errors) if self.intercept else jnp.zeros_like(errors[0])
-            sizes = jax.vmap(size_of)(errors - middle[None])
-            return middle, window.typical(jnp.where(jnp.isnan(lengths), jnp.nan, sizes))
+        def fit(errors: jax.Array) -> jax.Array:
+            sizes = jax.vmap(size_of)(window.newest(errors, rows))
+            return window.typical(jnp.where(jnp.isnan(lengths), jnp.nan, sizes))
 
         kept, dropped, slopes = fit(state.errors), fit(state.targets), state.weights.slopes.center
-        keep = (kept[1] <= 2 * dropped[1]) & jnp.all(jnp.isfinite(slopes))
-        middle, spread = select(keep, kept, dropped)
-        fresh = weights.start(
-            jnp.where(keep, slopes, 0),
-            middle if self.intercept else None,
-            window.median(lengths),
-            START_GAIN,
-        )
-        return fresh, gate.restarted(state.gate, spread)
+        keep = (kept <= 2 * dropped) & jnp.all(jnp.isfinite(slopes))
+        fresh = Weights(bank.start(jnp.where(keep, slopes, 0), START_GAIN), window.median(lengths))
+        return fresh, gate.restarted(state.gate, jnp.where(keep, kept, dropped))
 
     def step(self, state: LinearState, row: Row) -> tuple[LinearState, LinearInfo]:
         scale = state.gate.scale
         explained = weights.dot(state.weights.slopes.center, row.features)
-        residual = explained + state.weights.constant - row.target
+        residual = explained - row.target
         leverage = weights.leverage(state.weights, row)
         size = size_of(residual)
         change = size_of(row.target - state.targets[0])
@@ -128,16 +111,11 @@ class LeastSquares:
             return residual + difference, bank.huber(miss, CLIP / leverage) / leverage
 
         rate = jnp.maximum(LENGTH_RATE, 1 / (judged.age + 1))
-        cut_off = residual * (1 - CLIP / jnp.maximum(z, CLIP))
-        learned = (
-            weights.learn(state.weights, row, judge, CLIP * scale / leverage, 1.0, rate),
-            skew.update(state.skew, cut_off, scale),
-        )
-        fit, gap = select(verdict.learn, learned, (state.weights, state.skew))
+        learned = weights.learn(state.weights, row, judge, CLIP * scale / leverage, 1.0, rate)
+        fit = select(verdict.learn, learned, state.weights)
         after = LinearState(
             fit,
             judged,
-            gap,
             recent,
             window.push(state.targets, row.target),
             window.push(state.errors, jnp.nan_to_num(row.target - explained)),
@@ -145,32 +123,22 @@ class LeastSquares:
         )
         restart = row.present & verdict.restart
         fit, judged = rarely(restart, lambda: self._restart(after, verdict.rows), (fit, judged))
-        gap = skew.rescaled(gap, judged.scale)
-        after = dataclasses.replace(after, weights=fit, gate=judged, skew=gap)
+        after = dataclasses.replace(after, weights=fit, gate=judged)
         after = select(row.present, after, state)
-        return after, LinearInfo(
-            jnp.nan_to_num(explained + self.params(state)[1]),
-            scale,
-            restart & verdict.persisted,
-            weights.memory(after.weights, row),
-            row.present & verdict.learn,
-        )
+        return after, LinearInfo(weights.memory(after.weights, row), row.present & verdict.learn)
 
 
 @component
 class Logistic:
     """Classification, with labels 0 and 1. A residual is at most 1, so no row is dropped."""
 
-    intercept: bool = static(default=False)
-
     def init(self, slopes: jax.Array) -> LogisticState:
         zero = jnp.zeros((), slopes.dtype)
-        first = weights.start(slopes, zero if self.intercept else None, zero, LOGIT_START_GAIN)
+        first = Weights(bank.start(slopes, LOGIT_START_GAIN), zero)
         return LogisticState(first, zero + 1, zero, window.empty(zero))
 
-    def params(self, state: LogisticState) -> tuple[jax.Array, Scalar]:
-        """The slopes and the intercept."""
-        return state.trust * state.weights.slopes.center, state.trust * state.weights.constant
+    def params(self, state: LogisticState) -> jax.Array:
+        return state.trust * state.weights.slopes.center
 
     def step(self, state: LogisticState, row: Row) -> tuple[LogisticState, LinearInfo]:
         lengths = window.push(state.lengths, row.length)
@@ -178,7 +146,7 @@ class Logistic:
         typical = rarely(warming, lambda: window.median(lengths), state.weights.length)
         fit = dataclasses.replace(state.weights, length=typical)
         leverage = weights.leverage(fit, row)
-        logit = weights.dot(fit.slopes.center, row.features) + fit.constant
+        logit = weights.dot(fit.slopes.center, row.features)
 
         def judge(difference: jax.Array) -> tuple[jax.Array, jax.Array]:
             wrong_way = (logit + difference) * (1 - 2 * row.target)
@@ -198,7 +166,4 @@ class Logistic:
         seen = jnp.minimum(state.seen + 1, TRUST_MEMORY)
         after = LogisticState(fit, jnp.clip(trust, 0.01, 1), seen, lengths)
         after = select(row.present, after, state)
-        memory = weights.memory(after.weights, row)
-        return after, LinearInfo(
-            reported, jnp.ones_like(typical), jnp.zeros((), bool), memory, row.present
-        )
+        return after, LinearInfo(weights.memory(after.weights, row), row.present)

@@ -100,8 +100,8 @@ class SelfTuning:
         else:
             features, _, target = losses.linear_parts(state.inner.weights.slopes.center, sample)
             target = jnp.maximum(target, 0) if isinstance(tuner, Logistic) else target
-            row = Row(features, target, features, size_of(features), len(features))
+            row = Row(features, target, size_of(features))
             inner, info = tuner.step(state.inner, row)
-            estimate = tuner.params(inner)[0].ravel()
+            estimate = tuner.params(inner).ravel()
         report = SelfTuningInfo(self.loss(state.params, sample), info.memory, ~info.learned)
         return SelfTuningState(restore(estimate), inner), report

@@ -1,7 +1,4 @@
-"""A linear model's parameters: a bank for the slopes, and another for the intercept.
-
-In real streams the level moves far faster than the slopes do, so each finds its own rate.
-"""
+"""A linear model's parameters: a bank of slopes, whose steps are sized by the features."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -21,13 +18,9 @@ LONGEST = 1e15  # Rows this much too long are not learned: their square would ov
 
 
 class Row(NamedTuple):
-    """One sample. Steps go along ``direction``: the features, or those times a preconditioner."""
-
     features: jax.Array
     target: jax.Array
-    direction: jax.Array
-    length: jax.Array  # √(features · direction), counting an intercept's constant.
-    dimension: Scalar
+    length: jax.Array  # The features' norm.
 
     @property
     def present(self) -> jax.Array:
@@ -39,19 +32,7 @@ class Weights:
     """``length`` is the typical length of a row's features."""
 
     slopes: Bank
-    intercept: Bank | None
     length: jax.Array
-
-    @property
-    def constant(self) -> Scalar:
-        return 0.0 if self.intercept is None else self.intercept.center
-
-
-def start(
-    slopes: jax.Array, intercept: jax.Array | None, length: jax.Array, gain: float
-) -> Weights:
-    second = None if intercept is None else bank.start(intercept, gain / 4)
-    return Weights(bank.start(slopes, gain), second, length)
 
 
 def dot(slopes: jax.Array, features: jax.Array) -> jax.Array:
@@ -69,7 +50,7 @@ def leverage(weights: Weights, row: Row) -> jax.Array:
 
 
 def memory(weights: Weights, row: Row) -> jax.Array:
-    return row.dimension / bank.rate(weights.slopes)
+    return len(row.features) / bank.rate(weights.slopes)
 
 
 def learn(
@@ -80,7 +61,7 @@ def learn(
     bend: Scalar,
     length_rate: Scalar,
 ) -> Weights:
-    """Step both banks.
+    """Step the bank.
 
     Args:
         judge: maps the difference between an expert's prediction and the blend's to the expert's
@@ -89,25 +70,8 @@ def learn(
     """
     relative = _relative(weights, row)
     curvature = bend * relative**2
-    slope_gain = bank.gain(weights.slopes) * curvature
-    intercept, damping = weights.intercept, jnp.ones_like(curvature)
-    if intercept is not None:
-        # The banks share one residual, so each leaves the other its part.
-        level_gain = bank.gain(intercept) * bend
-        whole = 1 + slope_gain + level_gain
-        damping = (1 + slope_gain) / whole
-        residuals, surprises = jax.vmap(judge)(intercept.offsets)
-        intercept = bank.learn(
-            intercept,
-            residuals,
-            surprises,
-            clip_residual,
-            unit=(1 + level_gain) / whole,
-            curvature=bend,
-        )
-
     unit = 1 / jnp.where(weights.length > 0, weights.length, jnp.inf)
-    direction = jnp.where(relative < LONGEST, row.direction * unit, 0)
+    direction = jnp.where(relative < LONGEST, row.features * unit, 0)
     differences = jax.vmap(dot, (0, None))(weights.slopes.offsets, row.features)
     residuals, surprises = jax.vmap(judge)(differences)
     slopes = bank.learn(
@@ -115,11 +79,9 @@ def learn(
         Outer(direction, residuals),
         surprises,
         clip_residual * size_of(direction),
-        unit=unit * damping,
+        unit=unit,
         curvature=curvature,
-        dilution=row.dimension,
+        dilution=len(row.features),
     )
     growth = jnp.sqrt(1 + length_rate * (jnp.minimum(relative, LEVERAGE) ** 2 - 1))
-    return Weights(
-        slopes, intercept, jnp.where(weights.length > 0, weights.length * growth, row.length)
-    )
+    return Weights(slopes, jnp.where(weights.length > 0, weights.length * growth, row.length))

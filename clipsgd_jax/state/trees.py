@@ -1,9 +1,9 @@
-"""``save`` and ``load``: states as versioned files of plain arrays, with no pickle."""
+"""Any pytree of arrays, such as an estimator's state, as a stored document and arrays."""
 
 import contextlib
 import dataclasses
 import importlib
-import os
+import itertools
 import sys
 from pathlib import Path
 from typing import Any
@@ -12,21 +12,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from clipsgd_jax.adaptive.state import StreamState
-from clipsgd_jax.io import checkpoint
-
 # Loading imports these alone. A class of any other package must be imported already.
 _OWN_PACKAGES = ("clipsgd_jax", "optax")
-
-
-def pack_stream(state: StreamState) -> tuple[dict[str, Any], list[np.ndarray]]:
-    stream = {"settings": state.settings, "names": list(state.arrays)}
-    return {"stream": stream}, list(state.arrays.values())
-
-
-def unpack_stream(document: dict[str, Any], arrays: list[np.ndarray]) -> StreamState:
-    stream = document["stream"]
-    return StreamState(stream["settings"], dict(zip(stream["names"], arrays, strict=True)))
+# The classes in our own states are stored by name alone, so their modules may move.
+_HOMES = {
+    "Bank": "adaptive.blend.bank",
+    "Gate": "adaptive.blend.gate",
+    "Skew": "adaptive.blend.skew",
+    "LevelState": "adaptive.series.level",
+    "GeneralState": "adaptive.tuning.general",
+    "LinearState": "adaptive.tuning.linear",
+    "LogisticState": "adaptive.tuning.linear",
+    "SelfTuningInfo": "adaptive.tuning.self_tuning",
+    "SelfTuningState": "adaptive.tuning.self_tuning",
+    "TunedState": "adaptive.tuning.transformation",
+    "Weights": "adaptive.tuning.weights",
+}
+# Fields that format 1 stored, and that had no effect on any result.
+_RETIRED = {"LinearState": ("skew",), "Weights": ("intercept",)}
 
 
 def _pack_leaf(leaf: Any, arrays: list[np.ndarray]) -> dict[str, Any]:
@@ -53,6 +56,10 @@ def _unpack_leaf(entry: dict[str, Any], arrays: list[np.ndarray]) -> Any:
     return array.view(jnp.dtype(entry["dtype"])) if "dtype" in entry else array
 
 
+def _is_ours(module: str, name: str) -> bool:
+    return module.partition(".")[0] == "clipsgd_jax" and name in _HOMES
+
+
 def _outline(node: Any) -> Any:
     """Describe a tree whose leaves are their own positions, or raise TypeError."""
     if node is None or type(node) is int:
@@ -71,7 +78,11 @@ def _outline(node: Any) -> Any:
     else:
         raise TypeError(type(node).__name__)
     outlines = {name: _outline(child) for name, child in fields.items()}
-    return {"class": [type(node).__module__, type(node).__qualname__], "fields": outlines}
+    module, name = type(node).__module__, type(node).__qualname__
+    return {
+        "class": ["clipsgd_jax" if _is_ours(module, name) else module, name],
+        "fields": outlines,
+    }
 
 
 def _build(outline: Any, leaves: list[Any]) -> Any:
@@ -84,10 +95,16 @@ def _build(outline: Any, leaves: list[Any]) -> Any:
         [(kind, children)] = outline.items()
         return {"list": list, "tuple": tuple}[kind](_build(child, leaves) for child in children)
     module, name = outline["class"]
+    stored = outline["fields"]
+    if _is_ours(module, name):
+        module = f"clipsgd_jax.{_HOMES[name]}"
+        stored = {
+            field: each for field, each in stored.items() if field not in _RETIRED.get(name, ())
+        }
     if module.partition(".")[0] in _OWN_PACKAGES:
         importlib.import_module(module)
     cls = vars(sys.modules[module])[name]
-    fields = {field: _build(child, leaves) for field, child in outline["fields"].items()}
+    fields = {field: _build(child, leaves) for field, child in stored.items()}
     if issubclass(cls, tuple) and cls._fields == tuple(fields):  # type: ignore[attr-defined]
         return tuple.__new__(cls, fields.values())
     if [field.name for field in dataclasses.fields(cls)] != list(fields):
@@ -102,45 +119,28 @@ def _paths(tree: Any) -> list[str]:
     return [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(tree)]
 
 
-def save(path: str | os.PathLike[str], state: Any) -> None:
-    """Write a state to a file, atomically: a crash leaves the old file or the new one.
-
-    ``state`` is the ``.state`` of ``track``, ``regress`` or ``classify``, or any pytree of
-    arrays, such as the state of an estimator.
-    """
-    if isinstance(state, StreamState):
-        checkpoint.write(Path(path), *pack_stream(state))
-        return
-    if isinstance(getattr(state, "state", None), StreamState):
-        raise TypeError("save takes a result's .state, not the whole result")
+def pack(state: Any) -> tuple[dict[str, Any], list[np.ndarray]]:
     leaves, structure = jax.tree.flatten(state)
     arrays: list[np.ndarray] = []
     tree: dict[str, Any] = {"paths": _paths(state)}
     tree["leaves"] = [_pack_leaf(leaf, arrays) for leaf in leaves]
     with contextlib.suppress(TypeError):  # Such a tree is loaded with `like`.
         tree["outline"] = _outline(jax.tree.unflatten(structure, range(len(leaves))))
-    checkpoint.write(Path(path), {"tree": tree}, arrays)
+    return {"tree": tree}, arrays
 
 
-def load(path: str | os.PathLike[str], *, like: Any = None) -> Any:
-    """Read a state that ``save`` or the command's ``--state`` wrote. Arrays come back as NumPy.
+def _in_use(paths: list[str]) -> list[bool]:
+    """Whether each path lies outside the retired field of a regression's state."""
+    regressions = [path.removesuffix("errors") for path in paths if path.endswith(".inner.errors")]
+    return [not path.startswith(tuple(f"{each}skew." for each in regressions)) for path in paths]
 
-    Args:
-        like: a pytree of the same structure, such as ``estimator.init(params)``. It is needed
-            only for containers other than dicts, lists, tuples, named tuples and dataclasses.
 
-    Raises:
-        ValueError: if the file is damaged, has a newer format, or does not fit ``like``.
-    """
-    document, arrays = checkpoint.read(Path(path))
-    if "stream" in document:
-        return unpack_stream(document, arrays)
-    if "tree" not in document:
-        raise ValueError(f"{path} was saved before any row was read, and holds no state yet")
-    tree = document["tree"]
+def unpack(path: Path, tree: dict[str, Any], arrays: list[np.ndarray], like: Any) -> Any:
     leaves = [_unpack_leaf(entry, arrays) for entry in tree["leaves"]]
     if like is not None:
-        found = dict(zip(tree["paths"], map(np.shape, leaves), strict=True))
+        pairs = zip(tree["paths"], leaves, strict=True)
+        kept = dict(itertools.compress(pairs, _in_use(tree["paths"])))
+        found = {name: np.shape(leaf) for name, leaf in kept.items()}
         expected = dict(zip(_paths(like), map(np.shape, jax.tree.leaves(like)), strict=True))
         for name in found | expected:
             if found.get(name) != expected.get(name):
@@ -148,7 +148,7 @@ def load(path: str | os.PathLike[str], *, like: Any = None) -> Any:
                     f"{path} does not fit `like` at {name or 'its root'}: its shape is "
                     f"{found.get(name)}, against {expected.get(name)}"
                 )
-        return jax.tree.unflatten(jax.tree.structure(like), leaves)
+        return jax.tree.unflatten(jax.tree.structure(like), kept.values())
     try:
         return _build(tree["outline"], leaves)
     except (KeyError, TypeError, AttributeError, ImportError):

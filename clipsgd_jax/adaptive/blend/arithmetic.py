@@ -1,0 +1,16 @@
+"""Small operations that many running statistics share."""
+
+import jax
+import jax.numpy as jnp
+
+from clipsgd_jax.core.pytree import Scalar
+
+
+def per(amount: Scalar, unit: Scalar) -> jax.Array:
+    """``amount / unit``, and zero where there is no unit yet."""
+    return jnp.where(unit > 0, amount / jnp.where(unit > 0, unit, 1), 0)
+
+
+def run_length(run: jax.Array, continues: jax.Array) -> jax.Array:
+    """Count rows in succession. One that breaks the run halves it, so a dense run still counts."""
+    return jnp.where(continues, run + 1, run / 2)

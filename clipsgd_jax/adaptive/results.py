@@ -1,0 +1,62 @@
+"""What ``track``, ``regress`` and ``classify`` return."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from clipsgd_jax.adaptive.state import StreamState
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Tracked:
+    """The result of ``track``. Each array is shaped like the values, unless said otherwise.
+
+    Attributes:
+        estimate: the mean of the uncorrupted data, after the row. NaN before the first value.
+        expected: what the row was expected to be, before it was seen.
+        score: −log10 of the row's tail probability. With ``joint``, one a row.
+        alarm: true on the first row of an incident. With ``joint``, one a row.
+        shift: true where a new level was accepted.
+        memory: about how many rows the estimate averages over.
+        causes: with ``joint``, true for the columns behind each alarm; otherwise None.
+    """
+
+    estimate: np.ndarray
+    expected: np.ndarray
+    score: np.ndarray
+    alarm: np.ndarray
+    shift: np.ndarray
+    memory: np.ndarray
+    state: StreamState
+    causes: np.ndarray | None = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Fitted:
+    """The result of ``regress`` or ``classify``, with one entry for each row.
+
+    Attributes:
+        prediction: made before the row's target was seen. For ``classify``, the probability of
+            the class ``positive``, or with ``classes`` the likeliest label.
+        weights: (T, d): a linear model after the row, in the data's units, with NaN for a text
+            column. It is (T, d, k) with ``classes``, and has only the last row without ``history``.
+        intercept: (T,), or (T, k) with ``classes``; likewise.
+        lower, upper: for ``regress``, a 95% band around the prediction. They are infinite until
+            there has been an error to go by.
+        probabilities: with ``classes``, (T, k), in their order.
+        score, alarm, memory: as for ``track``.
+        positive: for ``classify``, the positive label; None until it has been met.
+    """
+
+    prediction: np.ndarray
+    weights: np.ndarray
+    intercept: np.ndarray
+    score: np.ndarray
+    alarm: np.ndarray
+    memory: np.ndarray
+    state: StreamState
+    positive: Any = None
+    lower: np.ndarray | None = None
+    upper: np.ndarray | None = None
+    probabilities: np.ndarray | None = None

@@ -1,0 +1,60 @@
+"""A stream's state as a stored document and arrays, and back, whichever release stored it."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from clipsgd_jax.adaptive.settings import Settings
+from clipsgd_jax.adaptive.state import StreamState
+from clipsgd_jax.io import checkpoint
+from clipsgd_jax.state import format1, parts
+
+
+def pack(state: StreamState) -> tuple[dict[str, Any], list[np.ndarray]]:
+    summary = parts.summarise(state.arrays)
+    stream = {
+        "settings": dataclasses.asdict(state.settings),
+        "revisions": {part: parts.PARTS[part].revision for part in parts.parts_in(state.arrays)},
+        "names": list(state.arrays),
+        "summary": list(summary),
+    }
+    return {"stream": stream}, [*state.arrays.values(), *summary.values()]
+
+
+def _rebuild(document: dict[str, Any], stored: list[np.ndarray]) -> tuple[StreamState, list[str]]:
+    """The state, and the parts of it that were started from the summary."""
+    stream = document["stream"]
+    settings, count = Settings.from_json(stream["settings"]), len(stream["names"])
+    arrays = dict(zip(stream["names"], stored[:count], strict=True))
+    if document["version"] == 1:
+        arrays, revisions, summary = format1.migrate(settings.kind, arrays)
+    else:
+        revisions = stream["revisions"]
+        summary = dict(zip(stream["summary"], stored[count:], strict=True))
+    whole, started = {"params": arrays["params"]}, []
+    for part in parts.parts_in(summary):
+        if revisions.get(part) == parts.PARTS[part].revision:
+            whole |= {name: each for name, each in arrays.items() if name.partition(".")[0] == part}
+        else:
+            whole |= parts.start(part, settings, summary)
+            started.append(part)
+    return StreamState(settings, whole), started
+
+
+def unpack(
+    path: Path, document: dict[str, Any], stored: list[np.ndarray], say: Callable[[str], None]
+) -> StreamState:
+    """Resume each part exactly if its revision is today's, and otherwise from the summary."""
+    try:
+        state, started = _rebuild(document, stored)
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise checkpoint.damaged(path, f"its arrays do not fit its settings: {error!r}") from None
+    if started:
+        say(
+            f"{path} was saved by another version of the method: its {' and '.join(started)} "
+            f"carr{'y' if len(started) > 1 else 'ies'} on from the stored summary"
+        )
+    return state
