@@ -1,4 +1,4 @@
-"""Each method's regret on recorded rows, for every setting that hindsight may choose from."""
+"""The rivals on synthetic streams: their regrets at every setting that hindsight may choose."""
 
 import functools
 import itertools
@@ -10,14 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import polars as pl
-from river import linear_model, optim, preprocessing
 
 import clipsgd_jax as cs
+from clipsgd_jax.evaluation import measures
+from clipsgd_jax.evaluation.rivals import river_models
 
 CLIPS = (0.5, 1, 2, 4, 8, 16, 64)
 WINDOWS = (3, 7, 15, 31, 63, 127, 255, 511, 1023, 2047, 4095, 10_000)
 RIVER_RATES = (0.001, 0.01, 0.1)
-HUBER = 1.345
+KALMAN_CORNERS = (1.0, 2.0, 4.0)
 
 
 def _dog(clip: float) -> optax.GradientTransformation:
@@ -34,7 +35,6 @@ def _averaged(state: Any, iterate: jax.Array) -> jax.Array:
 
 # Each is a function from the loss and a setting to an estimator, and the axes of its grid.
 ESTIMATORS: dict[str, tuple[Callable[..., Any], list[Any]]] = {
-    "self_tuning": (lambda loss, _: cs.SelfTuning(loss), [[0]]),
     "best_constant": (cs.ClippedSGD, [2.0 ** -np.arange(12), CLIPS]),
     "best_alpha": (
         lambda loss, alpha: cs.ClippedSGD(
@@ -101,7 +101,7 @@ def _kalman(samples: Any, truth: jax.Array) -> jax.Array:
         path = jax.lax.scan(regression_step if paired else mean_step, first, samples)[1]
         return jnp.linalg.norm(path - truth, axis=1).sum()
 
-    return jax.vmap(regret)(jnp.array([1.0, 2.0, 4.0]))
+    return jax.vmap(regret)(jnp.array(KALMAN_CORNERS))
 
 
 def _rolling_medians(samples: np.ndarray) -> list[np.ndarray]:
@@ -109,40 +109,27 @@ def _rolling_medians(samples: np.ndarray) -> list[np.ndarray]:
     return [table.select(pl.all().rolling_median(w, min_samples=1)).to_numpy() for w in WINDOWS]
 
 
-def _river_path(samples: Any, rate: float) -> np.ndarray:
-    """river's scaler and a linear model with a Huber loss; the estimate in the data's units."""
-    model = linear_model.LinearRegression(
-        optim.SGD(rate), optim.losses.Huber(HUBER), intercept_lr=rate
-    )
-    path = []
-    if isinstance(samples, tuple):
-        scaler = preprocessing.StandardScaler()
-        for features, target in zip(samples[0].tolist(), samples[1].tolist(), strict=True):
-            row = dict(enumerate(features))
-            scaler.learn_one(row)
-            model.learn_one(scaler.transform_one(row), target)
-            weights, variances = model.weights, scaler.vars
-            path.append([weights[j] / (variances[j] ** 0.5 or 1) for j in row])
-    else:
-        scaled = preprocessing.TargetStandardScaler(model)
-        for value in samples[:, 0].tolist():
-            scaled.learn_one({}, value)
-            path.append([scaled.predict_one({})])
-    return np.array(path)
+def settings() -> list[Any]:
+    """Every grid, as plain numbers."""
+    axes = [axis for _, axes in ESTIMATORS.values() for axis in axes]
+    return [np.asarray(axis).tolist() for axis in (*axes, WINDOWS, RIVER_RATES, KALMAN_CORNERS)]
 
 
-def regrets(rows: Any, everyone: bool) -> dict[str, np.ndarray]:
-    """Run the methods on a recording: all that apply, or just ours and the first two rivals."""
-    samples, truth = jax.tree.map(np.asarray, (rows.samples, rows.truth))
+def regrets(samples: Any, truth: np.ndarray, everyone: bool) -> dict[str, np.ndarray]:
+    """Run all the rivals that apply to a recording, or just the two kinds of clipped SGD."""
     paired = isinstance(samples, tuple)
     loss = cs.losses.linear_regression if paired else cs.losses.mean
-    names = list(ESTIMATORS)[: None if everyone else 3]
+    names = list(ESTIMATORS) if everyone else ["best_constant", "best_alpha"]
     found = {name: np.asarray(_estimator(samples, truth, name, loss)) for name in names}
     if not everyone:
         return found
-    paths = {} if paired else {"rolling_median": _rolling_medians(samples)}
-    if paired or truth.shape[1] == 1:
-        paths["river"] = [_river_path(samples, rate) for rate in RIVER_RATES]
+    paths = {}
+    if paired:
+        paths["river"] = [river_models.weights(*samples, rate=rate) for rate in RIVER_RATES]
+    else:
+        paths["rolling_median"] = _rolling_medians(samples)
+        if truth.shape[1] == 1:
+            paths["river"] = [river_models.means(samples, rate) for rate in RIVER_RATES]
     for name, each in paths.items():
-        found[name] = np.linalg.norm(np.array(each) - truth, axis=2).sum(axis=1)
+        found[name] = np.array([measures.regret(path, truth) for path in each])
     return found | {"kalman": np.asarray(_kalman(samples, truth))}

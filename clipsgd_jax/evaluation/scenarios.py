@@ -1,4 +1,4 @@
-"""The streams of the scoreboard. The truth starts at 1/√d, and the noise has total variance 1."""
+"""The synthetic streams. The truth starts at 1/√d, and the noise has total variance 1."""
 
 import itertools
 import math
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import clipsgd_jax as cs
 from clipsgd_jax import streams
@@ -18,6 +19,11 @@ class Scenario(NamedTuple):
     labels: dict[str, Any]
     stream: Any
     adversary: Any
+
+    def record(self, seed: int) -> tuple[Any, np.ndarray]:
+        """The samples, which are a pair (X, y) for a regression, and the truth at each row."""
+        rows = streams.record(self.stream, steps=STEPS, seed=seed, adversary=self.adversary)
+        return jax.tree.map(np.asarray, (rows.samples, rows.truth))
 
 
 @cs.component

@@ -17,7 +17,7 @@ FALSE_ALARM_COST = 0.11
 
 
 class Series(NamedTuple):
-    group: str
+    name: str
     values: np.ndarray
     windows: list[tuple[int, int]]  # The first and last row of each labelled anomaly.
 
@@ -28,7 +28,7 @@ class Series(NamedTuple):
 
 
 def load(archive: Path) -> list[Series]:
-    """Read a tar file of NAB's ``data`` and ``labels`` folders."""
+    """Read the real series in a tar file of NAB's ``data`` and ``labels`` folders."""
     with tarfile.open(archive) as tar:
         texts = {
             member.name: file.read().decode() for member in tar if (file := tar.extractfile(member))
@@ -39,11 +39,11 @@ def load(archive: Path) -> list[Series]:
     windows, series = json.loads(labels[0]), []
     for path in sorted(Path(name) for name in texts if name.endswith(".csv")):
         spans = windows.get(f"{path.parent.name}/{path.name}")
-        if spans is not None:
+        if spans is not None and path.parent.name.startswith("real"):
             _, *rows = csv.reader(io.StringIO(texts[path.as_posix()]))
             times, values = zip(*rows, strict=True)
             found = [(times.index(first[:19]), times.index(last[:19])) for first, last in spans]
-            series.append(Series(path.parent.name, np.array(values, float), found))
+            series.append(Series(path.stem, np.array(values, float), found))
     return series
 
 

@@ -1,0 +1,77 @@
+"""Every call that the scoreboards make to the library."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+
+import clipsgd_jax as cs
+
+
+class Predicted(NamedTuple):
+    """Each row's prediction, made before it was learned, and the 95% band if there is one."""
+
+    values: np.ndarray
+    band: tuple[np.ndarray, np.ndarray] | None = None
+
+
+class Watched(NamedTuple):
+    score: np.ndarray
+    alarm: np.ndarray
+
+
+def regression(X: pd.DataFrame, y: pd.Series) -> Predicted:
+    return Predicted(cs.regress(X.select_dtypes("number"), y, history=False).prediction)
+
+
+def binary(X: pd.DataFrame, y: pd.Series) -> Predicted:
+    """The probability of the label 1."""
+    return Predicted(cs.classify(X.select_dtypes("number"), y, history=False).prediction)
+
+
+MODELS = {"regression": regression, "binary": binary}
+
+
+def next_values(values: np.ndarray) -> np.ndarray:
+    """Each row's prediction from the rows before it."""
+    return cs.track(values).expected
+
+
+def forecasts(values: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    """The forecast made after each row in ``origins``. At any horizon, it is the last estimate."""
+    return cs.track(values).estimate[origins]
+
+
+def series_alarms(values: np.ndarray, false_alarm_rate: float | None = None) -> Watched:
+    """The scores and alarms of one series, or of each column by itself."""
+    result = cs.track(values, false_alarm_rate=false_alarm_rate)
+    return Watched(result.score, result.alarm)
+
+
+def joint_alarms(values: np.ndarray) -> Watched:
+    """One score and one alarm for each row of several columns."""
+    result = cs.track(values, joint=True)
+    return Watched(result.score, result.alarm)
+
+
+def tracked_means(samples: np.ndarray) -> np.ndarray:
+    """The estimate after each row. Each column is tracked by itself."""
+    return cs.track(samples).estimate
+
+
+def regression_weights(samples: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    """The weights after each row."""
+    return cs.regress(*samples).weights
+
+
+def _params(state: Any, sample: Any, info: Any) -> jax.Array:
+    return state.params
+
+
+def self_tuning_params(samples: Any) -> np.ndarray:
+    """The estimate after each row, from zero: of the weights for (X, y), or else of the mean."""
+    paired = isinstance(samples, tuple)
+    estimator = cs.SelfTuning(cs.losses.linear_regression if paired else cs.losses.mean)
+    start = np.zeros_like(samples[0][0] if paired else samples[0])
+    return np.asarray(cs.run(estimator, estimator.init(start), samples, observe=_params)[1])

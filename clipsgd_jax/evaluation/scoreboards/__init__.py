@@ -1,0 +1,1 @@
+"""The sections of the scoreboard. Each turns a ``Request`` into a ``Board``."""
