@@ -21,6 +21,16 @@ def data_dir():
     return folder
 
 
+@pytest.fixture(scope="session")
+def corpus():
+    """The folder of the scoreboard's corpus, which is not part of the project."""
+    default = Path(__file__).parents[1] / "shared" / "corpus"
+    folder = Path(os.environ.get("CLIPSGD_CORPUS_DIR", default))
+    if not folder.is_dir():
+        pytest.skip("the corpus is absent; set CLIPSGD_CORPUS_DIR to its folder")
+    return folder
+
+
 @pytest.fixture
 def compilations():
     """A list that gains the name of each program that JAX compiles during the test."""

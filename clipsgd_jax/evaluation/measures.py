@@ -113,7 +113,7 @@ def average_precision(found: Peaks) -> float:
 
 def alarm_quality(alarms: Peaks) -> dict[str, float]:
     """F1, recall and precision, from the peaks of true/false alarms. Each is 0 without a catch."""
-    caught, false = np.count_nonzero(alarms.incidents), np.count_nonzero(alarms.clean)
+    caught, false = (int(np.count_nonzero(side)) for side in alarms)
     missed = len(alarms.incidents) - caught
     return {
         "F1": 2 * caught / max(2 * caught + missed + false, 1),

@@ -102,6 +102,7 @@ def scenarios() -> Iterator[Scenario]:
             tasks, noises, drifts, corruptions
         ):
             unit, (when, size) = d**-0.5, corruptions[corruption]
+            stream: streams.Mean | streams.Regression
             if task == "mean":
                 stream = streams.Mean(d, drifts[drift], noises[noise](unit), start=unit)
                 adversary = streams.Corruption(when, streams.Displaced(size * unit))

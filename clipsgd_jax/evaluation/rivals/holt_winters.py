@@ -22,7 +22,7 @@ from clipsgd_jax.evaluation import measures
 # With logarithms or without, these make 648 settings.
 GRID = {
     "alpha": (0.003, 0.02, 0.1, 0.3, 0.6, 0.95),
-    "beta, delta": ((0.0, 0.0), (0.02, 0.999), (0.2, 0.9)),
+    "beta, delta": ((0.0, 0.0), (0.02, 0.98), (0.2, 0.9)),
     "rho": (0.0, 0.5, 0.9),
     "short gamma": (0.03, 0.15, 0.5),
     "long gamma": (0.0, 0.15),

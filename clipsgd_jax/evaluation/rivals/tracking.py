@@ -125,7 +125,8 @@ def regrets(samples: Any, truth: np.ndarray, everyone: bool) -> dict[str, np.nda
         return found
     paths = {}
     if paired:
-        paths["river"] = [river_models.weights(*samples, rate=rate) for rate in RIVER_RATES]
+        X, y = samples
+        paths["river"] = [river_models.weights(X, y, rate) for rate in RIVER_RATES]
     else:
         paths["rolling_median"] = _rolling_medians(samples)
         if truth.shape[1] == 1:

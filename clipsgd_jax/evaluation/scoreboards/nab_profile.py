@@ -39,7 +39,7 @@ def _measure(series: nab.Series) -> Row:
 
 
 def _figures(streams: pd.DataFrame) -> Iterator[Figure]:
-    points = {OURS: streams["points"].sum(), PLAIN: max(sum(streams["plain"]))}
+    points = {OURS: streams["points"].sum(), PLAIN: streams["plain"].sum().max()}
     for method, total in points.items():
         yield Figure(
             "nab", "standard profile", method, 100 * total / sum(streams["perfect points"])
