@@ -22,15 +22,21 @@ class Watched(NamedTuple):
 
 
 def regression(X: pd.DataFrame, y: pd.Series) -> Predicted:
-    return Predicted(cs.regress(X.select_dtypes("number"), y, history=False).prediction)
+    fit = cs.regress(X, y, history=False)
+    return Predicted(fit.prediction, (fit.lower, fit.upper))
 
 
 def binary(X: pd.DataFrame, y: pd.Series) -> Predicted:
     """The probability of the label 1."""
-    return Predicted(cs.classify(X.select_dtypes("number"), y, history=False).prediction)
+    return Predicted(cs.classify(X, y, history=False).prediction)
 
 
-MODELS = {"regression": regression, "binary": binary}
+def multiclass(X: pd.DataFrame, y: pd.Series) -> Predicted:
+    """The probabilities of the sorted labels."""
+    return Predicted(cs.classify(X, y, classes=sorted(y.unique()), history=False).probabilities)
+
+
+MODELS = {"regression": regression, "binary": binary, "multiclass": multiclass}
 
 
 def next_values(values: np.ndarray) -> np.ndarray:

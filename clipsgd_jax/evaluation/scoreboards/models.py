@@ -69,6 +69,5 @@ def _figures(streams: pd.DataFrame) -> Iterator[Figure]:
 def score(request: Request) -> Board:
     """Losses over that of the better rival on each stream."""
     tables = corpus.tables(board.required(request.corpus, "--data-dir"), request.half, request.only)
-    tables = [table for table in tables if table.task in library.MODELS]
     streams = board.tabulate(tables, lambda table: _measure(table, request.cache), request)
     return Board(streams, board.by_half(streams, _figures))
