@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -109,10 +109,20 @@ def _shrink(leaf: jax.Array, finite: jax.Array, prescale: jax.Array, ratio: Scal
     return (wide * prescale * ratio).astype(jnp.result_type(leaf))
 
 
+@jax.custom_jvp
 def _ratio(limit: jax.Array, size: jax.Array) -> jax.Array:
-    """``limit / size``, kept finite, with a finite derivative at a size of zero."""
+    """``limit / size``, kept finite."""
     largest = jnp.finfo(limit.dtype).max
     return jnp.where(size > 0, jnp.minimum(limit / jnp.where(size > 0, size, 1), largest), largest)
+
+
+@_ratio.defjvp
+def _ratio_derivative(point: Any, change: Any) -> tuple[jax.Array, jax.Array]:
+    """The quotient rule without ``limit / size²``, which overflows where nothing is clipped."""
+    ratio = _ratio(*point)
+    varies = ratio < jnp.finfo(ratio.dtype).max
+    slope, size = jnp.where(varies, ratio, 0), jnp.where(varies, point[1], jnp.inf)
+    return ratio, (change[0] - slope * change[1]) / size
 
 
 def _outer(features: jax.Array, residual: jax.Array) -> jax.Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from clipsgd_jax.core.checks import require_same_shapes
 from clipsgd_jax.core.clipping import Difference, Outer, formed
-from clipsgd_jax.core.pytree import PyTree, as_floats, select
+from clipsgd_jax.core.pytree import PyTree, as_floats, require_real, select
 from clipsgd_jax.core.sums import total
 
 __all__ = ["linear_regression", "logistic", "mean"]
@@ -18,6 +18,7 @@ Loss = Callable[[PyTree, Any], jax.Array]
 
 def _difference(params: PyTree, sample: PyTree) -> Difference:
     require_same_shapes("the sample", sample, params)
+    require_real(sample)
     params = as_floats(params)
     return Difference(params, jax.tree.map(lambda at, x: jnp.asarray(x, at.dtype), params, sample))
 
@@ -41,6 +42,7 @@ def linear_parts(params: jax.Array, sample: Any) -> tuple[jax.Array, jax.Array, 
     """Return a linear model's features, prediction and target, with their shapes checked."""
     if not isinstance(sample, tuple | list) or len(sample) != 2:
         raise ValueError("a sample of a linear model is a pair (features, target)")
+    require_real(sample)
     params = as_floats(params)
     features, target = (jnp.asarray(part, params.dtype) for part in sample)
     if features.ndim != 1 or params.shape != features.shape + target.shape:

@@ -67,8 +67,18 @@ def select(condition: Any, if_true: _T, if_false: _T) -> _T:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
+def require_real(tree: PyTree) -> None:
+    """Raise if a cast to a float would drop an imaginary part."""
+    if any(jnp.iscomplexobj(leaf) for leaf in jax.tree.leaves(tree)):
+        raise TypeError(
+            "expected real numbers, got complex ones: hold the real and imaginary parts as two "
+            "arrays, or use clipped_sgd, which takes complex gradients"
+        )
+
+
 def as_floats(params: PyTree) -> PyTree:
     """Give every leaf a definite floating dtype, so that a scan's carry keeps its type."""
+    require_real(params)
 
     def convert(leaf: Any) -> jax.Array:
         dtype = jnp.result_type(leaf)

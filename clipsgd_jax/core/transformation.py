@@ -1,13 +1,13 @@
 """Clipped SGD as an optax gradient transformation."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
 from clipsgd_jax.core.checks import require_non_negative, require_positive, require_same_shapes
-from clipsgd_jax.core.clipping import clipped_step
+from clipsgd_jax.core.clipping import clip, scale, working_dtype
 from clipsgd_jax.core.projections import Projection
 from clipsgd_jax.core.pytree import PyTree, Scalar, as_floats
 from clipsgd_jax.core.schedules import Schedule, value_at
@@ -24,19 +24,83 @@ class Counts(NamedTuple):
         return cls(jnp.zeros((), jnp.int32), jnp.zeros((), jnp.int32))
 
     def after(self, finite: jax.Array) -> "Counts":
-        skipped = jnp.where(finite, self.skipped, optax.safe_increment(self.skipped))
+        """Count a step. ``finite`` is one truth value, or one for each example of a batch."""
+        if jnp.ndim(finite) == 0:
+            skipped = jnp.where(finite, self.skipped, optax.safe_increment(self.skipped))
+        else:
+            room = jnp.iinfo(jnp.int32).max - self.skipped
+            skipped = self.skipped + jnp.minimum(jnp.sum(~finite, dtype=jnp.int32), room)
         return Counts(jnp.asarray(optax.safe_increment(self.count)), skipped)
+
+
+class _Complex(NamedTuple):
+    """A complex array as two real ones, which have the same norm."""
+
+    real: jax.Array
+    imaginary: jax.Array
+
+
+def _split(tree: PyTree) -> PyTree:
+    def split(leaf: Any) -> Any:
+        return _Complex(jnp.real(leaf), jnp.imag(leaf)) if jnp.iscomplexobj(leaf) else leaf
+
+    return as_floats(jax.tree.map(split, tree))
+
+
+def _join(tree: PyTree) -> PyTree:
+    def join(node: Any) -> Any:
+        return jax.lax.complex(*node) if isinstance(node, _Complex) else node
+
+    return jax.tree.map(join, tree, is_leaf=lambda node: isinstance(node, _Complex))
+
+
+def _trained(params: PyTree, gradient: PyTree) -> PyTree:
+    """The parameters that have a gradient, or None if the two trees do not correspond.
+
+    equinox gives None as the gradient of an activation function or a frozen array.
+    """
+    leaves, structure = jax.tree.flatten(gradient, is_leaf=lambda node: node is None)
+    try:
+        pairs = zip(leaves, structure.flatten_up_to(params), strict=True)
+    except ValueError:
+        return None
+    return structure.unflatten(None if leaf is None else part for leaf, part in pairs)
+
+
+def _clip_each(gradients: PyTree, clip_norm: Scalar) -> tuple[PyTree, jax.Array]:
+    """Return the mean of the clipped rows, in which a skipped one is zero, and which are finite."""
+    shapes = [leaf.shape for leaf in jax.tree.leaves(gradients)]
+    if len({shape[:1] for shape in shapes}) != 1 or shapes[0][:1] in [(), (0,)]:
+        raise ValueError(
+            "with per_example=True, every gradient needs the same leading batch axis, of at least "
+            f"one example, as jax.vmap(jax.grad(loss), (None, 0)) gives; got shapes {shapes[:4]}"
+        )
+    rows = jax.vmap(clip, (0, None))(gradients, clip_norm)
+
+    def average(leaf: jax.Array) -> jax.Array:
+        # Dividing first keeps the sum of finite rows finite.
+        return jnp.sum(leaf.astype(working_dtype(leaf)) / len(leaf), axis=0).astype(leaf.dtype)
+
+    return jax.tree.map(average, rows.gradient), rows.finite
 
 
 def clipped_sgd(
     learning_rate: Scalar | Schedule,
     clip_norm: Scalar | Schedule,
     projection: Projection | None = None,
+    *,
+    per_example: bool = False,
 ) -> optax.GradientTransformation:
     """Algorithm 1 of Sankararaman and Narayanaswamy (2023): θ ← Proj(θ − η·g·min(1, λ/‖g‖)).
 
     One norm is taken over all parameters, so no gradient moves them by more than η·λ. A
     gradient with a NaN or an infinity gives a zero update and adds one to ``state.skipped``.
+    Conjugate a complex gradient from ``jax.grad`` first, as for any optax optimiser.
+
+    A "sample" is one call of ``update``. If its gradient is a batch's mean, one bad example sets
+    the direction of the whole step: use ``per_example``. To accumulate over k calls, write
+    ``optax.chain(clipped_sgd(...), optax.MultiSteps(optax.identity(), k))``. Inside ``MultiSteps``
+    it would see only the running mean, where one NaN stays for good.
 
     Args:
         learning_rate: η, a number or a schedule.
@@ -44,11 +108,18 @@ def clipped_sgd(
         projection: maps parameters onto the allowed set. ``update`` then needs ``params``, and
             this transformation belongs last in a chain. With ``optax.inject_hyperparams``, pass
             ``static_args="projection"``.
+        per_example: the gradients have a leading axis of B examples, and the updates have none.
+            Each is clipped or skipped before the mean, so its share of the step is at most η·λ/B.
+            ``state.skipped`` counts examples.
 
     >>> tx = clipped_sgd(learning_rate=0.5, clip_norm=5.0)
     >>> updates, _ = tx.update(jnp.array([6.0, 8.0]), tx.init(jnp.zeros(2)))
     >>> updates.tolist()
     [-1.5, -2.0]
+    >>> tx = clipped_sgd(learning_rate=0.5, clip_norm=5.0, per_example=True)
+    >>> updates, _ = tx.update(jnp.array([[6.0, 8.0], [jnp.nan, 0.0]]), tx.init(jnp.zeros(2)))
+    >>> updates.tolist()
+    [-0.75, -1.0]
     """
     require_non_negative("learning_rate", learning_rate)
     require_positive("clip_norm", clip_norm)
@@ -57,14 +128,26 @@ def clipped_sgd(
         return Counts.zero()
 
     def update(updates: PyTree, state: Counts, params: PyTree = None) -> tuple[PyTree, Counts]:
-        if params is not None:
-            require_same_shapes("the gradient", updates, params)
-        elif projection is not None:
-            raise ValueError("clipped_sgd with a projection needs `params` in update()")
-        gradient = as_floats(updates)
-        origin = jax.tree.map(jnp.zeros_like, gradient) if projection is None else as_floats(params)
         rate, level = value_at(learning_rate, state.count), value_at(clip_norm, state.count)
-        moved, result = clipped_step(origin, gradient, rate, level, projection)
-        return jax.tree.map(jnp.subtract, moved, origin), state.after(result.finite)
+        if per_example:
+            gradient, finite = _clip_each(_split(updates), level)
+        else:
+            gradient, _, _, finite = clip(_split(updates), level)
+        step = _join(jax.tree.map(jnp.negative, scale(gradient, rate)))
+        trained = None if params is None else _trained(params, step)
+        if trained is not None:
+            require_same_shapes(
+                "each example's gradient" if per_example else "the gradient", step, trained
+            )
+        if projection is not None:
+            if trained is None:
+                raise ValueError(
+                    "clipped_sgd with a projection needs `params` in update(), "
+                    "with the structure of the gradient"
+                )
+            origin = _join(_split(trained))
+            moved = jax.tree.map(lambda at, by: at + by.astype(at.dtype), origin, step)
+            step = jax.tree.map(jnp.subtract, projection(moved), origin)
+        return step, state.after(finite)
 
     return optax.GradientTransformation(init, update)

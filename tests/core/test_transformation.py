@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
 
 import clipsgd_jax as cs
@@ -119,3 +120,94 @@ def test_misuse_is_named():
     projected = cs.clipped_sgd(0.1, 1.0, cs.projections.Ball(1.0))
     with pytest.raises(ValueError, match="needs `params`"):
         projected.update(GRADIENT, projected.init(ORIGIN))
+
+
+class TestPerExample:
+    ROWS = np.array([[6.0, 8.0], [0.3, -0.4], [np.nan, 1.0], [0.0, -3e38]], np.float32)
+
+    def test_each_row_is_clipped_or_skipped_before_the_mean(self):
+        transformation = cs.clipped_sgd(0.5, 5.0, per_example=True)
+        gradients = {"a": self.ROWS[:, 0], "b": self.ROWS[:, 1:]}
+        params = {"a": 0.0, "b": jnp.zeros(1)}
+        updates, state = transformation.update(gradients, transformation.init(params), params)
+        assert_allclose(updates["a"], -0.5 * (3 + 0.3) / 4, rtol=1e-6)
+        assert_allclose(updates["b"], [-0.5 * (4 - 0.4 - 5) / 4], rtol=1e-6)
+        assert (state.count, state.skipped) == (1, 1)
+        full = state._replace(skipped=jnp.int32(2**31 - 2))
+        assert transformation.update(self.ROWS * np.nan, full)[1].skipped == 2**31 - 1
+
+    @pytest.mark.parametrize("value", [1e3, -3e38, np.inf, np.nan])
+    def test_one_row_moves_the_parameters_by_its_share_at_most(self, value):
+        rows = np.random.default_rng(0).normal(size=(32, 2)).astype(np.float32)
+        transformation = cs.clipped_sgd(0.1, 2.0, per_example=True)
+        without, spoiled = (
+            transformation.update(np.vstack([rows[1:], [[x, x]]]), transformation.init(ORIGIN))[0]
+            for x in (0.0, value)
+        )
+        expected = 0.1 * 2 / 32 if np.isfinite(value) else 0
+        assert_allclose(np.linalg.norm(spoiled - without), expected, atol=1e-7)
+
+    def test_the_mean_of_unclipped_rows_does_not_overflow(self):
+        transformation = cs.clipped_sgd(1.0, np.inf, per_example=True)
+        assert_allclose(first_update(transformation, jnp.full((4, 1), 3e38), ORIGIN[:1]), [-3e38])
+
+    def test_the_projection_follows_the_mean(self):
+        transformation = cs.clipped_sgd(4.0, 5.0, cs.projections.Box(-1, 2), per_example=True)
+        assert_allclose(first_update(transformation, self.ROWS), [-1, 1.4], rtol=1e-6)
+
+    @pytest.mark.parametrize("gradient", [1.0, jnp.ones((0, 2)), [jnp.ones(2), jnp.ones(3)]])
+    def test_a_missing_batch_axis_is_named(self, gradient):
+        with pytest.raises(ValueError, match="leading batch axis"):
+            first_update(cs.clipped_sgd(1.0, 1.0, per_example=True), gradient)
+
+    def test_a_batch_that_was_already_averaged_is_named(self):
+        with pytest.raises(ValueError, match=r"each example's gradient has shape \(\)"):
+            first_update(cs.clipped_sgd(1.0, 1.0, per_example=True), GRADIENT)
+
+
+def test_multi_steps_belongs_after_the_clip():
+    def total_move(transformation):
+        state, params, update = transformation.init(ORIGIN), ORIGIN, jax.jit(transformation.update)
+        for gradient in [GRADIENT * np.nan, GRADIENT, GRADIENT, GRADIENT]:
+            updates, state = update(gradient, state, params)
+            params = params + updates
+        return params
+
+    clipped = cs.clipped_sgd(1.0, 5.0)
+    after = optax.chain(clipped, optax.MultiSteps(optax.identity(), 2))
+    assert_allclose(total_move(after), [-4.5, -6], rtol=1e-6)
+    assert total_move(optax.MultiSteps(clipped, 2)).tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("projection", [None, cs.projections.Box(-100, 100)])
+def test_an_equinox_module_can_be_passed_whole(projection):
+    eqx = pytest.importorskip("equinox")
+    net = eqx.nn.MLP(2, "scalar", 3, 1, key=jax.random.key(0))
+    gradient = eqx.filter_grad(lambda net: 100 * net(GRADIENT))(net)
+    transformation = cs.clipped_sgd(0.5, 2.0, projection)
+    updates, _ = transformation.update(gradient, transformation.init(net), net)
+    found, flat = (ravel_pytree(each)[0] for each in (updates, gradient))
+    assert_allclose(found, -flat / np.linalg.norm(flat), atol=1e-6)
+    assert eqx.apply_updates(net, updates)(GRADIENT) < net(GRADIENT)
+
+
+@pytest.mark.parametrize("per_example", [False, True])
+def test_a_complex_gradient_keeps_its_imaginary_part(per_example):
+    gradient = {"z": jnp.array([3 + 4j]), "x": jnp.array([12.0])}
+    transformation = cs.clipped_sgd(1.0, 6.5, per_example=per_example)
+    updates, _ = transformation.update(gradient, transformation.init(None))
+    assert_allclose(updates["z"], -1.5 - 2j, rtol=1e-6)
+    assert_allclose(updates["x"], -6, rtol=1e-6)
+    assert (updates["z"].dtype, updates["x"].dtype) == (np.complex64, np.float32)
+
+
+def test_what_cannot_take_complex_numbers_refuses_them():
+    estimator, z = cs.ClippedSGD(cs.losses.mean, 0.1, 1.0), jnp.array([1j, 2])
+    for call in (
+        lambda: estimator.init(z),
+        lambda: estimator.step(estimator.init(ORIGIN), z),
+        lambda: cs.losses.linear_regression(ORIGIN, (z, 1.0)),
+        lambda: first_update(cs.clipped_sgd(0.1, 1.0, cs.projections.Ball(1.0)), z, z),
+    ):
+        with pytest.raises(TypeError, match="got complex"):
+            call()
