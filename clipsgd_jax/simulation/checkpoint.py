@@ -1,23 +1,44 @@
 """A folder that holds a sweep's finished batches, one file each."""
 
 import dataclasses
+import hashlib
 import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from clipsgd_jax.io.checkpoint import replacing
+from clipsgd_jax.simulation.jobs import Job, Runs
+from clipsgd_jax.simulation.simulate import compiled_run
 
-_VERSION = 1
+_VERSION = 2
 
 
-class Runs(NamedTuple):
-    """The outputs of many runs, one on each row."""
+class Identity(NamedTuple):
+    """Two digests that tell one sweep from another.
 
-    curve: np.ndarray
-    path_length: np.ndarray
-    corruptions: np.ndarray
+    Attributes:
+        fingerprint: of the numbers and of the program's text, which covers functions and their
+            closures, but also changes with this library and with JAX. Format 1 has only this.
+        settings: of the numbers and the sizes alone.
+    """
+
+    fingerprint: str
+    settings: str
+
+
+def identify(job: Job, steps: int, points: int) -> Identity:
+    program = compiled_run.lower(**job.first_run(), steps=steps, points=points).as_text()
+    layout = f"{[sorted(axis) for axis in job.axes]}{job.shape}"
+    whole = hashlib.sha256(f"{program}{layout}".encode())
+    settings = hashlib.sha256(f"{steps} {points} {layout}".encode())
+    for leaf in map(np.asarray, jax.tree.leaves(job)):
+        content = leaf.tobytes()
+        whole.update(content)
+        settings.update(f"{leaf.shape}".encode() + content)
+    return Identity(whole.hexdigest(), settings.hexdigest())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,30 +46,43 @@ class Checkpoint:
     """Runs are stored by their place in the grid, so any number of devices can resume them."""
 
     folder: Path
-    fingerprint: str
+    identity: Identity
 
     def save(self, cells: np.ndarray, runs: Runs) -> None:
         """Write the runs at these flat positions of the grid, none of which was saved before."""
         with replacing(self.folder / f"batch-{cells[0]:010d}.npz", locked=True) as file:
-            identity: dict[str, Any] = {"version": _VERSION, "fingerprint": self.fingerprint}
+            identity: dict[str, Any] = {"version": _VERSION, **self.identity._asdict()}
             np.savez(file, cells=cells, **identity, **runs._asdict())
 
-    def restore(self, runs: Runs, done: np.ndarray) -> tuple[Runs, np.ndarray]:
-        """Copy the saved runs into the arrays for the whole grid, and mark them done."""
+    def refusal(self) -> ValueError:
+        return ValueError(
+            f"{self.folder} holds another sweep: its settings differ, or its code or the version "
+            "of JAX gives other results. Choose another folder, or empty this one."
+        )
+
+    def restore(self, runs: Runs, done: np.ndarray) -> tuple[Runs, np.ndarray, np.ndarray]:
+        """Copy the saved runs into the arrays for the whole grid, and mark them done.
+
+        The last array marks those with the same settings that another program computed.
+        """
         self.folder.mkdir(parents=True, exist_ok=True)
+        foreign = np.zeros_like(done)
         for path in sorted(self.folder.glob("batch-*.npz")):
             try:
                 with path.open("rb") as file:
                     saved = dict(np.load(file))
-                identity = int(saved["version"]), str(saved["fingerprint"])
+                version, fingerprint = int(saved["version"]), str(saved["fingerprint"])
             except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
                 raise ValueError(f"{path} is damaged; delete it to run its batch again") from error
-            if identity != (_VERSION, self.fingerprint):
-                raise ValueError(
-                    f"{self.folder} holds another sweep: its settings, its code or the version of "
-                    "JAX differ. Choose another folder, or empty this one."
-                )
+            if version > _VERSION:
+                raise ValueError(f"{path} was written by a newer release; upgrade clipsgd-jax")
+            if fingerprint != self.identity.fingerprint:
+                if str(saved.get("settings")) != self.identity.settings:
+                    raise self.refusal()
+                if saved["curve"].dtype != runs.curve.dtype:
+                    raise self.refusal()
+                foreign[saved["cells"]] = True
             done[saved["cells"]] = True
             for name, whole in runs._asdict().items():
                 whole[saved["cells"]] = saved[name]
-        return runs, done
+        return runs, done, foreign

@@ -1,5 +1,6 @@
 """Share independent pieces of work among devices, on one host or several."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -7,10 +8,16 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
-from jax.sharding import AxisType, Mesh, PartitionSpec
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from clipsgd_jax.core.cores import cores
 from clipsgd_jax.core.pytree import PyTree
+
+_SPLIT = PartitionSpec("items")
+
+
+def _mesh(devices: Sequence[Any]) -> Mesh:
+    return Mesh(np.array(devices), ("items",), axis_types=(AxisType.Auto,))
 
 
 def map_on(
@@ -27,12 +34,11 @@ def map_on(
     def each(shared: PyTree, items: PyTree) -> PyTree:
         return jax.lax.map(lambda item: function(shared, item), items)
 
-    split = PartitionSpec("items")
     return jax.shard_map(
         each,
-        mesh=Mesh(np.array(devices), ("items",), axis_types=(AxisType.Auto,)),
-        in_specs=(PartitionSpec(), split),
-        out_specs=split,
+        mesh=_mesh(devices),
+        in_specs=(PartitionSpec(), _SPLIT),
+        out_specs=_SPLIT,
         check_vma=False,
     )(shared, items)
 
@@ -74,7 +80,36 @@ def call_each(program: Callable[..., PyTree], calls: Sequence[tuple[Any, ...]]) 
         return jax.tree.map(lambda *parts: np.concatenate(parts), *pool.map(call, calls))
 
 
-def from_first_process(compute: Callable[[], PyTree], template: PyTree) -> PyTree:
+def _across_hosts(
+    devices: Sequence[Any], combine: Callable[[jax.Array], jax.Array], value: np.ndarray
+) -> np.ndarray:
+    """Give every process ``combine`` of all their values, stacked in the order of the processes.
+
+    One device speaks for each. JAX's own helpers need all hosts to have equally many.
+    """
+    speakers = {device.process_index: device for device in devices}
+    mesh = _mesh([speakers[process] for process in sorted(speakers)])
+    stacked = jax.make_array_from_callback(
+        (len(speakers), *value.shape), NamedSharding(mesh, _SPLIT), lambda _: value[None]
+    )
+    combined = jax.jit(combine, out_shardings=NamedSharding(mesh, PartitionSpec()))(stacked)
+    return np.array(combined.addressable_data(0), value.dtype)
+
+
+def _first(stacked: jax.Array) -> jax.Array:
+    return stacked[0]
+
+
+def require_agreement(devices: Sequence[Any], description: str) -> None:
+    """Fail every process unless all describe their work alike."""
+    digest = np.frombuffer(hashlib.sha256(description.encode()).digest(), np.uint8)
+    if _across_hosts(devices, lambda stacked: (stacked != stacked[:1]).any(), digest):
+        raise ValueError("every process must call sweep with the same arguments")
+
+
+def from_first_process(
+    devices: Sequence[Any], compute: Callable[[], PyTree], template: PyTree
+) -> PyTree:
     """Run ``compute`` on process 0, and give all processes its result, or fail them all."""
     failure, result = None, template
     if jax.process_index() == 0:
@@ -82,7 +117,6 @@ def from_first_process(compute: Callable[[], PyTree], template: PyTree) -> PyTre
             result = compute()
         except (OSError, ValueError) as error:
             failure = error
-    if multihost_utils.broadcast_one_to_all(np.int32(failure is not None)):
+    if _across_hosts(devices, _first, np.array(failure is not None)):
         raise failure or ValueError("process 0 could not read the checkpoint; see its message")
-    shared = multihost_utils.broadcast_one_to_all(result)
-    return jax.tree.map(lambda leaf, like: np.array(leaf, like.dtype), shared, template)
+    return jax.tree.map(lambda leaf: _across_hosts(devices, _first, leaf), result)

@@ -16,17 +16,24 @@ Grid = Mapping[Any, Any]
 Axis = dict[int, np.ndarray]
 """The values along one axis, by the position of the leaf that they replace."""
 
+Labels = list[dict[str, np.ndarray]]
+"""The values along each axis, by name."""
+
 
 def _paths(parts: PyTree) -> list[str]:
     leaves = jax.tree.leaves_with_path(parts)
     return [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in leaves]
 
 
-def _find(name: str, paths: list[str]) -> int:
-    """The position of the one leaf whose dotted path ends with the name."""
+def _matches(name: Any, paths: list[str]) -> list[str]:
     if not isinstance(name, str):
         raise TypeError(f"a grid's keys are names, got {name!r}")
-    matches = [path for path in paths if f".{path}".endswith(f".{name}")]
+    return [path for path in paths if f".{path}".endswith(f".{name}")]
+
+
+def _find(name: str, paths: list[str]) -> int:
+    """The position of the one leaf whose dotted path ends with the name."""
+    matches = _matches(name, paths)
     if len(matches) == 1:
         return paths.index(matches[0])
     if matches:
@@ -65,27 +72,59 @@ def substitute(parts: PyTree, axes: Sequence[Mapping[int, Any]]) -> PyTree:
     return jax.tree.unflatten(structure, leaves)
 
 
-def resolve(parts: PyTree, grid: Grid) -> tuple[list[Axis], list[dict[str, np.ndarray]]]:
-    """Return each axis's checked values twice: by leaf, and by the names that the grid used."""
+def _columns(grid: Grid) -> list[dict[str, Any]]:
+    """Each axis's values, by name."""
     if not isinstance(grid, Mapping):
         raise TypeError(f"the grid maps names to values, as in {{'alpha': [0.5, 1]}}; got {grid!r}")
-    paths, leaves = _paths(parts), jax.tree.leaves(parts)
-    axes: list[Axis] = []
-    labels: list[dict[str, np.ndarray]] = []
+    axes = []
     for key, given in grid.items():
-        names, columns = (key,), [given]
-        if isinstance(key, tuple):
-            if len(given) == 0 or any(np.ndim(row) == 0 or len(row) != len(key) for row in given):
-                raise ValueError(f"{key} needs a list of rows with {len(key)} values each")
-            names, columns = key, list(zip(*given, strict=True))
-        axes.append({})
+        if not isinstance(key, tuple):
+            axes.append({key: given})
+            continue
+        if len(given) == 0 or any(np.ndim(row) == 0 or len(row) != len(key) for row in given):
+            raise ValueError(f"{key} needs a list of rows with {len(key)} values each")
+        if len(set(key)) < len(key):
+            raise ValueError(f"{key} has a name twice")
+        axes.append(dict(zip(key, zip(*given, strict=True), strict=True)))
+    return axes
+
+
+def _own_name(name: str, owner: str | None, rivals: Mapping[Any, PyTree]) -> str | None:
+    """What one of several estimators calls a name. ``"adam.b1"`` is for ``"adam"`` alone."""
+    named = [label for label in rivals if label is not None and f"{name}".startswith(f"{label}.")]
+    if not named:
+        return name
+    return name.removeprefix(f"{owner}.") if owner == max(named, key=len) else None
+
+
+def resolve(rivals: Mapping[Any, PyTree], grid: Grid) -> tuple[dict[Any, list[Axis]], Labels]:
+    """Return each axis's checked values twice: by leaf for each rival, and by the grid's names.
+
+    ``rivals`` holds the parts of each estimator's runs, by its name or None. An axis that names
+    none of a rival's numbers is empty for it.
+    """
+    paths = {owner: _paths(parts) for owner, parts in rivals.items()}
+    axes: dict[Any, list[Axis]] = {owner: [] for owner in rivals}
+    labels: Labels = []
+    for columns in _columns(grid):
         labels.append({})
-        for name, column in zip(names, columns, strict=True):
-            position = _find(name, paths)
-            if any(position in axis for axis in axes):
-                raise ValueError(f"the grid names {paths[position]} twice")
-            axes[-1][position] = labels[-1][name] = _values(name, column, leaves[position])
-    _validate(parts, axes)
+        for each in axes.values():
+            each.append({})
+        for name, column in columns.items():
+            names = {owner: _own_name(name, owner, rivals) for owner in rivals}
+            asked = {owner: own for owner, own in names.items() if own is not None}
+            having = {owner: own for owner, own in asked.items() if _matches(own, paths[owner])}
+            if not having:  # This raises, and lists what could be meant.
+                known = dict.fromkeys(path for owner in asked for path in paths[owner])
+                _find(next(iter(asked.values())), list(known))
+            for owner, own in having.items():
+                position = _find(own, paths[owner])
+                if any(position in axis for axis in axes[owner]):
+                    raise ValueError(f"the grid names {paths[owner][position]} twice")
+                leaf = jax.tree.leaves(rivals[owner])[position]
+                axes[owner][-1][position] = labels[-1][name] = _values(name, column, leaf)
+    for owner, parts in rivals.items():
+        _validate(parts, axes[owner])
     return axes, labels
 
 
@@ -98,7 +137,7 @@ def _validate(parts: PyTree, axes: list[Axis]) -> None:
 
 
 def sharing_order(parts: PyTree, axes: list[Axis]) -> list[int]:
-    """Order the axes by how much work their values share: the estimator's share the most."""
+    """Order the axes by how much work their values share, the most first."""
     owners = [path.partition(".")[0] for path in _paths(parts)]
-    rank = ["estimator", "adversary", "stream"].index
+    rank = ["measure", "estimator", "adversary", "stream"].index
     return sorted(range(len(axes)), key=lambda i: max(rank(owners[leaf]) for leaf in axes[i]))

@@ -1,9 +1,18 @@
 """A sweep's results, labelled by axis."""
 
 import dataclasses
-from typing import Any
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    import pandas
+    from matplotlib.figure import Figure
+
+ESTIMATOR = "estimator"
+"""The name of the axis that a dict of estimators makes."""
 
 
 def percentile(values: np.ndarray, percent: float, axis: int = -1) -> np.ndarray:
@@ -17,6 +26,8 @@ def percentile(values: np.ndarray, percent: float, axis: int = -1) -> np.ndarray
 @dataclasses.dataclass(frozen=True, repr=False)
 class SweepResult:
     """What ``sweep`` returns: NumPy arrays with the grid's axes in order, then the seeds.
+
+    Where the sweep had a measure, or its stream no truth, "regret" is the sum of the rows' scores.
 
     Attributes:
         seeds: the seeds.
@@ -32,6 +43,7 @@ class SweepResult:
     curve: np.ndarray
     path_length: np.ndarray
     corruptions: np.ndarray
+    _score: str = "regret"
 
     @property
     def axes(self) -> dict[str, np.ndarray]:
@@ -74,12 +86,30 @@ class SweepResult:
         }
 
     def rows(self) -> list[dict[str, Any]]:
-        """A row for each setting, with its median, p05 and p95, ready for a data frame."""
+        """A row for each setting, with its median, p05 and p95."""
         summaries = {"median": self.median, "p05": self.p05, "p95": self.p95}
         return [
             self._setting(index) | {name: float(each[index]) for name, each in summaries.items()}
             for index in np.ndindex(self.regret.shape[:-1])
         ]
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """``rows()`` as a pandas data frame."""
+        import pandas
+
+        return pandas.DataFrame(self.rows())
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
+        """Draw the median over the seeds; return the matplotlib figure, and save it to ``path``.
+
+        With several ``points``, it shows curves over time with their 5–95% bands: one for each of
+        up to eight settings, or else for each named estimator at its best. Otherwise it shows the
+        final score: against one axis with its band, or as a heat map of two. ``select`` fixes any
+        further axes.
+        """
+        from clipsgd_jax.simulation import plots
+
+        return plots.draw(self, self._score, None if path is None else Path(path))
 
     def select(self, **setting: Any) -> "SweepResult":
         """Fix some axes at one of their values and drop them, as in ``select(kappa=0.5)``."""
@@ -108,7 +138,9 @@ class SweepResult:
 
 def _position(name: str, values: np.ndarray, wanted: Any) -> int:
     """Where a value lies on an axis: exactly, or else to rounding, so that 0.3 finds 3 × 0.1."""
-    for tolerance in (0, 1e-6):
+    if values.dtype.kind == "U" and wanted in values.tolist():
+        return values.tolist().index(wanted)
+    for tolerance in () if values.dtype.kind == "U" else (0, 1e-6):
         close = np.isclose(values, wanted, rtol=tolerance, atol=0, equal_nan=True)
         if (found := np.flatnonzero(close.reshape(len(values), -1).all(axis=1))).size:
             return int(found[0])

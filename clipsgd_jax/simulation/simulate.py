@@ -1,4 +1,4 @@
-"""Run an estimator on a stream that is generated inside the scan."""
+"""Run an estimator on a stream, a row at a time inside one scan."""
 
 import functools
 from typing import Any, NamedTuple, Protocol
@@ -14,6 +14,8 @@ from clipsgd_jax.core.sums import total
 from clipsgd_jax.simulation import draws
 from clipsgd_jax.simulation.checks import require_components, require_count, require_seeds
 from clipsgd_jax.simulation.corruption import Adversary, Draw, like
+from clipsgd_jax.simulation.recorded import Recorded, first_params, steps_for
+from clipsgd_jax.simulation.scores import Measure, Total, as_measure, distance, score_before
 
 
 class Stream(Protocol):
@@ -29,8 +31,9 @@ class Simulation:
     """What ``simulate`` returns.
 
     Attributes:
-        regret: Σ‖θ_t − θ*_t‖, measured after each update, corrupted rows included.
-        path_length: Σ‖θ*_t − θ*_{t−1}‖, from the second row on.
+        regret: Σ‖θ_t − θ*_t‖, measured after each update, corrupted rows included. With a
+            measure, or without a truth, the sum of each row's score before its update.
+        path_length: Σ‖θ*_t − θ*_{t−1}‖, from the second row on; NaN without a truth.
         corruptions: the number of rows that the adversary altered.
         state: the estimator's last state.
         times: the rows, counted from 1, at which the next three were recorded.
@@ -58,25 +61,14 @@ class Recording:
     corrupted: jax.Array
 
 
-class _Total(NamedTuple):
-    """A compensated sum, which keeps growing after a plain float32 sum would have stalled."""
-
-    value: jax.Array
-    excess: jax.Array
-
-    def add(self, term: jax.Array) -> "_Total":
-        term = term.astype(self.value.dtype) - self.excess
-        value = self.value + term
-        return _Total(value, jnp.where(jnp.isfinite(value), (value - self.value) - term, 0))
-
-
 class _Carry(NamedTuple):
     sources: tuple[Any, Any]
     state: Any
     truth: PyTree
-    regret: _Total
-    path_length: _Total
+    regret: Total
+    path_length: Total
     corruptions: jax.Array
+    unharmed: Any  # The estimator on the clean rows: an adversary's stand-in for an unknown truth.
 
 
 def recording_times(steps: int, points: int) -> np.ndarray:
@@ -87,47 +79,55 @@ def recording_times(steps: int, points: int) -> np.ndarray:
     return np.arange(1, points + 1) * steps // points
 
 
-def _distance(a: PyTree, b: PyTree) -> jax.Array:
-    squares = jax.tree.map(lambda x, y: total(jnp.square(x - y)), a, b)
-    return jnp.sqrt(functools.reduce(jnp.add, jax.tree.leaves(squares)))
-
-
 def _differ(a: PyTree, b: PyTree) -> jax.Array:
     changed = jax.tree.map(lambda x, y: (x != y) & ((x == x) | (y == y)), a, b)
     return sum(total(leaf.astype(jnp.int32)) for leaf in jax.tree.leaves(changed)) > jnp.int32(0)
 
 
 def _begin(
-    stream: Stream, adversary: Adversary | None, key: jax.Array, params: PyTree
+    stream: Stream, adversary: Adversary | None, key: jax.Array, params: PyTree, estimator: Any
 ) -> tuple[tuple[Any, Any], PyTree, PyTree]:
     """Return the states of the stream and the adversary, the estimator's start and a zero truth."""
     source = stream.init(draws.fold_in(key, 0))
     _, draw = jax.eval_shape(stream.step, source, key, jnp.int32(1))
     origin = as_floats(jax.tree.map(jnp.zeros_like, draw.truth))
-    params = origin if params is None else as_floats(params)
-    require_same_shapes("the stream's truth", origin, params)
+    if origin is not None:
+        params = origin if params is None else as_floats(params)
+        require_same_shapes("the stream's truth", origin, params)
+    elif estimator is None:
+        raise TypeError("record needs a stream with a truth; adversaries.attack corrupts others")
+    else:
+        params = first_params(estimator, draw.sample) if params is None else as_floats(params)
     return (source, None if adversary is None else adversary.init(params)), params, origin
 
 
-def _next_row(
-    stream: Stream,
+def _draw(stream: Stream, source: Any, key: jax.Array, t: jax.Array) -> tuple[Any, Draw]:
+    source, clean = stream.step(source, draws.fold_in(key, t), t)
+    clean = Draw(jax.tree.map(jnp.asarray, clean.sample), as_floats(clean.truth))
+    return source, jax.tree.map(draws.once, clean)
+
+
+def _corrupt(
     adversary: Adversary | None,
-    sources: tuple[Any, Any],
+    attacker: Any,
     key: jax.Array,
     t: jax.Array,
+    clean: Draw,
     params: PyTree,
-) -> tuple[tuple[Any, Any], Draw, jax.Array]:
-    """Return the new states, row t as the estimator sees it, and whether it was altered."""
-    source, clean = stream.step(sources[0], draws.fold_in(key, t), t)
-    clean = Draw(jax.tree.map(jnp.asarray, clean.sample), as_floats(clean.truth))
-    clean = jax.tree.map(draws.once, clean)
+) -> tuple[Any, PyTree, jax.Array]:
+    """Return the adversary's state, row t as the estimator sees it, and whether it was altered."""
     if adversary is None:
-        return (source, None), clean, jnp.asarray(False)
+        return None, clean.sample, jnp.asarray(False)
     # The complement of t is never a row number, so the adversary's keys are its own.
     own_key = draws.fold_in(key, ~t.astype(jnp.uint32))
-    attacker, sample = adversary.step(sources[1], own_key, t, clean, params)
+    attacker, sample = adversary.step(attacker, own_key, t, clean, params)
     sample = like(sample, clean.sample)
-    return (source, attacker), Draw(sample, clean.truth), _differ(sample, clean.sample)
+    return attacker, sample, _differ(sample, clean.sample)
+
+
+def _corruptible(stream: Stream, adversary: Adversary | None) -> Stream:
+    """Recorded integers become floats under an adversary, so that a corrupted value fits."""
+    return as_floats(stream) if adversary is not None and isinstance(stream, Recorded) else stream
 
 
 def run_seed(
@@ -138,24 +138,31 @@ def run_seed(
     seed: int | jax.Array,
     steps: int,
     points: int,
+    measure: Measure | None = None,
 ) -> Simulation:
     """One setting and one seed, unchecked and not compiled. ``sweep`` vectorises this."""
-    key = draws.key_from(seed)
-    sources, params, origin = _begin(stream, adversary, key, params)
+    key, stream = draws.key_from(seed), _corruptible(stream, adversary)
+    sources, params, origin = _begin(stream, adversary, key, params, estimator)
 
     def row(t: jax.Array, carry: _Carry) -> _Carry:
-        sources, draw, altered = _next_row(
-            stream, adversary, carry.sources, key, t, carry.state.params
+        source, clean = _draw(stream, carry.sources[0], key, t)
+        known, unharmed = clean, carry.unharmed
+        if unharmed is not None:
+            unharmed, _ = estimator.step(unharmed, clean.sample)
+            known = Draw(clean.sample, unharmed.params)
+        attacker, sample, altered = _corrupt(
+            adversary, carry.sources[1], key, t, known, carry.state.params
         )
-        state, _ = estimator.step(carry.state, draw.sample)
-        return _Carry(
-            sources,
-            state,
-            draw.truth,
-            carry.regret.add(_distance(state.params, draw.truth)),
-            carry.path_length.add(jnp.where(t > 1, _distance(draw.truth, carry.truth), 0)),
-            carry.corruptions + altered,
-        )
+        state, _ = estimator.step(carry.state, sample)
+        if origin is None or measure is not None:
+            regret = carry.regret.add(score_before(estimator, carry.state, clean.sample, measure))
+        else:
+            regret = carry.regret.add(distance(state.params, clean.truth))
+        path = carry.path_length
+        if origin is not None:
+            path = path.add(jnp.where(t > 1, distance(clean.truth, carry.truth), 0))
+        corruptions = carry.corruptions + altered
+        return _Carry((source, attacker), state, clean.truth, regret, path, corruptions, unharmed)
 
     def stretch(carry: _Carry, span: tuple[Any, Any]) -> tuple[_Carry, Any]:
         before, last = span
@@ -167,10 +174,12 @@ def run_seed(
         return carry, (carry.regret.value, carry.state.params, carry.truth)
 
     times = recording_times(steps, points).astype(np.int32)
-    zero = _Total(jnp.zeros(()), jnp.zeros(()))
-    first = _Carry(sources, estimator.init(params), origin, zero, zero, jnp.int32(0))
+    zero, state = Total(jnp.zeros(()), jnp.zeros(())), estimator.init(params)
+    unharmed = state if origin is None and adversary is not None else None
+    first = _Carry(sources, state, origin, zero, zero, jnp.int32(0), unharmed)
     end, recorded = jax.lax.scan(stretch, first, (np.insert(times[:-1], 0, 0), times))
-    totals = end.regret.value, end.path_length.value, end.corruptions
+    path_length = jnp.full((), jnp.nan, float) if origin is None else end.path_length.value
+    totals = end.regret.value, path_length, end.corruptions
     return Simulation(*totals, end.state, jnp.asarray(times), *recorded)
 
 
@@ -181,20 +190,25 @@ def simulate(
     estimator: Estimator,
     stream: Stream,
     *,
-    steps: int,
+    steps: int | None = None,
     seed: int | jax.Array = 0,
     adversary: Adversary | None = None,
     params: PyTree = None,
     points: int = 1,
+    measure: Measure | None = None,
 ) -> Simulation:
-    """Run an estimator on a stream with a known truth. Memory does not grow with ``steps``.
+    """Run an estimator on a stream, and score it. Memory does not grow with ``steps``.
 
     It is a pure function, so it works under ``jit``, ``vmap`` and ``grad``.
 
     Args:
+        steps: the number of rows; by default all of a ``streams.Recorded``.
         adversary: corrupts samples, such as ``streams.Corruption``.
-        params: where the estimator starts; zero by default.
+        params: where the estimator starts; zero by default. Without a truth, that is a linear
+            model's weights for samples ``(x, y)``, and shaped like any other sample.
         points: at how many evenly spread rows the curves are recorded.
+        measure: ``measure(params, sample) -> scalar`` scores each uncorrupted row before its step,
+            in place of the distance from the truth. Without a truth, it defaults to the loss.
 
     >>> import clipsgd_jax as cs
     >>> stream = cs.streams.Mean(1, noise=cs.streams.Gaussian(0.0), start=8.0)
@@ -203,19 +217,22 @@ def simulate(
     [4.0, 6.0, 7.0]
     """
     require_components(stream=stream, estimator=estimator, adversary=adversary)
-    points = len(recording_times(steps, points))
-    seed = require_seeds("seed", seed)
-    return compiled_run(estimator, stream, adversary, params, seed, int(steps), points)
+    times = recording_times(steps_for(stream, steps), points)
+    seed, measure = require_seeds("seed", seed), as_measure(measure)
+    return compiled_run(
+        estimator, stream, adversary, params, seed, int(times[-1]), len(times), measure
+    )
 
 
 @functools.partial(jax.jit, static_argnames="steps")
 def _record(stream: Stream, adversary: Adversary | None, seed: jax.Array, steps: int) -> Recording:
-    key = draws.key_from(seed)
-    sources, origin, _ = _begin(stream, adversary, key, None)
+    key, stream = draws.key_from(seed), _corruptible(stream, adversary)
+    sources, origin, _ = _begin(stream, adversary, key, None, None)
 
     def row(sources: Any, t: jax.Array) -> tuple[Any, Recording]:
-        sources, draw, altered = _next_row(stream, adversary, sources, key, t, origin)
-        return sources, Recording(draw.sample, draw.truth, altered)
+        source, clean = _draw(stream, sources[0], key, t)
+        attacker, sample, altered = _corrupt(adversary, sources[1], key, t, clean, origin)
+        return (source, attacker), Recording(sample, clean.truth, altered)
 
     return jax.lax.scan(row, sources, jnp.arange(1, steps + 1, dtype=jnp.int32))[1]
 
@@ -228,5 +245,5 @@ def record(
     No estimator runs, so an adversary that watches the estimate sees it stay at zero.
     """
     require_components(stream=stream, adversary=adversary)
-    require_count("steps", steps)
+    require_count("steps", steps_for(stream, steps))
     return _record(stream, adversary, require_seeds("seed", seed), int(steps))

@@ -1,4 +1,4 @@
-"""Streams with a known truth, and the drifts, noises and corruptions that they are built from.
+"""Streams, generated or recorded, and the drifts, noises and corruptions that they use.
 
 >>> stream = Mean(3, drift=Sine(amplitude=2.0, period=8), noise=StudentT(2.5))
 >>> rows = record(stream, steps=100, adversary=Corruption(Every(10), Constant(1e6)))
@@ -25,6 +25,7 @@ from clipsgd_jax.simulation.corruption import (
 )
 from clipsgd_jax.simulation.drifts import Drift, Jumps, PowerWalk, RandomWalk, Sine
 from clipsgd_jax.simulation.noises import Gaussian, Noise, Pareto, Radial, StudentT
+from clipsgd_jax.simulation.recorded import Recorded
 from clipsgd_jax.simulation.simulate import record
 
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "PowerWalk",
     "Radial",
     "RandomWalk",
+    "Recorded",
     "Regression",
     "Sine",
     "StudentT",

@@ -1,124 +1,110 @@
 """Seeds and hyperparameters in one compiled, vectorised call."""
 
+import dataclasses
 import functools
-import hashlib
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 
 from clipsgd_jax.core.estimators import Estimator
 from clipsgd_jax.core.pytree import PyTree
-from clipsgd_jax.simulation import batches
-from clipsgd_jax.simulation.checkpoint import Checkpoint, Runs
+from clipsgd_jax.simulation.checkpoint import Checkpoint, identify
 from clipsgd_jax.simulation.checks import require_components, require_count, require_seeds
 from clipsgd_jax.simulation.corruption import Adversary
-from clipsgd_jax.simulation.devices import (
-    call_each,
-    from_first_process,
-    map_on,
-    spans_hosts,
-    threads_for,
-)
-from clipsgd_jax.simulation.grid import Axis, Grid, resolve, sharing_order, substitute
-from clipsgd_jax.simulation.results import SweepResult
-from clipsgd_jax.simulation.simulate import (
-    Stream,
-    compiled_run,
-    recording_times,
-    run_seed,
-)
+from clipsgd_jax.simulation.devices import from_first_process, require_agreement, spans_hosts
+from clipsgd_jax.simulation.grid import Axis, Grid, resolve
+from clipsgd_jax.simulation.jobs import Job, Runs, run_batches
+from clipsgd_jax.simulation.recorded import Recorded, steps_for
+from clipsgd_jax.simulation.results import ESTIMATOR, SweepResult
+from clipsgd_jax.simulation.scores import Measure, as_measure
+from clipsgd_jax.simulation.simulate import Stream, compiled_run, recording_times
 
 MOST_VALUES = 2**28  # A gigabyte of float32 results.
+_SEEDS = 30
+_REPEATED = 8  # How many of another program's saved runs are run again to check them.
+_ROUNDING = 1e-4  # The relative difference that they may show.
 
 
-class _Job(NamedTuple):
-    """The numbers that define a sweep. The seeds are the grid's last axis."""
+@dataclasses.dataclass
+class _Work:
+    """One estimator's share of a sweep: what is done, and where it is saved."""
 
-    parts: dict[str, Any]
-    params: PyTree
-    axes: list[Axis]
-    seeds: np.ndarray
+    job: Job
+    steps: int
+    points: int
+    devices: tuple[Any, ...]
+    batch_size: int | None
+    store: Checkpoint | None = None
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (*(len(next(iter(axis.values()))) for axis in self.axes), len(self.seeds))
+    def __post_init__(self) -> None:
+        self.runs = self.job.blank(self.points)
+        self.done = np.zeros(len(self.runs.curve), bool)
 
-    def first_run(self) -> dict[str, Any]:
-        firsts = jax.tree.map(lambda values: values[0], self.axes)
-        return substitute(self.parts, firsts) | {"params": self.params, "seed": self.seeds[0]}
+    def _batches(self, done: np.ndarray) -> Iterator[tuple[np.ndarray, Runs]]:
+        return run_batches(self.job, done, self.steps, self.points, self.devices, self.batch_size)
 
+    def resume(self, folder: Path | None) -> None:
+        """Take in the runs that a folder holds, if they are this sweep's."""
+        several = spans_hosts(self.devices)
+        if folder is None and not several:
+            return
+        identity = identify(self.job, self.steps, self.points)
+        if several:
+            require_agreement(self.devices, f"{identity} {folder is None} {self.batch_size}")
+        if folder is None:
+            return
+        self.store = Checkpoint(folder, identity)
+        restore = functools.partial(self.store.restore, self.runs, self.done)
+        self.runs, self.done, foreign = (
+            from_first_process(self.devices, restore, (self.runs, self.done, self.done))
+            if several
+            else restore()
+        )
+        if foreign.any() and not self._reproduces(np.flatnonzero(foreign)):
+            raise self.store.refusal()
 
-@functools.partial(jax.jit, static_argnames=("steps", "points", "devices"))
-def _run_tiles(job: _Job, tiles: PyTree, steps: int, points: int, devices: tuple[Any, ...]) -> Runs:
-    def run_tile(job: _Job, positions: tuple[jax.Array, ...]) -> Runs:
-        def run(*values: Any) -> Any:
-            chosen = substitute(job.parts, values[:-1])
-            result = run_seed(
-                **chosen, params=job.params, seed=values[-1], steps=steps, points=points
-            )
-            return result.curve, result.path_length, result.corruptions
+    def _reproduces(self, cells: np.ndarray) -> bool:
+        """Whether a few of these saved runs, from the best to the worst, come out the same."""
+        ranked = cells[np.argsort(self.runs.curve[cells, -1])]
+        skipped = np.ones_like(self.done)
+        skipped[ranked[np.linspace(0, len(cells) - 1, _REPEATED).astype(int)]] = False
+        return all(
+            np.allclose(again, saved[chosen], rtol=_ROUNDING, atol=0, equal_nan=True)
+            for chosen, batch in self._batches(skipped)
+            for again, saved in zip(batch, self.runs, strict=True)
+        )
 
-        # One vmap for each axis: what does not depend on an axis, such as the noise, is
-        # computed once for all its values.
-        count = len(positions)
-        for index in reversed(range(count)):
-            run = jax.vmap(run, [0 if other == index else None for other in range(count)])
-        chosen = [
-            jax.tree.map(lambda values, at=at: values[at], axis)
-            for axis, at in zip([*job.axes, job.seeds], positions, strict=True)
-        ]
-        return Runs(*run(*chosen))
-
-    return map_on(devices, run_tile, job, tiles)
-
-
-def _batches(
-    job: _Job, done: np.ndarray, steps: int, points: int, devices: tuple[Any, ...], size: int | None
-) -> Iterator[tuple[np.ndarray, Runs]]:
-    """Run what is not done. Yield each batch's flat positions in the grid, and its runs."""
-    one = compiled_run.eval_shape(**job.first_run(), steps=steps, points=points)
-    sizes = [
-        max(1, sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(part)))
-        for part in (one.state, one.curve)
-    ]
-    order = [*sharing_order(job.parts, job.axes), len(job.axes)]
-    most = size or batches.runs_per_tile(devices[0], *sizes)
-    threads = 1 if size else min(threads_for(devices), done.size)
-    workers = threads * len(devices)
-    tile = batches.tile_shape(job.shape, order, most, workers)
-    unfinished = ~done.reshape(job.shape)
-    left = [each for each in batches.tiles(job.shape, tile) if unfinished[np.ix_(*each)].any()]
-    if not left:
-        return
-    depth = 1 if size else batches.tiles_per_call(math.prod(tile), steps, *sizes)
-    count = workers * batches.even_share(math.ceil(len(left) / workers), depth)
-    program = None
-    for start in range(0, len(left), count):
-        # The last tile fills any empty places, so that every call has the same shapes.
-        group = [left[min(index, len(left) - 1)] for index in range(start, start + count)]
-        shares = (np.split(np.stack(axis), threads) for axis in zip(*group, strict=True))
-        calls = [(job, tiles) for tiles in zip(*shares, strict=True)]
-        program = program or _run_tiles.lower(*calls[0], steps, points, devices).compile()
-        runs = call_each(program, calls)
-        cells = np.ravel([np.ravel_multi_index(np.ix_(*each), job.shape) for each in group])
-        cells, rows = np.unique(cells, return_index=True)
-        cells, rows = cells[~done[cells]], rows[~done[cells]]
-        yield cells, Runs(*(each.reshape(-1, *each.shape[1 + len(tile) :])[rows] for each in runs))
+    def finish(self, report: Callable[[], None]) -> None:
+        writes = not spans_hosts(self.devices) or jax.process_index() == 0
+        for cells, batch in self._batches(self.done):
+            for whole, part in zip(self.runs, batch, strict=True):
+                whole[cells] = part
+            self.done[cells] = True
+            if self.store is not None and writes:
+                self.store.save(cells, batch)
+            report()
 
 
-def _fingerprint(job: _Job, steps: int, points: int) -> str:
-    """A digest of the numbers and of the program, which covers functions and their closures."""
-    program = compiled_run.lower(**job.first_run(), steps=steps, points=points).as_text()
-    digest = hashlib.sha256(f"{program}{[sorted(axis) for axis in job.axes]}{job.shape}".encode())
-    for leaf in jax.tree.leaves(job):
-        digest.update(np.asarray(leaf).tobytes())
-    return digest.hexdigest()
+def _named(estimator: Any) -> dict[str | None, Estimator]:
+    if not isinstance(estimator, Mapping):
+        return {None: estimator}
+    if not estimator or not all(isinstance(name, str) for name in estimator):
+        raise TypeError("several estimators are given by name, as in {'ours': one, 'adam': other}")
+    return dict(estimator)
+
+
+def _spread(runs: Runs, sizes: list[int], axes: list[Axis], seeds: int) -> list[np.ndarray]:
+    """Give an estimator's runs the grid's shape, repeating them along the axes that it lacks."""
+    own = [size if axis else 1 for size, axis in zip(sizes, axes, strict=True)]
+    arrays = [each.reshape(*own, seeds, *each.shape[1:]) for each in runs]
+    if own == sizes:
+        return arrays
+    return [np.broadcast_to(each, (*sizes, *each.shape[len(own) :])) for each in arrays]
 
 
 def _seeds(seeds: Any) -> np.ndarray:
@@ -131,15 +117,16 @@ def _seeds(seeds: Any) -> np.ndarray:
 
 
 def sweep(
-    estimator: Estimator,
+    estimator: Estimator | Mapping[str, Estimator],
     stream: Stream,
     grid: Grid | None = None,
     *,
-    steps: int,
-    seeds: int | Sequence[int] = 30,
+    steps: int | None = None,
+    seeds: int | Sequence[int] | None = None,
     adversary: Adversary | None = None,
     params: PyTree = None,
     points: int = 1,
+    measure: Measure | None = None,
     batch_size: int | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     devices: Sequence[Any] | None = None,
@@ -150,11 +137,16 @@ def sweep(
     All settings share a seed's random numbers. New values of the same shape compile nothing.
 
     Args:
-        grid: maps a number in the estimator, the stream or the adversary to its values. Name it
-            by its field, or by as much of its dotted path as is needed to single it out. A tuple
-            of names, mapped to rows of values, makes one axis on which they move together.
-        steps, adversary, params, points: as for ``simulate``.
-        seeds: a count, or the seeds themselves.
+        estimator: one, or a dict of them, which becomes a first axis named ``"estimator"``. A name
+            in the grid then applies to each that has it, and ``"adam.b1"`` to ``"adam"`` alone.
+            An estimator's results repeat along an axis that does not apply to it.
+        stream: generated, or ``streams.Recorded``.
+        grid: maps a number in the estimator, the stream, the adversary or the measure to its
+            values. Name it by its field, or by as much of its dotted path as singles it out. A
+            tuple of names, mapped to rows of values, makes one axis on which they move together.
+        steps, adversary, params, points, measure: as for ``simulate``.
+        seeds: a count, or the seeds themselves. By default 30, or 1 for a recording without an
+            adversary, where nothing is random.
         batch_size: the most runs that a device takes in one call. By default it is chosen to fit.
         checkpoint: a folder for finished batches. The same call resumes from it.
         devices: those to use; by default all that JAX sees, on every host.
@@ -167,45 +159,49 @@ def sweep(
     >>> result.regret.shape, result.best
     ((3, 5), {'learning_rate': 0.1})
     """
-    require_components(stream=stream, estimator=estimator, adversary=adversary)
-    times = recording_times(steps, points)
-    steps, points = int(steps), len(times)
+    estimators, measure = _named(estimator), as_measure(measure)
+    for each in estimators.values():
+        require_components(stream=stream, estimator=each, adversary=adversary)
+    times = recording_times(steps_for(stream, steps), points)
+    steps, points = int(times[-1]), len(times)
+    if seeds is None:
+        seeds = 1 if isinstance(stream, Recorded) and adversary is None else _SEEDS
     if batch_size is not None:
         require_count("batch_size", batch_size)
     devices = tuple(jax.devices() if devices is None else devices)
     require_count("the number of devices", len(devices))
-    parts = {"estimator": estimator, "stream": stream, "adversary": adversary}
-    axes, labels = resolve(parts, {} if grid is None else grid)
-    job = _Job(parts, params, axes, _seeds(seeds))
-    total = math.prod(job.shape)
-    if total * (points + 2) > MOST_VALUES:
+    shared = {"stream": stream, "adversary": adversary, "measure": measure}
+    rivals = {name: {"estimator": each} | shared for name, each in estimators.items()}
+    axes, labels = resolve(rivals, {} if grid is None else grid)
+    chosen = _seeds(seeds)
+    sizes = [len(next(iter(each.values()))) for each in labels]
+    if (total := len(rivals) * math.prod(sizes) * len(chosen)) * (points + 2) > MOST_VALUES:
         raise ValueError(
             f"{total:,} runs with {points:,} points each exceed the limit of {MOST_VALUES:,} "
             "results; use fewer values, seeds or points"
         )
 
-    real = jax.dtypes.canonicalize_dtype(float)
-    runs = Runs(np.zeros((total, points), real), np.zeros(total, real), np.zeros(total, np.int32))
-    done = np.zeros(total, bool)
-    several = spans_hosts(devices)
-    fingerprint = _fingerprint(job, steps, points) if several or checkpoint is not None else ""
-    if several:
-        agreed = np.frombuffer(f"{fingerprint}{checkpoint is None:d}".encode(), np.uint8)
-        if (multihost_utils.process_allgather(agreed) != agreed).any():
-            raise ValueError("every process must call sweep with the same arguments")
-    store = None if checkpoint is None else Checkpoint(Path(checkpoint), fingerprint)
-    if store is not None:
-        restore = functools.partial(store.restore, runs, done)
-        runs, done = from_first_process(restore, (runs, done)) if several else restore()
+    # Every estimator is traced, and every checkpoint read, before the first of them runs.
+    works = []
+    for index, (name, parts) in enumerate(rivals.items()):
+        job = Job(parts, params, list(filter(None, axes[name])), chosen)
+        one = compiled_run.eval_shape(**job.first_run(), steps=steps, points=points)
+        works.append(_Work(job, steps, points, devices, batch_size))
+        subfolder = "" if name is None else f"estimator-{index}"
+        works[-1].resume(None if checkpoint is None else Path(checkpoint, subfolder))
 
-    report = progress or (lambda done, total: None)
-    report(int(done.sum()), total)
-    for cells, batch in _batches(job, done, steps, points, devices, batch_size):
-        for whole, part in zip(runs, batch, strict=True):
-            whole[cells] = part
-        done[cells] = True
-        if store is not None and (not several or jax.process_index() == 0):
-            store.save(cells, batch)
-        report(int(done.sum()), total)
-    shaped = (each.reshape(job.shape + each.shape[1:]) for each in runs)
-    return SweepResult(labels, job.seeds.astype(int), times, *shaped)
+    def report() -> None:
+        if progress is not None:
+            progress(sum(int(w.done.sum()) for w in works), sum(w.done.size for w in works))
+
+    report()
+    results = []
+    for name, work in zip(rivals, works, strict=True):
+        work.finish(report)
+        results.append(_spread(work.runs, sizes, axes[name], len(chosen)))
+    curve, path_length, corruptions = results[0]
+    if None not in rivals:
+        labels = [{ESTIMATOR: np.array(list(rivals))}, *labels]
+        curve, path_length, corruptions = map(np.stack, zip(*results, strict=True))
+    score = "measure" if measure is not None else "loss" if one.truth is None else "regret"
+    return SweepResult(labels, chosen.astype(int), times, curve, path_length, corruptions, score)

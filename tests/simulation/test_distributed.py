@@ -19,11 +19,11 @@ STEPS, SEEDS = 300, 21
 
 @contextlib.contextmanager
 def pair(folder, seeds=(SEEDS, SEEDS)):
-    """Start two processes with two devices each. Each has its own output and checkpoint paths."""
+    """Start two unequal hosts, of 1 and 2 devices. Each has its own output and checkpoint paths."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
     environment = {k: v for k, v in environment.items() if not k.lower().endswith("_proxy")}
     with contextlib.ExitStack() as stack:
         processes = []
@@ -34,7 +34,7 @@ def pair(folder, seeds=(SEEDS, SEEDS)):
             command = [sys.executable, SCRIPT, *(f"--{k}={v}" for k, v in options.items())]
             process = subprocess.Popen(
                 command,
-                env=environment,
+                env=environment | {"JAX_NUM_CPU_DEVICES": str(1 + rank)},
                 text=True,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -97,3 +99,41 @@ def test_float64_gives_the_same_run():
 def test_mistakes_are_named(arguments, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         cs.simulate(*arguments, **{"steps": 5} | options)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+@jax.grad
+def regret_derivative(rate, level, loss, stream):
+    return cs.simulate(cs.ClippedSGD(loss, rate, level), stream, steps=10).regret
+
+
+@pytest.mark.parametrize("level", [np.inf, 1e30])
+@pytest.mark.parametrize(("task", "dimension"), [("mean", 3), ("regression", 1)])
+def test_regret_has_a_derivative_where_nothing_is_clipped(task, dimension, level):
+    loss, stream = cs.losses.mean, s.Mean(dimension, noise=s.Gaussian(0.1), start=1.0)
+    if task == "regression":
+        loss, stream = cs.losses.linear_regression, s.Regression(dimension, start=0.1)
+    derivative = regret_derivative(0.125, level, loss, stream)
+
+    weights, tangent, expected = np.zeros(dimension), np.zeros(dimension), 0.0
+    rows = jax.device_get(s.record(stream, steps=10))
+    for t, truth in enumerate(rows.truth):
+        if task == "mean":
+            gradient, curvature = weights - rows.samples[t], np.eye(dimension)
+        else:
+            x, y = (part[t] for part in rows.samples)
+            gradient, curvature = (x @ weights - y) * x, np.outer(x, x)
+        weights, tangent = weights - gradient / 8, tangent - gradient - curvature @ tangent / 8
+        expected += (weights - truth) @ tangent / np.linalg.norm(weights - truth)
+    assert derivative == pytest.approx(expected, rel=1e-4)
+
+
+def test_regret_and_path_have_derivatives_without_noise():
+    def totals(rate, start):
+        stream = s.Mean(2, noise=s.Gaussian(0.0), start=start)
+        run = cs.simulate(cs.ClippedSGD(cs.losses.mean, rate, 9.0), stream, steps=200)
+        return run.regret + run.path_length
+
+    # The error reaches exactly 0, and the regret is √2·start·(1 − η)/η.
+    slopes = jax.grad(totals, (0, 1))(0.75, 1.0)
+    assert slopes == pytest.approx((-(2**0.5) / 0.75**2, 2**0.5 / 3), rel=1e-4)

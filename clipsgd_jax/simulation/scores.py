@@ -1,0 +1,86 @@
+"""What a run adds up for each row: a distance from the truth, or a measure before the step."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from clipsgd_jax.core.branching import rarely
+from clipsgd_jax.core.pytree import PyTree, component, select
+from clipsgd_jax.core.sums import total
+from clipsgd_jax.simulation.checks import require_function
+
+Measure = Callable[[PyTree, Any], jax.Array]
+
+
+class Total(NamedTuple):
+    """A compensated sum, which keeps growing after a plain float32 sum would have stalled."""
+
+    value: jax.Array
+    excess: jax.Array
+
+    def add(self, term: jax.Array) -> "Total":
+        term = term.astype(self.value.dtype) - self.excess
+        value = self.value + term
+        return Total(value, jnp.where(jnp.isfinite(value), (value - self.value) - term, 0))
+
+
+@jax.custom_jvp
+def _root(squares: jax.Array) -> jax.Array:
+    return jnp.sqrt(squares)
+
+
+@_root.defjvp
+def _root_derivative(point: Any, change: Any) -> tuple[jax.Array, jax.Array]:
+    """Zero at zero, which is a subgradient of the norm. The square root's own is infinite."""
+    root = _root(*point)
+    return root, change[0] / jnp.where(root == 0, jnp.inf, 2 * root)
+
+
+def distance(a: PyTree, b: PyTree) -> jax.Array:
+    squares = jax.tree.map(lambda x, y: total(jnp.square(x - y)), a, b)
+    return _root(functools.reduce(jnp.add, jax.tree.leaves(squares)))
+
+
+@component
+class _Plain:
+    """Carries a plain function through ``jit``."""
+
+    function: Measure
+
+    def __call__(self, params: PyTree, sample: Any) -> jax.Array:
+        return self.function(params, sample)
+
+
+def as_measure(measure: Measure | None) -> Measure | None:
+    """Check a user's measure, and make it a pytree."""
+    if measure is None:
+        return None
+    require_function("measure", measure, "params", "sample")
+    return _Plain(measure) if jax.tree_util.all_leaves([measure]) else measure
+
+
+def _all_finite(tree: PyTree) -> jax.Array:
+    return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
+
+
+def score_before(estimator: Any, state: Any, sample: Any, measure: Measure | None) -> jax.Array:
+    """A row's measure, or else its loss. A row that a missing value spoils adds nothing."""
+    complete = _all_finite(sample)
+    if function := measure or getattr(estimator, "loss", None):
+        # This changes no value. It keeps such a row's NaN out of derivatives.
+        params = select(complete, state.params, jax.lax.stop_gradient(state.params))
+        score = jnp.asarray(function(params, sample))
+    elif (score := getattr(estimator.step(state, sample)[1], "loss", None)) is None:
+        raise TypeError(
+            f"{type(estimator).__name__} has no loss, nor has its info, and the stream has no "
+            "truth: pass measure=, a function of (params, sample)"
+        )
+    if score.size != 1:
+        raise ValueError(f"a measure must give one number for a row, got shape {score.shape}")
+    score = score.reshape(()).astype(float)
+    spoiled = ~complete & ~jnp.isfinite(score)
+    # An estimate that has diverged is still to blame for its score.
+    return rarely(spoiled, lambda: jnp.where(_all_finite(state.params), 0, score), score)
