@@ -8,12 +8,13 @@ import pyarrow as pa
 
 from clipsgd_jax.adaptive import labels
 from clipsgd_jax.cli.chart import any_script, label
-from clipsgd_jax.cli.grid import FEATURE_LIMIT, Grid
+from clipsgd_jax.cli.grid import FEATURE_LIMIT, Grid, Scores
 from clipsgd_jax.cli.models import positive_label, third_label
 from clipsgd_jax.cli.options import printable, say
 from clipsgd_jax.cli.streaming import dialect, order_warning, reading_progress, request
 from clipsgd_jax.io.columns import ENOUGH_CELLS
 from clipsgd_jax.io.inputs import open_input
+from clipsgd_jax.io.names import unique_names
 from clipsgd_jax.io.problems import counted
 from clipsgd_jax.io.table import Table
 from clipsgd_jax.io.writers import numbers, open_output, require_distinct
@@ -21,6 +22,8 @@ from clipsgd_jax.io.writers import numbers, open_output, require_distinct
 ALPHAS = np.arange(11) / 10
 CLIP_NORMS = 2.0 ** np.arange(-2, 6)
 MAX_SETTINGS = 10_000
+MAX_RESULTS = 5_000_000  # Settings times keys.
+_LISTED_KEYS = 12
 
 
 def _feed(grid: Grid, table: Table, options: argparse.Namespace) -> object:
@@ -34,7 +37,7 @@ def _feed(grid: Grid, table: Table, options: argparse.Namespace) -> object:
                     target, positive, negative = labels.encode(target, positive, negative)
                 except labels.ThirdLabelError as error:
                     raise third_label(error, batch, table.roles, table.source.unit) from None
-            grid.add(batch.values, np.asarray(target))
+            grid.add(batch.values, np.asarray(target), batch.key_numbers)
             advance()
     table.problems.require_readable(ENOUGH_CELLS)
     if grid.rows < 2:
@@ -45,33 +48,54 @@ def _feed(grid: Grid, table: Table, options: argparse.Namespace) -> object:
 
 
 def _draw(path: Path, axes_values: list[np.ndarray], loss: np.ndarray, titles: list[str]) -> None:
-    from matplotlib.colors import Normalize
-    from matplotlib.patches import Rectangle
+    from clipsgd_jax.simulation import plots, style
 
-    from clipsgd_jax.experiments import plotting
-
-    alphas, clip_norms = axes_values
-    cells = loss.reshape(len(alphas), len(clip_norms)).T
-    finite = loss[np.isfinite(loss)] if np.isfinite(loss).any() else np.zeros(1)
-    # A few diverging settings would otherwise leave one colour for all the good ones.
-    shade = Normalize(finite.min(), np.quantile(finite, 0.8), clip=True)
-    with any_script(), plotting.figure(path, size=(9.5, 5.6)) as (figure, axes):
-        image = axes.imshow(cells, origin="lower", aspect="auto", cmap="viridis_r", norm=shade)
-        if len(alphas) <= 14 and len(clip_norms) <= 20:
-            for (row, column), value in np.ndenumerate(cells):
-                color = "white" if shade(value) > 0.5 else "black"
-                style = {"ha": "center", "va": "center", "fontsize": 8, "color": color}
-                axes.text(column, row, f"{value:.4g}" if value >= 1 else f"{value:.3g}", **style)
-        column, row = divmod(int(np.argmin(loss)), len(clip_norms))
-        frame = Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False, clip_on=False)
-        axes.add_patch(frame).set(edgecolor=plotting.RED, linewidth=2.5)
-        for axis, values in ((axes.xaxis, alphas), (axes.yaxis, clip_norms)):
-            ticks = range(0, len(values), -(-len(values) // 14))
-            axis.set_ticks(ticks, [f"{values[tick]:g}" for tick in ticks])
-        axes.grid(False)
+    cells = loss.reshape(len(axes_values[0]), -1)
+    with any_script(), style.figure(path, size=(9.5, 5.6)) as (figure, axes):
+        image = plots.heat_map(axes, cells, axes_values, plots.shading(cells))
         axes.set(xlabel="α, in the learning rate 1/H^α", ylabel="clip level λ", title=titles[1])
         figure.suptitle(titles[0])
         figure.colorbar(image, label=f"{titles[2]} (lower is better)", extend="max")
+
+
+def _write(path: Path | None, grid: Grid, scores: Scores, table: Table) -> None:
+    """A row for each setting, or for each key and setting."""
+    second = "accuracy" if table.roles.task == "classify" else "rms_error"
+    header, count = ["alpha", "clip_norm", "loss", second], len(scores.settings_by_key)
+    values = np.tile(grid.alpha, count), np.tile(grid.clip_norm, count)
+    columns = list(map(numbers, (*values, *scores.settings_by_key.reshape(-1, 2).T)))
+    if table.roles.key:
+        *header, key = unique_names([*header, table.roles.key])
+        header.insert(0, key)
+        columns.insert(0, pa.array(table.keys).take(np.arange(count).repeat(len(grid.alpha))))
+    with open_output(path, header) as writer:
+        writer.write(pa.record_batch(columns, header))
+
+
+def _verdict(grid: Grid, scores: np.ndarray, baseline: np.ndarray, classify: bool) -> list[str]:
+    def described(pair: np.ndarray) -> str:
+        if classify:
+            return f"log loss {pair[0]:.4g}, accuracy {pair[1]:.1%}"
+        return f"mean absolute error {pair[0]:.4g}, rms error {pair[1]:.4g}"
+
+    best = int(np.argmin(np.nan_to_num(scores[:, 0], nan=np.inf, posinf=np.inf)))
+    setting = f"alpha {grid.alpha[best]:g}, clip_norm {grid.clip_norm[best]:g}"
+    return [
+        f"best: {setting}: {described(scores[best])}",
+        f"baseline (the previous target): {described(baseline)}",
+    ]
+
+
+def _verdicts_by_key(grid: Grid, scores: Scores, keys: list[str], classify: bool) -> list[str]:
+    lines = []
+    for key, own, baseline in zip(keys[:_LISTED_KEYS], *scores[2:], strict=False):
+        found = (
+            ["too few rows"] if np.isnan(baseline[0]) else _verdict(grid, own, baseline, classify)
+        )
+        lines.append(f"[{key[:60]}] {'; '.join(found)}")
+    if len(keys) > _LISTED_KEYS:
+        lines.append(f"and {counted(len(keys) - _LISTED_KEYS, 'more key')}, in the table")
+    return lines
 
 
 def sweep_file(options: argparse.Namespace) -> None:
@@ -87,39 +111,32 @@ def sweep_file(options: argparse.Namespace) -> None:
         classify = table.roles.task == "classify"
         grid = Grid(alphas, clip_norms, len(table.roles.values), classify=classify)
         positive = _feed(grid, table, options)
-    scores, baseline = grid.finish()
-    names = ("log loss", "accuracy") if classify else ("mean absolute error", "rms error")
-
-    def described(pair: np.ndarray) -> str:
-        second = f"{pair[1]:.1%}" if classify else f"{pair[1]:.4g}"
-        return f"{names[0]} {pair[0]:.4g}, {names[1]} {second}"
-
-    best = int(np.argmin(scores[:, 0]))
+    keys = max(len(table.keys), 1)
+    if keys * len(grid.alpha) > MAX_RESULTS:
+        raise ValueError(
+            f"{keys:,} keys with {len(grid.alpha):,} settings each pass the limit of "
+            f"{MAX_RESULTS:,} results; check --by, or use a smaller grid"
+        )
+    scores = grid.finish(keys)
     model = f"logistic, positive class {positive}" if classify else "linear"
+    model += f", for each of {counted(keys, 'key')}" if table.roles.key else ""
+    settings = counted(len(grid.alpha), "setting")
     notes = [
-        *table.describe(),
-        f"{counted(grid.rows, 'row')} with a target, {counted(len(scores), 'setting')}; {model}",
+        *table.describe(suggest_key=True),
+        f"{counted(grid.rows, 'row')} with a target, {settings}; {model}",
         f"features{'' if classify else ' and target'} are standardised by the median and spread of "
         f"earlier rows; features are held within {FEATURE_LIMIT:g} spreads; an intercept is added",
         *table.problems.notes(),
         *filter(None, [order_warning(table)]),
     ]
-    verdict = [
-        f"best: alpha {grid.alpha[best]:g}, clip_norm {grid.clip_norm[best]:g}: "
-        + described(scores[best]),
-        f"baseline (the previous target): {described(baseline)}",
-    ]
-    header = ["alpha", "clip_norm", "loss", "accuracy" if classify else "rms_error"]
-    with open_output(options.out, header) as writer:
-        writer.write(
-            pa.record_batch(list(map(numbers, (grid.alpha, grid.clip_norm, *scores.T))), header)
-        )
+    verdict = _verdict(grid, scores.settings, scores.baseline, classify)
+    _write(options.out, grid, scores, table)
     for line in notes:
         say(line)
-    for line in verdict:
+    for line in verdict + _verdicts_by_key(grid, scores, table.keys, classify):
         say(line) if options.out is None else print(printable(line))
     if options.plot:
         title = f"{label(Path(source.name).name, 40)}: predicting {label(options.target, 40)}"
-        _draw(
-            options.plot, [alphas, clip_norms], scores[:, 0], [title, "\n".join(verdict), names[0]]
-        )
+        title += f", over {counted(keys, 'key')}" if table.roles.key else ""
+        titles = [title, "\n".join(verdict), "log loss" if classify else "mean absolute error"]
+        _draw(options.plot, [alphas, clip_norms], scores.settings[:, 0], titles)

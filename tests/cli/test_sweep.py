@@ -3,7 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from clipsgd_jax.cli.grid import Grid, Standardiser
+from clipsgd_jax.cli.grid import Grid
+from clipsgd_jax.cli.standardiser import Standardiser
 
 NOISE = np.random.default_rng(0).normal(size=(3, 3000))
 
@@ -50,6 +51,38 @@ def test_scores_match_a_plain_loop_however_rows_arrive():
     for piece in np.split(np.arange(400), [1, 7, 250]):
         grid.add(features[piece], target[piece])
     assert grid.finish()[0][0, 0] == pytest.approx(np.mean(losses[1:]), rel=1e-9)
+
+
+def test_each_key_is_scored_as_if_it_were_alone(clipsgd, write):
+    keys = np.random.default_rng(1).choice(["=web", "db", "few"], 400, p=[0.55, 0.42, 0.03])
+    keys[-1] = "one"
+    x = NOISE[0, :400]
+    y = np.where(keys == "db", 1e4 - 500 * x, x) + 0.1 * NOISE[1, :400]
+    write("m.csv", loss=keys, x=x, y=y)
+    options = "--target y --alphas 0.3 0.6 --clip-norms 2"
+    result = clipsgd(f"sweep m.csv --by loss {options} --plot grid.png")
+    assert list(result.rows[0]) == ["loss_2", "alpha", "clip_norm", "loss", "rms_error"]
+    found = np.array([row["loss_2"] for row in result.rows])
+    assert sorted(set(found)) == ["'=web", "db", "few", "one"]
+    assert np.isnan(result.column("loss")[found == "one"]).all()
+    assert "[one] too few rows" in result.err
+
+    write("db.csv", x=x[keys == "db"], y=y[keys == "db"])
+    alone = clipsgd(f"sweep db.csv {options}")
+    for name in ("loss", "rms_error"):
+        assert result.column(name)[found == "db"] == pytest.approx(alone.column(name), rel=1e-9)
+    steps = np.concatenate([np.diff(y[keys == key]) for key in set(keys)])
+    assert (
+        f"\nbaseline (the previous target): mean absolute error {np.abs(steps).mean():.4g}"
+        in result.err
+    )
+
+
+def test_keys_of_one_row_each_are_named_as_the_fault(clipsgd, write):
+    write("m.csv", id=[f"r{row}" for row in range(30)], x=NOISE[0, :30], y=NOISE[1, :30])
+    result = clipsgd("sweep m.csv --by id --target y")
+    assert (result.status, result.out) == (1, "")
+    assert "a key that has at least two rows" in result.err
 
 
 def test_standardising_uses_no_later_row():
