@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from clipsgd_jax.core.checks import require_non_negative, require_positive, require_same_shapes
-from clipsgd_jax.core.clipping import clip, scale, working_dtype
+from clipsgd_jax.core.clipping import clip, clipped_step, working_dtype
 from clipsgd_jax.core.projections import Projection
 from clipsgd_jax.core.pytree import PyTree, Scalar, as_floats
 from clipsgd_jax.core.schedules import Schedule, value_at
@@ -59,12 +59,14 @@ def _trained(params: PyTree, gradient: PyTree) -> PyTree:
 
     equinox gives None as the gradient of an activation function or a frozen array.
     """
-    leaves, structure = jax.tree.flatten(gradient, is_leaf=lambda node: node is None)
+
+    def keep(leaf: Any, part: Any) -> Any:
+        return None if leaf is None else part
+
     try:
-        pairs = zip(leaves, structure.flatten_up_to(params), strict=True)
+        return jax.tree.map(keep, gradient, params, is_leaf=lambda node: node is None)
     except ValueError:
         return None
-    return structure.unflatten(None if leaf is None else part for leaf, part in pairs)
 
 
 def _clip_each(gradients: PyTree, clip_norm: Scalar) -> tuple[PyTree, jax.Array]:
@@ -127,27 +129,27 @@ def clipped_sgd(
     def init(params: PyTree) -> Counts:
         return Counts.zero()
 
+    def project(parts: PyTree) -> PyTree:
+        return parts if projection is None else _split(projection(_join(parts)))
+
     def update(updates: PyTree, state: Counts, params: PyTree = None) -> tuple[PyTree, Counts]:
-        rate, level = value_at(learning_rate, state.count), value_at(clip_norm, state.count)
+        gradient, limit, finite = _split(updates), clip_norm, None
         if per_example:
-            gradient, finite = _clip_each(_split(updates), level)
-        else:
-            gradient, _, _, finite = clip(_split(updates), level)
-        step = _join(jax.tree.map(jnp.negative, scale(gradient, rate)))
-        trained = None if params is None else _trained(params, step)
+            gradient, finite = _clip_each(gradient, value_at(clip_norm, state.count))
+            limit = jnp.inf
+        trained = None if params is None else _trained(params, updates)
         if trained is not None:
-            require_same_shapes(
-                "each example's gradient" if per_example else "the gradient", step, trained
+            name = "each example's gradient" if per_example else "the gradient"
+            require_same_shapes(name, _join(gradient), trained)
+        elif projection is not None:
+            raise ValueError(
+                "clipped_sgd with a projection needs `params` in update(), "
+                "with the structure of the gradient"
             )
-        if projection is not None:
-            if trained is None:
-                raise ValueError(
-                    "clipped_sgd with a projection needs `params` in update(), "
-                    "with the structure of the gradient"
-                )
-            origin = _join(_split(trained))
-            moved = jax.tree.map(lambda at, by: at + by.astype(at.dtype), origin, step)
-            step = jax.tree.map(jnp.subtract, projection(moved), origin)
-        return step, state.after(finite)
+        origin = jax.tree.map(jnp.zeros_like, gradient) if projection is None else _split(trained)
+        rate, level = value_at(learning_rate, state.count), value_at(limit, state.count)
+        moved, result = clipped_step(origin, gradient, rate, level, project)
+        step = _join(jax.tree.map(jnp.subtract, moved, origin))
+        return step, state.after(result.finite if finite is None else finite)
 
     return optax.GradientTransformation(init, update)

@@ -41,13 +41,8 @@ def shading(scores: np.ndarray) -> Normalize:
 def heat_map(axes: Any, scores: np.ndarray, values: Sequence[Any], shade: Normalize) -> Any:
     """Draw ``scores[i, j]`` at ``values[0][i]`` across and ``values[1][j]`` up; frame the least."""
     scores = np.where(np.isnan(scores), np.inf, scores)
-    image = axes.imshow(
-        scores.T.clip(shade.vmin, shade.vmax),
-        origin="lower",
-        aspect="auto",
-        cmap="viridis_r",
-        norm=shade,
-    )
+    shown = np.nan_to_num(scores.T, posinf=shade.vmax or 0.0)  # matplotlib leaves infinity blank.
+    image = axes.imshow(shown, origin="lower", aspect="auto", cmap="viridis_r", norm=shade)
     if len(values[0]) <= _MOST_TICKS and len(values[1]) <= 20:
         for (column, row), score in np.ndenumerate(scores):
             text = f"{score:.4g}" if 1 <= score < 1e4 else f"{score:.3g}"
@@ -60,6 +55,8 @@ def heat_map(axes: Any, scores: np.ndarray, values: Sequence[Any], shade: Normal
     for axis, along in zip((axes.xaxis, axes.yaxis), values, strict=True):
         ticks = range(0, len(along), math.ceil(len(along) / _MOST_TICKS))
         axis.set_ticks(ticks, [_text(along[tick]) for tick in ticks])
+    if sum(len(label.get_text()) for label in axes.get_xticklabels()) > 40:
+        axes.tick_params(axis="x", labelrotation=45)
     axes.grid(False)
     return image
 

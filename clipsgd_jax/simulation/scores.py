@@ -69,6 +69,7 @@ def _all_finite(tree: PyTree) -> jax.Array:
 def score_before(estimator: Any, state: Any, sample: Any, measure: Measure | None) -> jax.Array:
     """A row's measure, or else its loss. A row that a missing value spoils adds nothing."""
     complete = _all_finite(sample)
+    score: Any
     if function := measure or getattr(estimator, "loss", None):
         # This changes no value. It keeps such a row's NaN out of derivatives.
         params = select(complete, state.params, jax.lax.stop_gradient(state.params))
