@@ -1,10 +1,12 @@
 """The paper's finite-sample bounds on regret, in NumPy float64. Arguments broadcast.
 
 ``theory`` describes the constants and exports both functions. The repaired forms sum the per-step
-inequalities of the proofs. They are not theorems: the proofs also need η ≤ 1/(M + m), and they
-drop a cross term when they separate the drift.
+inequalities of the proofs. They are not theorems: the proofs drop a cross term when they separate
+the drift. The paper allows any η > 0, but its proofs need η ≤ 1/(M + m), and with a larger step
+regret can pass the bounds by any factor.
 """
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +16,8 @@ from clipsgd_jax.core.checks import require
 
 CONCENTRATION = 80.0
 """The constant C of the sub-Gaussian results, of which the paper says only that C > 80."""
+
+_ROUNDING = 1e-5
 
 Numbers = float | np.ndarray
 _Check = tuple[Callable[[np.ndarray], Any], str]
@@ -46,6 +50,29 @@ def _checked(**constants: Numbers) -> list[np.ndarray]:
     return [np.asarray(value, np.float64) for value in constants.values()]
 
 
+def _require_stable(rate: np.ndarray, convexity: np.ndarray, smoothness: Numbers | None) -> None:
+    """Check η ≤ 1/(M + m), to float32 rounding. Without M, warn of an η that no M allows."""
+    if smoothness is not None:
+        (largest,) = _checked(smoothness=smoothness)
+        require("smoothness - strong_convexity", largest - convexity, *_NOT_NEGATIVE)
+        name, holds = "learning_rate * (smoothness + strong_convexity)", "at most 1 for the bound"
+        require(name, rate * (largest + convexity), lambda x: x <= 1 + _ROUNDING, holds)
+    elif np.any(2 * rate * convexity > 1 + _ROUNDING):
+        warnings.warn(
+            "the bound needs learning_rate ≤ 1/(smoothness + strong_convexity), which no "
+            "smoothness allows here; regret can exceed it",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+
+
+def _require_level(level: np.ndarray, least: np.ndarray, formula: str) -> None:
+    if np.any(level < least * (1 - _ROUNDING)):
+        raise ValueError(
+            f"the bound needs a clip_norm of at least {formula} = {least}, got {level}"
+        )
+
+
 def sub_gaussian_bound(
     *,
     horizon: Numbers,
@@ -54,6 +81,8 @@ def sub_gaussian_bound(
     total_variance: Numbers,
     largest_variance: Numbers,
     strong_convexity: Numbers = 1.0,
+    smoothness: Numbers | None = None,
+    gradient_bound: Numbers | None = None,
     path_length: Numbers = 0.0,
     corruptions: Numbers = 0,
     diameter: Numbers = np.inf,
@@ -61,8 +90,10 @@ def sub_gaussian_bound(
     failure_probability: Numbers = 0.05,
     printed: bool = False,
 ) -> np.ndarray:
-    """Equation 8, the formal Theorem 4.3. It assumes a clip level at least that of the theorem.
+    """Equation 8 (Theorem 4.3). It needs η ≤ 1/(M + m) and λ ≥ G + σ + 80·√(ν·ln(2T/δ)).
 
+    Given ``smoothness`` and ``gradient_bound``, settings outside that range are a ``ValueError``.
+    Without M, an η above 1/(2m) gives a warning; without G, λ is not checked.
     ``first_error`` is ‖θ₁ − θ*₁‖. Without corruptions the diameter may be infinite.
 
     >>> round(sub_gaussian_bound(horizon=1e4, learning_rate=0.01, clip_norm=50.0, path_length=100,
@@ -86,6 +117,10 @@ def sub_gaussian_bound(
     def noise(events: int) -> np.ndarray:
         return np.sqrt(variance) + CONCENTRATION * np.sqrt(largest * np.log(events * rows / delta))
 
+    _require_stable(rate, m, smoothness)
+    if gradient_bound is not None:
+        least = _checked(gradient_bound=gradient_bound)[0] + noise(2)
+        _require_level(level, least, "G + σ + 80·√(ν·ln(2T/δ))")
     clean = 2 * (first + drift) / (rate * m) + rows * noise(6) * np.sqrt(2 * rate / m)
     mixed = 2 * np.sqrt(rows * drift / rate) / m
     level, width = np.where(count > 0, level, 0), np.where(count > 0, width, 0)
@@ -102,6 +137,8 @@ def heavy_tailed_bound(
     clip_norm: Numbers,
     total_variance: Numbers,
     strong_convexity: Numbers = 1.0,
+    smoothness: Numbers | None = None,
+    gradient_bound: Numbers | None = None,
     path_length: Numbers = 0.0,
     corruptions: Numbers = 0,
     diameter: Numbers = np.inf,
@@ -109,7 +146,10 @@ def heavy_tailed_bound(
     failure_probability: Numbers = 0.05,
     printed: bool = False,
 ) -> np.ndarray:
-    """Equation 41, the formal Theorem 5.1. It assumes λ ≥ 2G, and divides by σ."""
+    """Equation 41 (Theorem 5.1). It needs η ≤ 1/(M + m), λ ≥ 2G and σ > 0.
+
+    The range is checked as in ``sub_gaussian_bound``.
+    """
     require("total_variance", total_variance, *_POSITIVE)
     require("clip_norm", clip_norm, *_POSITIVE)
     rows, rate, level, variance, m, drift, count, width, first, delta = _checked(
@@ -124,6 +164,9 @@ def heavy_tailed_bound(
         first_error=first_error,
         failure_probability=failure_probability,
     )
+    _require_stable(rate, m, smoothness)
+    if gradient_bound is not None:
+        _require_level(level, 2 * _checked(gradient_bound=gradient_bound)[0], "2G")
     sigma, root_log = np.sqrt(variance), np.sqrt(np.log(2 * rows / delta))
     common = 2 * (first + drift) / (rate * m) + 4 * sigma * rows * np.sqrt(rate / (level * m))
     common = common + 6 * rate * level * rows * root_log

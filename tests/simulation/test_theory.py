@@ -99,6 +99,24 @@ def test_bounds_match_the_formulas_with_every_term_present():
     assert_allclose(theory.heavy_tailed_bound(**problem), repaired)
 
 
+@pytest.mark.parametrize(
+    ("bound", "noise", "least"),
+    [
+        (theory.sub_gaussian_bound, NOISE, LEVEL),
+        (theory.heavy_tailed_bound, {"total_variance": 4.0}, 6),
+    ],
+)
+def test_bounds_check_their_range(bound, noise, least):
+    problem = KNOWN | noise | {"learning_rate": 0.1, "clip_norm": least}
+    assert bound(**problem, smoothness=8.0) == bound(**problem)
+    with pytest.raises(ValueError, match=r"must be at most 1 for the bound, got 1\.01"):
+        bound(**problem, smoothness=[8.0, 8.1])
+    with pytest.raises(ValueError, match="needs a clip_norm of at least"):
+        bound(**problem | {"clip_norm": 0.99 * least})
+    with pytest.warns(RuntimeWarning, match="no smoothness allows"):
+        bound(**problem | {"learning_rate": 0.26})
+
+
 def test_an_unbounded_set_matters_only_with_corruption():
     problem = {"horizon": 100, "learning_rate": 0.1, "total_variance": 1, "corruptions": [0, 1]}
     first = theory.sub_gaussian_bound(**problem, clip_norm=inf, largest_variance=1)
