@@ -1,5 +1,6 @@
-"""The paper's clean sweeps in JAX: with ``cs.sweep``, and as plain nested vmaps with optax."""
+"""The paper's clean sweeps in JAX: with ``cs.sweep``, and as plain vmaps with optax."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ import optax
 import clipsgd_jax as cs
 from benchmarks.measure import Case
 from benchmarks.workload import ALPHAS, DIMENSION, KAPPAS, SEEDS, STEPS, sweep_answer
+from clipsgd_jax.core.cores import cores
 
 
 def ours(
@@ -36,7 +38,11 @@ def _pareto(key: jax.Array, tail: float, shape: tuple[int, ...]) -> jax.Array:
 
 
 def plain(task: str) -> Case:
-    """One vmap for each axis, so settings share a seed's noise, which is drawn inside the scan."""
+    """A vmap for each axis of the grid, and ``lax.map`` over the seeds, which fit a core's cache.
+
+    The settings share a seed's noise. Without the barrier XLA would draw it again for each.
+    Each core takes a share of the seeds, as it does in ``cs.sweep`` and in numba.
+    """
 
     def regret(alpha: jax.Array, kappa: jax.Array, seed: jax.Array) -> jax.Array:
         deviation = STEPS ** (kappa - 1) / DIMENSION**0.5
@@ -44,15 +50,22 @@ def plain(task: str) -> Case:
         def step(carry: Any, t: jax.Array) -> tuple[Any, None]:
             params, truth, total = carry
             keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), t), 3)
-            truth = truth + deviation * jax.random.normal(keys[0], (DIMENSION,))
+            move = jax.random.normal(keys[0], (DIMENSION,))
             if task == "mean":
                 way = jax.random.normal(keys[1], (DIMENSION,))
-                size = 5**0.5 * _pareto(keys[2], 3.0, ()) / jnp.linalg.norm(way)
-                gradient = params - (truth + size * way)
+                drawn = move, way, 5**0.5 * _pareto(keys[2], 3.0, ()) / jnp.linalg.norm(way)
             else:
-                features = _pareto(keys[1], 4.1, (DIMENSION,))
-                target = features @ truth + 3**0.5 * _pareto(keys[2], 2.5, ())
-                gradient = (features @ params - target) * features
+                drawn = (
+                    move,
+                    _pareto(keys[1], 4.1, (DIMENSION,)),
+                    3**0.5 * _pareto(keys[2], 2.5, ()),
+                )
+            move, vector, noise = jax.lax.optimization_barrier(drawn)
+            truth = truth + deviation * move
+            if task == "mean":
+                gradient = params - (truth + noise * vector)
+            else:
+                gradient = (vector @ params - (vector @ truth + noise)) * vector
             horizon = 2.0 ** (32 - jax.lax.clz(t - 1))
             clip = optax.clip_by_global_norm(2 * horizon**0.25)
             optimizer = optax.chain(clip, optax.sgd(horizon**-alpha))
@@ -63,6 +76,13 @@ def plain(task: str) -> Case:
         first = jnp.zeros(DIMENSION), truth, jnp.zeros(())
         return jax.lax.scan(step, first, jnp.arange(1, STEPS + 1))[0][2]
 
-    grid = jax.vmap(jax.vmap(jax.vmap(regret, (None, None, 0)), (None, 0, None)), (0, None, None))
-    program = jax.jit(grid)
-    return lambda: sweep_answer(np.asarray(program(ALPHAS, KAPPAS, np.arange(SEEDS)))), 1
+    grid = jax.vmap(jax.vmap(regret, (None, 0, None)), (0, None, None))
+    program = jax.jit(lambda seeds: jax.lax.map(lambda seed: grid(ALPHAS, KAPPAS, seed), seeds))
+
+    def work() -> np.ndarray:
+        shares = np.array_split(np.arange(SEEDS), min(cores(), SEEDS))
+        with ThreadPoolExecutor(len(shares)) as pool:
+            parts = list(pool.map(lambda seeds: np.asarray(program(seeds)), shares))
+        return sweep_answer(np.moveaxis(np.concatenate(parts), 0, -1))
+
+    return work, 1
