@@ -1,4 +1,4 @@
-"""Regret against the budget Λ of each adversary, for clipped, plain and self-tuning SGD."""
+"""Regret against the budget Λ of each adversary, and the α that is best under it."""
 
 from pathlib import Path
 from typing import Any
@@ -8,84 +8,108 @@ import numpy as np
 import clipsgd_jax as cs
 from clipsgd_jax.experiments import plotting, tables
 
-ROWS, SEEDS, DIMENSION = 10_000, 10, 16
+ROWS, SEEDS, DIMENSION, SIGMA = 10_000, 10, 16, 5**0.5
 BUDGETS = (0, 1, 3, 10, 30, 100, 300, 1000, 3000)
-ALPHAS = np.arange(6, 21) / 20
+ALPHAS = np.arange(21) / 20
 ALPHA = 0.6
 """The α that the figure shows, which is the best one without corruption."""
-SIZE = 1000.0
+SIZES = {"huge": 1000.0, "moderate": 6 * SIGMA}
+"""How far away a corrupted sample is."""
 
 RATE, LEVEL = cs.schedules.DoublingRate(ALPHA), cs.schedules.DoublingClip()
-_OUTLIER = cs.streams.Constant(SIZE / DIMENSION**0.5)
+_OUTLIER = cs.streams.Constant(1.0)
 ADVERSARIES: dict[str, tuple[str, Any]] = {
     "periodic": ("Periodic", cs.adversaries.Periodic(0, ROWS, _OUTLIER)),
     "random": ("Random", cs.adversaries.Random(0, ROWS, _OUTLIER)),
     "burst": ("One burst, from T/2", cs.adversaries.Burst(0, ROWS // 2, _OUTLIER)),
-    "along_error": (
-        "Along the error, every third row",
-        cs.adversaries.AlongError(0, 1000, 3, SIZE),
-    ),
-    "largest_steps": (
-        "On the largest steps",
-        cs.adversaries.LargestSteps(0, ROWS, RATE, LEVEL, SIZE),
-    ),
+    "along_error": ("Along the error, every third row", cs.adversaries.AlongError(0, 1000, 3)),
+    "largest_steps": ("On the largest steps", cs.adversaries.LargestSteps(0, ROWS, RATE, LEVEL)),
 }
-METHODS = {
-    "plain_sgd": (f"plain SGD, $η = 1/H^{{{ALPHA}}}$", plotting.GREY),
-    "clipped_sgd": ("clipped SGD, the same η and $λ = 2H^{0.25}$", plotting.BLUE),
-    "self_tuning": ("self-tuning", plotting.RED),
+_COLORS = plotting.METHOD_COLORS
+METHODS: dict[str, dict[str, Any]] = {
+    "plain_sgd": {"label": f"plain SGD, $η = 1/H^{{{ALPHA}}}$", "color": _COLORS["plain_sgd"]},
+    "clipped_sgd": {
+        "label": "clipped, the paper's $λ = 2H^{0.25}$",
+        "color": _COLORS["clipped_sgd"],
+    },
+    "tightly_clipped": {"label": "clipped, λ = σ", "color": plotting.SKY},
+    "self_tuning": {"label": "self-tuning", "color": _COLORS["self_tuning"]},
 }
+RULES: dict[str, dict[str, Any]] = {
+    "fixed_beta": {"color": _COLORS["clipped_sgd"]},
+    "theorem_5_1": {
+        "label": "clipped, Theorem 5.1's $λ = 2GT^{α/3}$, G = 3",
+        "color": plotting.shades(2)[1],
+        "marker": "s",
+        "linestyle": "--",
+    },
+}
+
+
+def _sweep(estimators: Any, adversary: Any, sizes: list[float], grid: dict[Any, Any]) -> np.ndarray:
+    """Regret by estimator, size, budget, the grid's axes and seed."""
+    noise = cs.streams.Radial(cs.streams.Pareto(3.0, SIGMA))
+    stream = cs.streams.Mean(DIMENSION, cs.streams.PowerWalk(0.5, ROWS), noise)
+    sized: dict[str, Any] = {"value": np.divide(sizes, DIMENSION**0.5)}
+    grid = ({"size": sizes} if hasattr(adversary, "size") else sized) | {"budget": BUDGETS} | grid
+    return cs.sweep(estimators, stream, grid, steps=ROWS, seeds=SEEDS, adversary=adversary).regret
 
 
 def measure(progress: tables.Report | None = None) -> tuple[list[tables.Row], list[tables.Row]]:
-    """Return each method's regret, and the α that is best for clipped SGD, seed by seed."""
-    noise = cs.streams.Radial(cs.streams.Pareto(3.0, 5**0.5))
-    stream = cs.streams.Mean(DIMENSION, cs.streams.PowerWalk(0.5, ROWS), noise)
-    settings = [(ALPHA, np.inf), *((alpha, LEVEL.scale) for alpha in ALPHAS)]
-    names = "estimator.learning_rate.alpha", "estimator.clip_norm.scale"
+    """Return each method's regret, and each rule's best α against huge outliers, seed by seed."""
+    fixed = [cs.ClippedSGD(cs.losses.mean, RATE, level) for level in (np.inf, LEVEL, SIGMA)]
+    methods = dict(zip(METHODS, [*fixed, cs.SelfTuning(cs.losses.mean)], strict=True))
+    tied = cs.theory.theorem_5_1(alpha=ALPHA, horizon=ROWS, gradient_bound=3.0)
+    rules = dict(zip(RULES, [methods["clipped_sgd"], tied], strict=True))
+    names = "fixed_beta.estimator.learning_rate.alpha", "theorem_5_1.constants.alpha"
+    alphas = {names: np.column_stack([ALPHAS, ALPHAS])}
     regrets, best = [], []
     for name, (_, adversary) in tables.counted(list(ADVERSARIES.items()), progress):
-        options: dict[str, Any] = {"steps": ROWS, "seeds": SEEDS, "adversary": adversary}
-        estimator = cs.ClippedSGD(cs.losses.mean, RATE, LEVEL)
-        fixed = cs.sweep(estimator, stream, {"budget": BUDGETS, names: settings}, **options).regret
-        tuned = cs.sweep(
-            cs.SelfTuning(cs.losses.mean), stream, {"budget": BUDGETS}, **options
-        ).regret
-        for budget, (plain, *clipped), self_tuning in zip(BUDGETS, fixed, tuned, strict=True):
-            case = {"adversary": name, "corruptions": budget}
-            shown = plain, clipped[ALPHAS.tolist().index(ALPHA)], self_tuning
-            regrets += [
-                case | {"method": method} | tables.spread(regret)
-                for method, regret in zip(METHODS, shown, strict=True)
-            ]
-            best.append(case | tables.spread(ALPHAS[np.argmin(clipped, axis=0)]))
+        found = _sweep(methods, adversary, list(SIZES.values()), {})
+        regrets += [
+            {"adversary": name, "corruptions": budget, "method": method}
+            | tables.spread(regret)
+            | {"outliers": size}
+            for method, by_size in zip(METHODS, found, strict=True)
+            for size, by_budget in zip(SIZES, by_size, strict=True)
+            for budget, regret in zip(BUDGETS, by_budget, strict=True)
+        ]
+        found = _sweep(rules, adversary, [SIZES["huge"]], alphas)[:, 0]
+        best += [
+            {"adversary": name, "corruptions": budget}
+            | tables.spread(ALPHAS[regret.argmin(axis=0)])
+            | {"rule": rule, "regret": np.median(regret.min(axis=0))}
+            for rule, by_budget in zip(RULES, found, strict=True)
+            for budget, regret in zip(BUDGETS, by_budget, strict=True)
+        ]
     return regrets, best
 
 
 def plot(out: Path) -> Path:
     regrets = tables.read(out / "adversaries.csv")
     best, path = tables.read(out / "adversaries_best_alpha.csv"), out / "adversaries.png"
-    options: dict[str, Any] = {
-        "sharex": True,
-        "sharey": "row",
-        "height_ratios": (2.2, 1),
-        "squeeze": False,
-    }
-    with plotting.figure(path, 2, len(ADVERSARIES), size=(14, 5.8), **options) as (canvas, panels):
-        for (upper, lower), (name, (title, _)) in zip(panels.T, ADVERSARIES.items(), strict=True):
-            for method, (label, color) in METHODS.items():
-                rows = regrets.where(adversary=name, method=method)
-                tables.band(upper, rows, "corruptions", color=color, label=label)
-            tables.band(lower, best.where(adversary=name), "corruptions", color=plotting.BLUE)
-            upper.set(yscale="log", title=title)
+    options: dict[str, Any] = {"sharex": True, "sharey": "row", "squeeze": False}
+    options["height_ratios"] = 1.6, 1.6, 1
+    with plotting.figure(path, 3, len(ADVERSARIES), size=(14, 8.6), **options) as (canvas, panels):
+        for (*upper, lower), (name, (title, _)) in zip(panels.T, ADVERSARIES.items(), strict=True):
+            for axes, size in zip(upper, SIZES, strict=True):
+                for method, style in METHODS.items():
+                    rows = regrets.where(adversary=name, method=method, outliers=size)
+                    tables.band(axes, rows, "corruptions", **style)
+                axes.set_yscale("log")
+            for rule, style in RULES.items():
+                tables.band(lower, best.where(adversary=name, rule=rule), "corruptions", **style)
+            upper[0].set_title(title)
             lower.set_xscale("symlog", linthresh=1, linscale=0.5)
             lower.set(xlabel="budget Λ", xlim=(-0.3, 1.5 * BUDGETS[-1]))
-        panels[0, 0].set_ylabel("regret")
-        panels[1, 0].set_ylabel("best α for\nclipped SGD")
-        canvas.legend(*upper.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+        for axes, distance in zip(panels[:, 0], SIZES.values(), strict=False):
+            axes.set_ylabel(f"regret, with outliers at {distance / SIGMA:.0f}σ")
+        panels[-1, 0].set_ylabel(f"best α, with\noutliers at {SIZES['huge'] / SIGMA:.0f}σ")
+        lines = upper[0].get_legend_handles_labels()[0] + lower.get_legend_handles_labels()[0]
+        canvas.legend(handles=lines, loc="outside lower center", ncols=len(lines))
         canvas.suptitle(
-            f"Corrupted samples {SIZE:,.0f} units away: the paper's mean stream with κ = 0.5, "
-            f"d = {DIMENSION}, T = {ROWS:,}; median and 5–95% of {SEEDS} seeds"
+            f"The paper's mean stream with σ² = 5, κ = 0.5, d = {DIMENSION}, T = {ROWS:,}; "
+            f"median and 5–95% of {SEEDS} seeds"
         )
     return path
 

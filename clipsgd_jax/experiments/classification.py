@@ -13,10 +13,11 @@ from clipsgd_jax.experiments.datasets import Labelled
 
 ALPHAS = np.arange(11) / 10
 # The paper states neither m nor any scaling of the features. The first reading is the main one.
-READINGS = list(itertools.product(["raw", "standardised"], [1.0, 0.01]))
+SCALINGS, CONVEXITIES = ("raw", "standardised"), (1.0, 0.1, 0.01, 0.001, 0.0001)
+READINGS = list(itertools.product(SCALINGS, CONVEXITIES))
 RIVALS = {
-    "self_tuning": ("self-tuning (cs.classify)", plotting.RED, "-"),
-    "previous_label": ("previous label", plotting.BLACK, "--"),
+    "self_tuning": ("self-tuning (cs.classify)", "-"),
+    "previous_label": ("previous label", "--"),
 }
 
 
@@ -81,29 +82,35 @@ def measure(
 
 def plot(out: Path, name: str, figure: str, title: str) -> Path:
     totals, curves = (tables.read(out / f"{name}{end}.csv") for end in ("", "_curves"))
-    shades = mpl.cm.ScalarMappable(mpl.colors.Normalize(0, 1), "viridis")
+    shades = mpl.cm.ScalarMappable(mpl.colors.Normalize(0, 1), plotting.SHADES)
     path = out / f"{figure}_{name}.png"
-    with plotting.figure(path, 1, 2, size=(11, 4.6)) as (canvas, (left, right)):
+    with plotting.figure(path, 1, 3, size=(14, 4.6)) as (canvas, (left, *others)):
         for alpha in totals.where(method="clipped_sgd").distinct("alpha"):
             curve = curves.where(alpha=alpha)
             left.plot(curve["row"], curve["mistakes"], color=shades.to_rgba(alpha), linewidth=1.2)
         canvas.colorbar(shades, ax=left).ax.set_title("α")
-        for scaling, convexity in READINGS:
-            line = totals.where(features=scaling, m=convexity)
-            right.plot(
-                line["alpha"],
-                line["mistakes"],
-                "o-" if convexity == 1 else "s:",
-                color=plotting.BLUE if scaling == "raw" else plotting.GREEN,
-                label=f"{scaling} features, m = {convexity:g}",
-            )
-        for method, (label, color, dashes) in RIVALS.items():
-            curve = curves.where(method=method)
-            left.plot(curve["row"], curve["mistakes"], dashes, color=color)
-            right.axhline(curve["mistakes"][-1], linestyle=dashes, color=color, label=label)
         left.set(yscale="log", xlabel="rows", ylabel="mistakes so far", title="Raw features, m = 1")
-        right.set(yscale="log", xlabel="α", ylabel="mistakes in all", title="All readings")
-        canvas.legend(loc="outside lower center", ncols=3)
+        colors = plotting.shades(len(CONVEXITIES))
+        for axes, scaling in zip(others, SCALINGS, strict=True):
+            for convexity, color, marker in zip(CONVEXITIES, colors, "os^vD", strict=True):
+                line = totals.where(features=scaling, m=convexity)
+                style = {"color": color, "marker": marker, "label": f"m = {convexity:g}"}
+                axes.plot(line["alpha"], line["mistakes"], **style)
+                best = line["mistakes"].argmin()
+                at = line["alpha"][best], line["mistakes"][best]
+                (ring,) = axes.plot(
+                    *at, "o", color=plotting.ORANGE, ms=10, mew=1.5, fillstyle="none"
+                )
+            axes.set(yscale="log", xlabel="α", ylabel="mistakes in all")
+            axes.set_title(f"{scaling.capitalize()} features")
+        ring.set_label("best α for that m")
+        for method, (label, dashes) in RIVALS.items():
+            curve = curves.where(method=method)
+            color = plotting.METHOD_COLORS["trivial" if method == "previous_label" else method]
+            left.plot(curve["row"], curve["mistakes"], dashes, color=color)
+            for axes in others:
+                axes.axhline(curve["mistakes"][-1], linestyle=dashes, color=color, label=label)
+        canvas.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=8)
         canvas.suptitle(f"{title}: logistic regression with $η = 1/(mH^α)$, λ = 1")
     return path
 

@@ -1,5 +1,7 @@
-"""What regret depends on: the dimension, the diameter, and the path in the absence of noise."""
+"""What regret depends on: the dimension, the diameter and, without noise, the path and η."""
 
+import dataclasses
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -82,22 +84,43 @@ def noiseless() -> list[tables.Row]:
     return rows
 
 
+def step_range() -> list[tables.Row]:
+    """Equation 8 inside and outside η ≤ 1/(M + m), on a still truth without noise.
+
+    In the unit ball G = 4, which is also the λ that the theorem asks for.
+    """
+    rates = np.array([0.2, 0.4, 0.6, 1.0])
+    rule = cs.ClippedSGD(_quadratic, 1.0, 4.0, cs.projections.Ball(1.0))
+    stream = cs.streams.Mean(2, noise=cs.streams.Gaussian(0.0))
+    rows = []
+    for rate in rates:
+        estimator = dataclasses.replace(rule, learning_rate=float(rate))
+        run = cs.simulate(estimator, stream, steps=ROWS, points=ROWS, params=np.array([0.6, 0.8]))
+        known: dict[str, Any] = {"horizon": ROWS, "learning_rate": rate, "clip_norm": 4.0}
+        known |= {"total_variance": 0, "largest_variance": 0, "first_error": float(run.curve[0])}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "the bound needs learning_rate")
+            bound = cs.theory.sub_gaussian_bound(**known, printed=True)
+        rows.append({"learning_rate": rate, "regret": float(run.regret), "bound_printed": bound})
+    return rows
+
+
 def plot(out: Path) -> Path:
     by_dimension, by_diameter = (
         tables.read(out / f"{name}.csv") for name in ("dimension", "diameter")
     )
     by_diameter["position"] = np.searchsorted(DIAMETERS, by_diameter["diameter"])
-    path = out / "dimension.png"
+    path, (light, dark, _) = out / "dimension.png", plotting.shades(3)
     with plotting.figure(path, 1, 2, size=(11, 4.2)) as (canvas, (left, right)):
         for budget, dashes in ((0, "-"), (100, "--")):
             for variance, trace, color in (
-                ("fixed", "5", plotting.BLUE),
-                ("growing", "5d", plotting.GREY),
+                ("fixed", "5", dark),
+                ("growing", "5d", light),
             ):
                 rows = by_dimension.where(variance=variance, corruptions=budget)
                 label = f"total variance {trace}, Λ = {budget}"
                 tables.band(left, rows, "dimension", color=color, linestyle=dashes, label=label)
-            for rule, color in (("Theorem 4.3", plotting.GREEN), ("Theorem 5.1", plotting.RED)):
+            for rule, color in (("Theorem 4.3", light), ("Theorem 5.1", dark)):
                 rows, label = (
                     by_diameter.where(rule=rule, corruptions=budget),
                     f"{rule}, Λ = {budget}",
@@ -120,5 +143,6 @@ def reproduce(
         tables.write(out / "dimension.csv", dimension(progress)),
         tables.write(out / "diameter.csv", diameter()),
         tables.write(out / "noiseless.csv", noiseless()),
+        tables.write(out / "step_range.csv", step_range()),
         plot(out),
     ]

@@ -109,22 +109,34 @@ def measure(progress: tables.Report | None = None) -> list[tables.Row]:
 def plot(out: Path) -> Path:
     table, path = tables.read(out / "lower_bounds.csv"), out / "lower_bounds.png"
     times, drifting = np.arange(1, ROWS + 1), proposition_6_1(ROWS)
-    markers = list(zip(METHODS, "os^vx", strict=True))
+    kinds = "baseline", "baseline", "baseline", "clipped_sgd", "plain_sgd"
+    styles = [
+        (
+            method,
+            {
+                "color": plotting.METHOD_COLORS[kind],
+                "marker": marker,
+                "fillstyle": "none",
+                "markersize": 6,
+            },
+        )
+        for method, kind, marker in zip(METHODS, kinds, "os^vx", strict=True)
+    ]
     bound = {"color": plotting.BLACK, "linestyle": "--", "label": "the paper's lower bound"}
     with plotting.figure(path, 1, 4, size=(13, 4)) as (canvas, (first, *others)):
-        for index, (method, marker) in enumerate(markers):
+        for index, (method, style) in enumerate(styles):
             label = method.replace("eta=", "η = ").replace(" lambda=", ", λ = ")
             label = label.replace("inf", "∞").replace("sqrt(H)", "√H")
             regret, spacing = errors(method, drifting).cumsum(), (500 * index, 2000)
-            first.plot(times, regret, marker=marker, markevery=spacing, label=label)
+            first.plot(times, regret, markevery=spacing, label=label, **style)
         first.plot(times, times / 3, **bound)
         first.set(xlabel="T", ylabel="regret", title="Proposition 6.1")
         titles = "Proposition 2.6", "Proposition 16.1", "Section 11: drift or corruption?"
         for axes, build, title in zip(others, PAIRS, titles, strict=True):
-            for method, marker in markers:
+            for method, style in styles:
                 rows = table.where(construction=build.__name__, method=method)
                 share = rows["disputed_regret"] / (rows["corruptions"] * rows["size"])
-                axes.semilogx(rows["corruptions"], share, marker=marker)
+                axes.semilogx(rows["corruptions"], share, **style)
             axes.axhline(PAIRS[build], **bound)
             unit = "R" if build is section_11 else "D"
             axes.set(xlabel="Λ", title=title, ylim=(0, 1.05))

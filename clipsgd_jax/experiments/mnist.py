@@ -17,6 +17,7 @@ from clipsgd_jax.experiments import blocked_autoencoder, datasets, plotting, tab
 ROWS = 11_811
 ANOMALY_RATE = 0.05
 ALPHAS = np.arange(11) / 10
+CONVEXITIES = (1.0, 0.1, 0.01)  # The paper does not state m.
 SEEDS = 5
 HIDDEN = 512
 # The self-tuning estimator carries a network per expert, and its steps do not factor. It runs for
@@ -61,13 +62,16 @@ def average_precision(anomalous: np.ndarray, scores: Any) -> float:
     return float(np.mean(np.searchsorted(found, found, side="right") / flagged))
 
 
-def _precisions(stream: DigitStream, seed: int, hidden: int, alpha: float | None) -> list[float]:
+def _precisions(
+    stream: DigitStream, seed: int, hidden: int, convexity: float | None, alpha: float | None
+) -> list[float]:
     params = cs.models.init_autoencoder(jax.random.key(seed), stream.images.shape[1], hidden)
-    if alpha is None:
+    if alpha is None or convexity is None:
         tuner = cs.SelfTuning(cs.models.autoencoder)
         _, scores = cs.models.score(tuner, tuner.init(params), stream.images)
     else:
-        estimator = cs.ClippedSGD(cs.models.autoencoder, cs.schedules.DoublingRate(alpha), 5.0)
+        rate = cs.schedules.DoublingRate(alpha, convexity)
+        estimator = cs.ClippedSGD(cs.models.autoencoder, rate, 5.0)
         scores = blocked_autoencoder.score(estimator, params, stream.images)
     return [average_precision(stream.anomalous, each) for each in (scores.before, scores.after)]
 
@@ -75,8 +79,10 @@ def _precisions(stream: DigitStream, seed: int, hidden: int, alpha: float | None
 def measure(streams: list[DigitStream], progress: tables.Report | None = None) -> list[tables.Row]:
     """Average precision for each setting. A seed draws both the stream and the first weights."""
     seeds = range(len(streams))
-    jobs = [(0, NARROW, None), *itertools.product(seeds, (HIDDEN, NARROW), ALPHAS)]
-    found: dict[tuple[int, float | None], list[list[float]]] = {}
+    jobs: list[tuple[Any, ...]] = [(0, NARROW, None, None)]
+    jobs += itertools.product(seeds, [HIDDEN], CONVEXITIES, ALPHAS)
+    jobs += itertools.product(seeds, [NARROW], CONVEXITIES[:1], ALPHAS)
+    found: dict[tuple[Any, ...], list[list[float]]] = {}
     with ThreadPoolExecutor(min(cores(), 4)) as pool:
         results = pool.map(lambda job: _precisions(streams[job[0]], *job), jobs)
         for job, result in zip(tables.counted(jobs, progress), results, strict=True):
@@ -85,7 +91,8 @@ def measure(streams: list[DigitStream], progress: tables.Report | None = None) -
         {"method": "self_tuning" if alpha is None else "clipped_sgd", "hidden": hidden}
         | {"alpha": alpha, "scored": scored, "seeds": len(values)}
         | tables.spread(values)
-        for (hidden, alpha), pairs in found.items()
+        | {"m": convexity}
+        for (hidden, convexity, alpha), pairs in found.items()
         for scored, values in zip(("before", "after"), np.transpose(pairs), strict=True)
     ]
     shares = [stream.anomalous.mean() for stream in streams]
@@ -94,27 +101,27 @@ def measure(streams: list[DigitStream], progress: tables.Report | None = None) -
 
 def plot(out: Path) -> Path:
     table, path = tables.read(out / "mnist.csv"), out / "figure5c_mnist.png"
-    share = table.where(method="share_of_anomalies")["median"][0]
-    with plotting.figure(path, 1, 2, size=(10, 4.5), sharey=True) as (canvas, panels):
-        for axes, hidden, note in zip(
-            panels, (HIDDEN, NARROW), ("the paper's network", "a narrower network"), strict=True
-        ):
-            for scored, color in (("after", plotting.BLUE), ("before", plotting.ORANGE)):
+    share, colors = table.where(method="share_of_anomalies")["median"][0], plotting.METHOD_COLORS
+    cases = [*((HIDDEN, convexity) for convexity in CONVEXITIES), (NARROW, CONVEXITIES[0])]
+    with plotting.figure(path, 1, len(cases), size=(14, 4.5), sharey=True) as (canvas, panels):
+        for axes, (hidden, convexity) in zip(panels, cases, strict=True):
+            for scored, dashes in (("after", "-"), ("before", ":")):
                 rows = table.where(hidden=hidden, scored=scored)
                 label = f"scored {scored} the update" + " (as in the paper)" * (scored == "after")
-                tables.band(
-                    axes, rows.where(method="clipped_sgd"), "alpha", color=color, label=label
-                )
+                style = {"color": colors["clipped_sgd"], "linestyle": dashes, "label": label}
+                tables.band(axes, rows.where(m=convexity), "alpha", **style)
                 for value in rows.where(method="self_tuning")["median"]:
                     label = f"self-tuning, scored {scored} (one seed)"
-                    dashes = (4 * (scored == "after"), (4, 4))  # Both show where they coincide.
-                    axes.axhline(value, color=color, linestyle=dashes, label=label)
-            axes.axhline(share, color=plotting.BLACK, linestyle="--", label="share of anomalies")
-            axes.set(xlabel="α", title=f"784–{hidden}–784, {note}")
+                    axes.axhline(value, color=colors["self_tuning"], linestyle=dashes, label=label)
+            axes.axhline(share, color=colors["trivial"], linestyle="--", label="share of anomalies")
+            network = "The paper's network" if hidden == HIDDEN else "A narrower one"
+            axes.set(xlabel="α", title=f"{network}, 784–{hidden}–784\nm = {convexity:g}")
         panels[0].set(ylabel="average precision (higher is better)", ylim=(0, None))
-        canvas.legend(*panels[1].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+        canvas.legend(*panels[-1].get_legend_handles_labels(), loc="outside lower center", ncols=3)
         seeds = table["seeds"].max()
-        canvas.suptitle(f"Rotating MNIST, $η = 1/H^α$, λ = 5: median and 5–95% of {seeds:g} seeds")
+        canvas.suptitle(
+            f"Rotating MNIST, $η = 1/(mH^α)$, λ = 5: median and 5–95% of {seeds:g} seeds"
+        )
     return path
 
 

@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -27,9 +28,9 @@ METHODS = {
 
 _TITLES = {"gaussian": "Gaussian noise", "pareto": "Pareto(2.001) noise"}
 _LINES = {
-    "unclipped": ("η = 1/√T, not clipped", plotting.PURPLE, 0.7),
-    "decaying": ("η = 1/(t+1), λ = 5", plotting.RED, 1.8),
-    "constant": ("η = 1/√T, λ = 5", plotting.BLUE, 1.4),
+    "unclipped": ("η = 1/√T, not clipped", plotting.METHOD_COLORS["plain_sgd"], 0.7),
+    "decaying": ("η = 1/(t+1), λ = 5", plotting.METHOD_COLORS["baseline"], 1.8),
+    "constant": ("η = 1/√T, λ = 5", plotting.METHOD_COLORS["clipped_sgd"], 1.4),
 }
 
 
@@ -45,25 +46,37 @@ def measure(noise: str, method: str) -> Simulation:
     """Every row of every seed."""
 
     def one(seed: jax.Array) -> Simulation:
-        options = {"steps": STEPS, "points": STEPS}
+        options: dict[str, Any] = {"steps": STEPS, "points": STEPS}
         return simulate(METHODS[method], _stream(noise), seed=seed, adversary=OUTLIERS, **options)
 
     return jax.device_get(jax.vmap(one)(jnp.arange(SEEDS)))
 
 
+def _draw_regret(axes: Any, runs: Simulation, **style: Any) -> None:
+    shown = slice(49, None, 50)
+    low, median, high = np.percentile(runs.curve[:, shown], [5, 50, 95], axis=0)
+    axes.plot(runs.times[0, shown], median, **style)
+    axes.fill_between(runs.times[0, shown], low, high, color=style["color"], alpha=0.18, lw=0)
+
+
 def reproduce(out: Path) -> list[Path]:
-    path, rows = out / "figure1_moving_mean.png", []
-    with plotting.figure(path, 1, 2, size=(11, 4.2), sharey=True) as (figure, panels):
-        for noise, axes in zip(NOISES, panels, strict=True):
+    path, rows, t = out / "figure1_moving_mean.png", [], np.arange(1, STEPS + 1)
+    trivial = plotting.METHOD_COLORS["trivial"]
+    with plotting.figure(path, 1, 3, size=(14, 4.4), sharex=True) as (figure, (*panels, last)):
+        for noise, axes, dashes in zip(NOISES, panels, ("-", ":"), strict=True):
             seen = streams.record(_stream(noise), steps=STEPS, adversary=OUTLIERS)
-            t = np.arange(1, STEPS + 1)
             axes.plot(t, seen.samples, ".", color="#C8C8C8", markersize=1, label="samples")
             for method, (label, color, width) in _LINES.items():
                 runs = measure(noise, method)
                 rows.append({"noise": noise, "method": method} | tables.spread(runs.regret))
                 axes.plot(t, runs.estimate[0], color=color, linewidth=width, label=label)
-            axes.plot(t, seen.truth, "--", color=plotting.BLACK, linewidth=1, label="true mean")
+                _draw_regret(last, runs, color=color, linestyle=dashes)
+            axes.plot(t, seen.truth, color=plotting.BLACK, linewidth=0.8, label="true mean")
             axes.set(title=_TITLES[noise], xlabel="row t", xlim=(0, STEPS), ylim=(-4, 5))
+            last.plot([], [], dashes, color=plotting.GREY, label=_TITLES[noise])
+        last.plot(t, np.abs(seen.truth).cumsum(), "--", color=trivial, label="staying at 0")
+        last.set(title=f"Median and 5–95% of {SEEDS} seeds", xlabel="row t", ylabel="regret so far")
+        last.legend()
         panels[0].set_ylabel("estimate")
         figure.suptitle(
             "Figure 1. A moving mean, with every 100th sample set to 50 (off the scale)"

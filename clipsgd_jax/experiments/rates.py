@@ -1,6 +1,6 @@
 """Regret against the horizon for each tuning rule, beside its predicted rate and its bound.
 
-The task is a mean in four dimensions, in a ball of radius 2, started one unit from the truth. Each
+The task is a mean in four dimensions, in a ball of radius 2, started one unit from the truth. A
 rule meets a still truth, a drift and a corruption. The last two grow as T^(e − 0.1), where e is
 the tolerance that the paper prints for the rule. Corollary 4.6 allows neither, and needs no ball.
 """
@@ -30,6 +30,7 @@ class Rule(NamedTuple):
     name: str
     alpha: float
     sub_gaussian: bool
+    scenarios: tuple[str, ...] = SCENARIOS
 
     def tuned(self, horizon: int) -> Any:
         known: Any = {"alpha": self.alpha, "horizon": horizon, "gradient_bound": GRADIENT_BOUND}
@@ -55,12 +56,13 @@ class Rule(NamedTuple):
         growth = self.growth(scenario)
         if scenario == "drift":
             return max(noise, drift + growth, root + growth / 2)
-        return max(noise, drift, corruption + growth if scenario == "corruption" else 0)
+        return max(noise, corruption + growth if scenario == "corruption" else 0)
 
 
 RULES = (
     Rule("Theorem 4.3", 1 / 2, True),
     Rule("Corollary 4.8", 2 / 3, True),
+    Rule("Theorem 4.3, small steps", 0.9, True, ("stationary",)),
     Rule("Theorem 5.1", 1 / 3, False),
     Rule("Corollary 5.3", 1 / 2, False),
 )
@@ -94,6 +96,7 @@ def _bounds(rule: Rule, setting: dict[str, Any], horizon: int, path_length: floa
     known = {name: setting[name] for name in ("learning_rate", "clip_norm")}
     known |= {"horizon": horizon, "path_length": path_length, "corruptions": setting["budget"]}
     known |= {"diameter": 2 * RADIUS, "first_error": GRADIENT_BOUND}
+    known |= {"smoothness": 1.0, "gradient_bound": GRADIENT_BOUND}
     bound: Any = cs.theory.heavy_tailed_bound
     if rule.sub_gaussian:
         bound, known = cs.theory.sub_gaussian_bound, known | VARIANCE
@@ -105,7 +108,7 @@ Runs = dict[tuple[str, str], list[tuple[tables.Row, np.ndarray]]]
 
 
 def _measure_family(sub_gaussian: bool, horizon: int, runs: Runs) -> None:
-    cases = [(r, each) for r in RULES if r.sub_gaussian == sub_gaussian for each in SCENARIOS]
+    cases = [(r, each) for r in RULES if r.sub_gaussian == sub_gaussian for each in r.scenarios]
     settings = [_setting(*case, horizon) for case in cases]
     result = cs.sweep(
         cs.ClippedSGD(cs.losses.mean, 1.0, 1.0, cs.projections.Ball(RADIUS)),
@@ -154,43 +157,61 @@ def measure(progress: tables.Report | None = None) -> tuple[list[tables.Row], li
         if rule := rules.get(name):
             claim = {"alpha": rule.alpha, "growth": rule.growth(scenario)}
             claim["predicted"] = rule.predicted(scenario)
+        if (name, scenario) == ("Corollary 4.8", "drift"):  # It prints T^(1/3)·Φ + T^(2/3).
+            claim["misprinted"] = max(1 / 3 + claim["growth"], 2 / 3)
         exponents.append(case | claim | tables.spread(slopes))
     return regrets, exponents
+
+
+_READINGS = [
+    ("misprinted", "Corollary 4.8, misprinted,", "-."),
+    ("predicted", "Corollary 18.3", "-"),
+]
+_COLORS = {"drift": plotting.ORANGE, "corruption": plotting.SKY, "printed": plotting.ORANGE}
+
+
+def _draw_scenario(axes: Any, rows: tables.Table, fit: tables.Row) -> None:
+    scenario, horizons = fit["scenario"], rows["horizon"]
+    color = _COLORS.get(scenario, plotting.METHOD_COLORS["clipped_sgd"])
+    grows = {"drift": "Φ", "corruption": "Λ"}.get(scenario)
+    label = f"{grows} ∝ $T^{{{fit['growth']:.2f}}}$" if grows else scenario
+    label += f": fitted {fit['median']:.2f}"
+    misprinted = not np.isnan(fit["misprinted"])
+    label += "" if misprinted else f", predicted {fit['predicted']:.2f}"
+    tables.band(axes, rows, "horizon", color=color, label=label)
+    for form, dashes in (("printed", "--"), ("repaired", ":")):
+        axes.plot(horizons, rows[f"bound_{form}"], dashes, color=color, lw=1.1)
+    for column, source, dashes in _READINGS * misprinted:
+        line = rows["median"][-FITTED] * (horizons[-FITTED:] / horizons[-FITTED]) ** fit[column]
+        label = f"{source} predicts {fit[column]:.2f}"
+        axes.plot(horizons[-FITTED:], line, dashes, color=plotting.BLACK, lw=0.9, label=label)
 
 
 def plot(out: Path) -> Path:
     regrets, exponents = (tables.read(out / f"{name}.csv") for name in ("rates", "rate_exponents"))
     path = out / "rates.png"
-    with plotting.figure(path, 2, 3, size=(13, 8.4), sharey=True) as (canvas, panels):
-        *panels, key = panels.ravel()
-        for axes, name in zip(panels, exponents.distinct("rule"), strict=True):
+    with plotting.figure(path, 2, 3, size=(13, 9), sharey=True) as (canvas, panels):
+        for axes, name in zip(panels.ravel(), exponents.distinct("rule"), strict=True):
             fits = exponents.where(rule=name)
-            for scenario, color in zip(fits["scenario"], plotting.COLORS, strict=False):
-                rows, fit = (
-                    regrets.where(rule=name, scenario=scenario),
-                    fits.where(scenario=scenario),
-                )
-                grows = {"drift": "Φ", "corruption": "Λ"}.get(scenario)
-                label = f"{grows} ∝ $T^{{{fit['growth'][0]:.2f}}}$" if grows else scenario
-                label += f": fitted {fit['median'][0]:.2f}, predicted {fit['predicted'][0]:.2f}"
-                tables.band(axes, rows, "horizon", color=color, label=label)
-                for form, dashes in (("printed", "--"), ("repaired", ":")):
-                    axes.plot(rows["horizon"], rows[f"bound_{form}"], dashes, color=color, lw=1.1)
+            for index, scenario in enumerate(fits["scenario"]):
+                rows = regrets.where(rule=name, scenario=scenario)
+                _draw_scenario(axes, rows, {key: column[index] for key, column in fits.items()})
             axes.plot(rows["horizon"], GRADIENT_BOUND * rows["horizon"], color=plotting.GREY, lw=1)
-            alpha = "" if np.isnan(fit["alpha"][0]) else f", α = {fit['alpha'][0]:.2f}"
+            alpha = "" if np.isnan(fits["alpha"][0]) else f", α = {fits['alpha'][0]:.2f}"
             noise = "Gaussian" if " 4." in name else "Pareto(2.5)"
-            axes.set(xscale="log", yscale="log", xlabel="T", title=f"{name}{alpha}, {noise} noise")
+            title = f"{name.partition(',')[0]}{alpha}, {noise} noise"
+            axes.set(xscale="log", yscale="log", xlabel="T", title=title)
             axes.legend(loc="upper left", fontsize=8.5)
-        panels[0].set(ylabel="regret", ylim=(5, 1e12))
-        panels[3].set(ylabel="regret")
-        key.axis("off")
-        key.plot([], [], "o-", color=plotting.BLACK, label=f"median and 5–95% of {SEEDS} seeds")
-        key.plot(
-            [], [], "--", color=plotting.BLACK, label="bound as printed (Eq. 8 or 41), δ = 0.05"
-        )
-        key.plot([], [], ":", color=plotting.BLACK, label="bound as repaired")
-        key.plot([], [], color=plotting.GREY, label="3T, which no estimate in the ball exceeds")
-        key.legend(loc="center", fontsize=10)
+        for axes in panels[:, 0]:
+            axes.set(ylabel="regret", ylim=(5, 1e12))
+        key = {
+            f"median and 5–95% of {SEEDS} seeds": "o-",
+            "bound as printed (Eq. 8 or 41), δ = 0.05": "--",
+            "bound as repaired": ":",
+            "3T, which no estimate in the ball exceeds": "-",
+        }
+        lines = [axes.plot([], [], dashes, color=plotting.GREY)[0] for dashes in key.values()]
+        canvas.legend(lines, list(key), loc="outside lower center", ncols=4)
         canvas.suptitle("Regret against the horizon, with exponents fitted to the last two decades")
     return path
 

@@ -7,15 +7,18 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from clipsgd_jax.experiments import plotting, tables
 
+_COLORS = plotting.METHOD_COLORS
 TASK_NAMES = {"mean": "Mean estimation", "regression": "Linear regression"}
 RIVALS: dict[str, dict[str, Any]] = {
-    "baseline": {"label": "baseline, η = 1/(t+1)", "color": plotting.RED, "linestyle": "--"},
-    "self_tuning": {"label": "self-tuning", "color": plotting.GREEN, "linestyle": "-."},
+    "baseline": {"label": "baseline, η = 1/(t+1)", "color": _COLORS["baseline"], "linestyle": "--"},
+    "self_tuning": {"label": "self-tuning", "color": _COLORS["self_tuning"], "linestyle": "-."},
 }
 
 
 def _panel(axes: Any, clipped: tables.Table, rivals: dict[str, tables.Table]) -> None:
-    tables.band(axes, clipped, "alpha", color=plotting.BLUE, label="clipped SGD, η = $H^{-α}$")
+    tables.band(
+        axes, clipped, "alpha", color=_COLORS["clipped_sgd"], label="clipped SGD, η = $H^{-α}$"
+    )
     for method, rival in rivals.items():
         style = RIVALS[method]
         axes.axhline(rival["median"][0], **style)

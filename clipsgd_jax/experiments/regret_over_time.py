@@ -7,8 +7,6 @@ from matplotlib.ticker import StrMethodFormatter
 from clipsgd_jax.experiments import plotting, tables
 from clipsgd_jax.experiments.regret_by_alpha import RIVALS, TASK_NAMES
 
-_COLORS = (plotting.SKY, plotting.BLUE, plotting.PURPLE, plotting.BLACK)
-
 
 def plot(path: Path, curves: tables.Table, note: str) -> Path:
     tasks, kappas = curves.distinct("task"), curves.distinct("kappa")
@@ -21,7 +19,8 @@ def plot(path: Path, curves: tables.Table, note: str) -> Path:
             for kappa, axes in zip(kappas, row, strict=True):
                 here = curves.where(task=task, kappa=kappa)
                 clipped = here.where(method="clipped_sgd")
-                for alpha, color in zip(clipped.distinct("alpha"), _COLORS, strict=True):
+                alphas = clipped.distinct("alpha")
+                for alpha, color in zip(alphas, plotting.shades(len(alphas)), strict=True):
                     line = clipped.where(alpha=alpha)
                     tables.band(axes, line, "t", color=color, marker="", label=f"α = {alpha:g}")
                 for method, style in RIVALS.items():

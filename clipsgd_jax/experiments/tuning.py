@@ -120,9 +120,10 @@ def plot_doubling(out: Path) -> Path:
     table, path = tables.read(out / "doubling.csv"), out / "doubling.png"
     with plotting.figure(path, 1, 2, size=(10, 4.2), sharey=True) as (canvas, panels):
         for axes, error in zip(panels, FIRST_ERRORS, strict=True):
-            for alpha in DOUBLING_ALPHAS:
+            colors = plotting.shades(len(DOUBLING_ALPHAS))
+            for alpha, color in zip(DOUBLING_ALPHAS, colors, strict=True):
                 rows = table.where(first_error=error, alpha=alpha)
-                tables.band(axes, rows, "horizon", label=f"α = {alpha}")
+                tables.band(axes, rows, "horizon", color=color, label=f"α = {alpha}")
             limit = "(log₂ T)², which Proposition 14.1 allows"
             axes.plot(rows["horizon"], rows["allowed"], "--", color=plotting.BLACK, label=limit)
             axes.axhline(1, color=plotting.GREY, linewidth=1)
