@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from clipsgd_jax.core.pytree import component, static
     from clipsgd_jax.core.runner import run
     from clipsgd_jax.core.transformation import clipped_sgd
-    from clipsgd_jax.state.file import load, save
     from clipsgd_jax.simulation import adversaries, streams, theory
     from clipsgd_jax.simulation.simulate import simulate
     from clipsgd_jax.simulation.sweep import sweep
+    from clipsgd_jax.state.file import load, save
 
 __all__ = [
     "ClippedSGD",

@@ -108,8 +108,10 @@ class Chart:
         self._series, self._curve, self._table = series, curve, table
         self._columns = min(len(series), KEPT_SERIES)
         self._traces: dict[int, _Trace] = {}
+        self._classes: tuple[str, ...] = ()
 
     def add(self, batch: Batch, answer: Answer) -> None:
+        self._classes = answer.classes
         keys = np.zeros(len(batch), int) if batch.key_numbers is None else batch.key_numbers
         if room := KEPT_SERIES // self._columns - len(self._traces):
             new = np.setdiff1d(keys, list(self._traces))[:room]
@@ -161,6 +163,9 @@ class Chart:
         texts = [label(text, 26) for _, text in ticks]
         axes.set_xticks([place for place, _ in ticks], texts, fontsize=8.5)
         axes.ticklabel_format(axis="y", useOffset=False, scilimits=(-5, 13))
+        if self._classes:
+            named = range(0, len(self._classes), -(-len(self._classes) // 12))
+            axes.set_yticks(named, [label(self._classes[place], 26) for place in named])
 
     def draw(self, path: Path) -> None:
         from clipsgd_jax.experiments import plotting

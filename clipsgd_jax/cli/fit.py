@@ -14,15 +14,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_target_options(parser)
     add_table_options(
         parser,
-        columns="the features (default: every other numeric column)",
+        columns="the features (default: every other column but dates)",
         plot="draw the target, the prediction and the alarms",
     )
     add_stream_options(parser)
+    parser.add_argument(
+        "--classes",
+        nargs="+",
+        action="extend",
+        metavar="LABEL",
+        help="all the target's labels, where it has more than two",
+    )
+    parser.add_argument(
+        "--bands", action="store_true", help="also write a 95%% band around each prediction"
+    )
+    parser.set_defaults(takes_words=True)
 
 
 def run(options: argparse.Namespace) -> int:
     set_up_jax()
-    from clipsgd_jax.cli.models import Fitter
+    from clipsgd_jax.cli.fitter import Fitter
     from clipsgd_jax.cli.streaming import stream
 
     return stream(options, Fitter)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from clipsgd_jax.adaptive.models import labels
 from clipsgd_jax.cli.chart import any_script, label
 from clipsgd_jax.cli.grid import FEATURE_LIMIT, Grid, Scores
-from clipsgd_jax.cli.models import positive_label, third_label
+from clipsgd_jax.cli.models import positive_label, unknown_label
 from clipsgd_jax.cli.options import printable, say
 from clipsgd_jax.cli.streaming import dialect, order_warning, reading_progress, request
 from clipsgd_jax.io.columns import ENOUGH_CELLS
@@ -35,8 +35,8 @@ def _feed(grid: Grid, table: Table, options: argparse.Namespace) -> object:
             if table.roles.task == "classify":
                 try:
                     target, positive, negative = labels.encode(target, positive, negative)
-                except labels.ThirdLabelError as error:
-                    raise third_label(error, batch, table.roles, table.source.unit) from None
+                except labels.UnknownLabelError as error:
+                    raise unknown_label(error, batch, table.roles, table.source.unit) from None
             grid.add(batch.values, np.asarray(target), batch.key_numbers)
             advance()
     table.problems.require_readable(ENOUGH_CELLS)

@@ -20,8 +20,11 @@ def series_name(name: str, key: str | None) -> str:
     return name if key is None else f"{name} [{key}]"
 
 
-def _figures(value: float, expected: float) -> tuple[str, str]:
-    """Two numbers, with enough digits to show how they differ even at a level of 1e9."""
+def _figures(answer: Answer, row: int, column: int) -> tuple[str, str]:
+    """A value and what was expected, with enough digits to tell them apart at a level of 1e9."""
+    value, expected = float(answer.values[row, column]), float(answer.expected[row, column])
+    if answer.classes:
+        return answer.classes[int(value)], answer.classes[int(expected)]
     gap = abs(value - expected)
     lost = np.log10(max(abs(value), abs(expected)) / gap) if 0 < gap < np.inf else 0
     digits = int(min(max(lost + 3, 5), 15))
@@ -51,9 +54,7 @@ class Incidents:
                 [
                     when(batch, row, self._unit),
                     series_name(self._series[column], key),
-                    *_figures(
-                        float(answer.values[row, column]), float(answer.expected[row, column])
-                    ),
+                    *_figures(answer, row, column),
                     f"{scores[index]:.1f}",
                 ]
                 for column in blamed[:_CAUSES]

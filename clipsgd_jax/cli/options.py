@@ -58,6 +58,7 @@ def add_table_options(parser: argparse.ArgumentParser, *, columns: str, plot: st
     parser.add_argument(
         "file", metavar="FILE", help="CSV, TSV, gzip or Parquet; - for standard input"
     )
+    parser.set_defaults(classes=None, takes_words=False)
     parser.add_argument("--columns", nargs="+", action="extend", metavar="COL", help=columns)
     parser.add_argument("--time", metavar="COL", help="the time column (default: found)")
     parser.add_argument(

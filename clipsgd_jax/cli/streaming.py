@@ -33,7 +33,9 @@ def request(options: argparse.Namespace) -> Request:
         time=options.time,
         key=options.by,
         target=options.target,
-        task=options.task,
+        task="classify" if options.classes else options.task,
+        has_classes=bool(options.classes),
+        takes_words=options.takes_words,
     )
 
 

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     set_up_jax()
-    from clipsgd_jax.cli.models import Tracker
     from clipsgd_jax.cli.streaming import stream
+    from clipsgd_jax.cli.tracker import Tracker
 
     return stream(options, Tracker)

@@ -23,18 +23,26 @@ class TooFewRowsError(ValueError):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Request:
-    """The user's choices. ``task`` is "classify" or "regress", for a target."""
+    """The user's choices.
+
+    Attributes:
+        task: "classify" or "regress", for a target.
+        has_classes: the target's labels are listed, so it is read as text whatever it holds.
+        takes_words: columns of text, or of true and false, may be features.
+    """
 
     columns: list[str] | None = None
     time: str | None = None
     key: str | None = None
     target: str | None = None
     task: str | None = None
+    has_classes: bool = False
+    takes_words: bool = False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Roles:
-    """The choices made, by column name. A target without a format holds text labels."""
+    """The choices made, by column name. A target or a feature without a format holds text."""
 
     names: list[str]
     values: list[str]
@@ -51,6 +59,10 @@ class Roles:
     def from_json(cls, fields: dict[str, Any]) -> "Roles":
         formats = {name: NumberFormat(**form) for name, form in fields["formats"].items()}
         return dataclasses.replace(cls(**fields), formats=formats)
+
+    @property
+    def texts(self) -> list[str]:
+        return [name for name in self.values if name not in self.formats]
 
     def request(self) -> Request:
         return Request(
@@ -84,7 +96,8 @@ def _choose_task(name: str, profile: Profile, form: NumberFormat | None) -> str:
         labels = {text.casefold() for text, _ in profile.present}
         if len(labels) > 10:
             raise ValueError(
-                f"the target {name!r} has more than two labels, and {profile.problem()}"
+                f"the target {name!r} has more than two labels, and {profile.problem()}; "
+                "if they are classes, list them with --classes"
             )
         return "classify"
     counts = collections.Counter(profile.values(form).tolist())
@@ -116,12 +129,12 @@ def _default_values(
 
 
 def likely_key(sample: Rows, roles: Roles) -> str | None:
-    """An unused text column that tells apart the rows that share a time."""
+    """A text column that tells apart the rows that share a time."""
     if roles.key or not roles.time:
         return None
     cells = dict(zip(roles.names, sample.columns, strict=True))
     times = cells[roles.time].cast(pa.string()).to_pylist()
-    for name in [name for name, reason in roles.unused.items() if reason == "text"]:
+    for name in roles.texts + [name for name, why in roles.unused.items() if why == "text"]:
         keys = cells[name].to_pylist()
         if len(set(zip(times, keys, strict=True))) >= 1.5 * len(set(times)):
             return name
@@ -160,26 +173,44 @@ def choose_roles(
     unnamed = {name for name, given in zip(names, header, strict=True) if not given}
     free = {name: profile for name, profile in profiles.items() if name not in (key, target, time)}
     chosen = set(wanted or ())
-    if time is None and not earlier:
+    if time is None and earlier is None:
         spare = {name: profile for name, profile in free.items() if name not in chosen}
         time = _find_time(spare, unnamed, has_others=bool(wanted))
         free.pop(time, None)  # type: ignore[arg-type]
     values, unused = _default_values(free, unnamed, is_whole)
+    words = {name for name, why in unused.items() if why == "text" and request.takes_words}
     if wanted is not None:
         unused = {name: unused.get(name, "not chosen") for name in free if name not in chosen}
         values = wanted
-    for name in values:
+    else:
+        unused = {name: why for name, why in unused.items() if name not in words}
+        values = [name for name in free if name not in unused]
+    # What is not read as numbers: a flag has a format, and text has none.
+    flag = NumberFormat(is_flag=True)
+    if earlier is None:
+        worded = {
+            name: flag if profiles[name].is_flag else None for name in values if name in words
+        }
+    else:
+        worded = {name: earlier.get(name) for name in values if earlier.get(name, flag).is_flag}
+    numeric = [name for name in values if name not in worded]
+    for name in numeric:
         profile = profiles[name]
         if (problem := profile.problem()) and (is_whole or len(profile.present) >= ENOUGH_CELLS):
             hint = "" if wanted else "; correct it, or choose the others with --columns"
             raise ValueError(f"the column {name!r} {problem}{hint}")
-    if not earlier:
-        _require_numbers(profiles, values, target, is_whole)
+    if earlier is None:
+        _require_target(profiles, target, is_whole)
+        if not worded:
+            _require_numbers(profiles, values, target)
 
-    numeric = list(values)
-    if target and earlier:
+    if target and earlier is not None:
         numeric += [target] * (target in earlier)
-    elif target and (profiles[target].is_numeric or request.task == "regress"):
+    elif (
+        target
+        and not request.has_classes
+        and (profiles[target].is_numeric or request.task == "regress")
+    ):
         if problem := profiles[target].problem():
             raise ValueError(f"the target {target!r} {problem}")
         numeric.append(target)
@@ -192,7 +223,7 @@ def choose_roles(
     formats = {
         name: profiles[name].choose_format(decimal, votes, (earlier or {}).get(name), locale)
         for name in numeric
-    }
+    } | {name: form for name, form in worded.items() if form}
     task = request.task
     if target and not task:
         task = _choose_task(target, profiles[target], formats.get(target))
@@ -210,13 +241,14 @@ def choose_roles(
     )
 
 
-def _require_numbers(
-    profiles: dict[str, Profile], values: list[str], target: str | None, is_whole: bool
-) -> None:
+def _require_target(profiles: dict[str, Profile], target: str | None, is_whole: bool) -> None:
     if target and not profiles[target].present:
         rows = len(profiles[target].lines)
         where = "" if is_whole else f" in its first {rows} rows"
         raise TooFewRowsError(f"the target {target!r} has no values{where}")
+
+
+def _require_numbers(profiles: dict[str, Profile], values: list[str], target: str | None) -> None:
     if not any(profiles[name].is_numeric or not profiles[name].present for name in values):
         others = [name for name in profiles if name != target]
         examples = [

@@ -14,6 +14,7 @@ from clipsgd_jax.io.records import matches, to_numpy
 MISSING = frozenset(
     {"", "-", "--", "?", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nil", "none", "null", "\\n"}
 )
+FLAG_WORDS = ("false", "true")
 _SPACES = " '’_\u00a0\u202f"
 
 
@@ -64,12 +65,13 @@ class NumberFormat:
 
     ``decimal`` is None while nothing shows which mark is in use. A cell is then read with the
     mark that fits it, and one that both fit, such as ``1,200``, is an error. ``1.200`` is such a
-    cell only where ``point_is_ambiguous``.
+    cell only where ``point_is_ambiguous``. A column that ``is_flag`` writes true and false.
     """
 
     decimal: str | None = None
     unit: str = ""
     point_is_ambiguous: bool = False
+    is_flag: bool = False
 
 
 def _read_with(cells: pa.Array, decimal: str) -> np.ndarray:
@@ -124,6 +126,10 @@ def read_numbers(
     values = None
     if not is_text(cells):
         values = to_numpy(cells.cast(pa.float64(), safe=False))
+    elif form.is_flag:
+        cells = pc.utf8_trim_whitespace(cells)
+        words = pa.array([*FLAG_WORDS, "0", "1"])
+        values = to_numpy(pc.index_in(pc.ascii_lower(cells), words).cast(pa.float64())) % 2
     elif point_is_decimal and not form.unit:
         with contextlib.suppress(pa.ArrowInvalid):
             empty = pc.equal(cells, "")

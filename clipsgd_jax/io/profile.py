@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from clipsgd_jax.io.numbers import (
+    FLAG_WORDS,
     NumberFormat,
     decimal_votes,
     is_missing,
@@ -38,6 +39,7 @@ class Profile:
         self.is_numeric = 2 * len(self.numbers) >= len(self.present) > 0
         dates = sum(is_date(text) for text, _ in self.present[:50])
         self.is_dates = is_stored_time or 2 * dates > len(self.present[:50])
+        self.is_flag = all(text.lower() in FLAG_WORDS for text, _ in self.present)
         self.votes = decimal_votes(self.numbers if self.is_numeric and is_text(cells) else [])
 
     def values(self, form: NumberFormat) -> np.ndarray:

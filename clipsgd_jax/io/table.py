@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from clipsgd_jax.hashing import text_hashes
 from clipsgd_jax.io.columns import (
     ENOUGH_CELLS,
     Request,
@@ -23,7 +24,7 @@ from clipsgd_jax.io.columns import (
 from clipsgd_jax.io.continuation import require_same_request, same_roles, with_decimal
 from clipsgd_jax.io.inputs import Input, as_text
 from clipsgd_jax.io.names import listed
-from clipsgd_jax.io.numbers import is_text, read_numbers
+from clipsgd_jax.io.numbers import is_missing, is_text, read_numbers
 from clipsgd_jax.io.problems import Problems
 from clipsgd_jax.io.records import Rows, matches, to_numpy
 from clipsgd_jax.io.source import IDLE_SECONDS
@@ -51,7 +52,8 @@ class Position(NamedTuple):
 class Batch:
     """Consecutive rows. ``values`` is (rows, columns), with NaN where a cell was not read.
 
-    ``target`` holds numbers or text labels, and ``key_numbers`` counts keys as they first appear.
+    A text feature's values are hashes. ``target`` holds numbers or text labels, and ``key_numbers``
+    counts keys as they first appear.
     """
 
     values: np.ndarray
@@ -202,6 +204,21 @@ class Table:
             self.problems.count_cells(name, cells[index], values[index], bad[index], rows.lines)
         return values.T
 
+    def _hashes(self, rows: Rows, name: str) -> np.ndarray:
+        encoded = as_text(self._cells(rows, name)).dictionary_encode()
+        words = ("" if is_missing(word) else word for word in encoded.dictionary.to_pylist())
+        return text_hashes(words)[to_numpy(encoded.indices)]
+
+    def _values(self, rows: Rows) -> np.ndarray:
+        names, formats = self.roles.values, self.roles.formats
+        numbers = self._numbers(rows, [name for name in names if name in formats])
+        if not self.roles.texts:
+            return numbers
+        columns = iter(numbers.T)
+        return np.column_stack(
+            [next(columns) if name in formats else self._hashes(rows, name) for name in names]
+        )
+
     def _cells(self, rows: Rows, name: str) -> pa.Array:
         cells = rows.columns[self._index[name]]
         return pc.if_else(rows.ragged, "", cells) if rows.ragged.any() else cells
@@ -225,7 +242,7 @@ class Table:
 
     def _convert(self, rows: Rows) -> Batch:
         roles = self.roles
-        values = self._numbers(rows, roles.values)
+        values = self._values(rows)
         target = time = key = numbers = None
         if roles.target in roles.formats:
             target = self._numbers(rows, [roles.target])[:, 0]
@@ -258,6 +275,7 @@ class Table:
         """Which columns are used, and which are not."""
         roles = self.roles
         units = {name: f" (in {form.unit})" for name, form in roles.formats.items() if form.unit}
+        units |= dict.fromkeys(roles.texts, " (text)")
         values = listed([name + units.get(name, "") for name in roles.values])
         parts = [
             f"target: {roles.target}; features: {values}" if roles.target else f"series: {values}"

@@ -14,6 +14,8 @@ from clipsgd_jax.simulation.jobs import Job, Runs
 from clipsgd_jax.simulation.simulate import compiled_run
 
 _VERSION = 2
+# How many of another program's runs must come out the same: format 1 does not show its settings.
+SAMPLE, ALL = 1, 2
 
 
 class Identity(NamedTuple):
@@ -63,10 +65,10 @@ class Checkpoint:
     def restore(self, runs: Runs, done: np.ndarray) -> tuple[Runs, np.ndarray, np.ndarray]:
         """Copy the saved runs into the arrays for the whole grid, and mark them done.
 
-        The last array marks those with the same settings that another program computed.
+        The last array holds SAMPLE or ALL for the runs that another program computed.
         """
         self.folder.mkdir(parents=True, exist_ok=True)
-        foreign = np.zeros_like(done)
+        foreign = np.zeros(len(done), np.int32)
         for path in sorted(self.folder.glob("batch-*.npz")):
             try:
                 with path.open("rb") as file:
@@ -77,11 +79,12 @@ class Checkpoint:
             if version > _VERSION:
                 raise ValueError(f"{path} was written by a newer release; upgrade clipsgd-jax")
             if fingerprint != self.identity.fingerprint:
-                if str(saved.get("settings")) != self.identity.settings:
+                curve, last = saved["curve"], saved["cells"].max()
+                fits = curve.dtype == runs.curve.dtype and curve.shape[1:] == runs.curve.shape[1:]
+                same = version == 1 or str(saved.get("settings")) == self.identity.settings
+                if not (fits and same and last < len(done)):
                     raise self.refusal()
-                if saved["curve"].dtype != runs.curve.dtype:
-                    raise self.refusal()
-                foreign[saved["cells"]] = True
+                foreign[saved["cells"]] = ALL if version == 1 else SAMPLE
             done[saved["cells"]] = True
             for name, whole in runs._asdict().items():
                 whole[saved["cells"]] = saved[name]

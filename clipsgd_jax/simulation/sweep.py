@@ -13,7 +13,7 @@ import numpy as np
 
 from clipsgd_jax.core.estimators import Estimator
 from clipsgd_jax.core.pytree import PyTree
-from clipsgd_jax.simulation.checkpoint import Checkpoint, identify
+from clipsgd_jax.simulation.checkpoint import ALL, Checkpoint, identify
 from clipsgd_jax.simulation.checks import require_components, require_count, require_seeds
 from clipsgd_jax.simulation.corruption import Adversary
 from clipsgd_jax.simulation.devices import from_first_process, require_agreement, spans_hosts
@@ -60,18 +60,18 @@ class _Work:
             return
         self.store = Checkpoint(folder, identity)
         restore = functools.partial(self.store.restore, self.runs, self.done)
+        like = self.runs, self.done, self.done.astype(np.int32)
         self.runs, self.done, foreign = (
-            from_first_process(self.devices, restore, (self.runs, self.done, self.done))
-            if several
-            else restore()
+            from_first_process(self.devices, restore, like) if several else restore()
         )
-        if foreign.any() and not self._reproduces(np.flatnonzero(foreign)):
+        if foreign.any() and not self._reproduces(foreign):
             raise self.store.refusal()
 
-    def _reproduces(self, cells: np.ndarray) -> bool:
-        """Whether a few of these saved runs, from the best to the worst, come out the same."""
+    def _reproduces(self, foreign: np.ndarray) -> bool:
+        """Whether the saved runs come out the same: a few from the best to the worst, or all."""
+        cells = np.flatnonzero(foreign)
         ranked = cells[np.argsort(self.runs.curve[cells, -1])]
-        skipped = np.ones_like(self.done)
+        skipped = foreign != ALL
         skipped[ranked[np.linspace(0, len(cells) - 1, _REPEATED).astype(int)]] = False
         return all(
             np.allclose(again, saved[chosen], rtol=_ROUNDING, atol=0, equal_nan=True)

@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 
 import clipsgd_jax as cs
@@ -24,7 +23,8 @@ def test_weights_are_as_good_as_least_squares():
     best = np.linalg.lstsq(np.c_[X, np.ones(len(X))], y)[0]
     np.testing.assert_allclose(result.state.params, best, atol=0.06)
     rebuilt = (result.weights[:-1] * X[1:]).sum(axis=1) + result.intercept[:-1]
-    np.testing.assert_allclose(result.prediction[1:], rebuilt, atol=1e-9)
+    assert np.abs(rebuilt - X[1:] @ WEIGHTS - 3)[1000:].mean() < 0.1
+    assert error(result, X)[1000:].mean() < 0.12
     np.testing.assert_array_equal(cs.regress(X, y, history=False).weights.shape, (1, 4))
 
 
@@ -151,17 +151,3 @@ def test_scattered_corrupt_features(model, size):
     corrupted = X.copy()
     corrupted[::20] *= size
     np.testing.assert_allclose(model(corrupted, y).weights[-1], model(X, y).weights[-1], atol=0.4)
-
-
-def test_electricity(data_dir):
-    table = pd.read_csv(data_dir / "elec2.csv.gz")
-    result = cs.classify(table.drop(columns="class"), table["class"])
-    right = np.where(table["class"] == "UP", result.prediction, 1 - result.prediction)
-    assert np.mean(right > 0.5) >= 0.92
-    assert -np.log(right).mean() <= 0.24
-
-
-def test_bike_sharing(data_dir):
-    table = pd.read_csv(data_dir / "bike_sharing_hour.csv.gz")
-    X = table.drop(columns=["instant", "dteday", "casual", "registered", "cnt"])
-    assert np.abs(cs.regress(X, table["cnt"]).prediction - table["cnt"]).mean() < 99

@@ -37,7 +37,7 @@ def released(tmp_path):
 
 @pytest.mark.parametrize("task", ["mean", "regression"])
 def test_a_checkpoint_of_the_first_release_resumes(released, computed, task):
-    """Format 1 holds only a digest of the program: an edit that changes its text fails here."""
+    """Format 1 holds only a digest of the program: while its text holds, nothing is run again."""
     expected = np.array(json.loads((released / f"{task}.json").read_text()), np.float32)
     result = RELEASE["sweep"](task, checkpoint=released / task)
     assert sorted(computed) == [cell for cell in range(12) if cell % 4 >= 2]  # The last two seeds.
@@ -49,7 +49,18 @@ def test_a_checkpoint_of_the_first_release_resumes(released, computed, task):
     assert len(computed) == 6
 
 
-@pytest.mark.parametrize("change", [{"clip_norm": 3.001}, {"seeds": [0, 1, 2, 4]}])
+def test_under_another_program_all_its_runs_are_compared(released, computed, monkeypatch):
+    identify = sweep_module.identify
+    monkeypatch.setattr(
+        sweep_module, "identify", lambda *job: identify(*job)._replace(fingerprint="edited")
+    )
+    result = RELEASE["sweep"]("mean", checkpoint=released / "mean")
+    assert sorted(computed) == list(range(12))
+    expected = json.loads((released / "mean.json").read_text())
+    np.testing.assert_allclose(result.curve, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("change", [{"clip_norm": 3.1}, {"seeds": 1}, {"seeds": [0, 1, 2, 4]}])
 def test_it_is_refused_by_another_sweep(released, change):
     with pytest.raises(ValueError, match="holds another sweep"):
         RELEASE["sweep"]("mean", checkpoint=released / "mean", **change)

@@ -20,12 +20,12 @@ class Band:
 
     Each edge lies q scales from the prediction, and takes a gradient step on the quantile loss::
 
-        q ← max(q + rate · (missed − α), 0),    α = (1 − coverage) / 2
+        u ← max(u + rate · (missed − α), 0),    u = ln(1 + q),    α = (1 − coverage) / 2
 
-    Summing the steps shows that each edge is missed on at most αT + (q_T − q_0)/rate of T rows.
+    Summing the steps shows that each edge is missed on at most αT + (u_T − u_0)/rate of T rows.
 
     Attributes:
-        rate: in scales. A miss widens its edge by 2% of a Gaussian band's half-width.
+        rate: a miss widens its edge by about this share, so a heavy tail is soon reached.
 
     >>> band = Band()
     >>> [round(float(edge), 2) for edge in band.predict(band.init(), (10.0, 0.7979))]
@@ -33,7 +33,7 @@ class Band:
     """
 
     coverage: Scalar = 0.95
-    rate: Scalar = 0.05
+    rate: Scalar = 0.04
 
     def init(self) -> jax.Array:
         """Both multiples start where Gaussian errors would put them."""
@@ -48,4 +48,5 @@ class Band:
         """A missing value changes nothing."""
         missed = jnp.stack([value < edges.lower, value > edges.upper])
         step = self.rate * (missed - (1 - self.coverage) / 2)
-        return jnp.where(jnp.isfinite(value), jnp.maximum(state + step, 0), state), None
+        moved = jnp.maximum((1 + state) * jnp.exp(step) - 1, 0)
+        return jnp.where(jnp.isfinite(value), moved, state), None

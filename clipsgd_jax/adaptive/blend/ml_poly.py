@@ -29,13 +29,14 @@ class MLPoly:
     With the experts' predictions p_k, the blend p = Σ w_k p_k, and the loss's gradient g at p::
 
         r_k = g · (p − p_k)     R_k ← γR_k + r_k     V_k ← γ²V_k + r_k²
-        w_k ∝ max(R_k, 0) / (prior + V_k)
+        w_k ∝ max(R_k − slack, 0) / (prior + V_k)
 
     docs/models.md has the bound.
 
     Attributes:
         discount: γ. The weights remember about 1/(1 − γ) rows.
         prior: a squared regret that is small beside a typical row's, which should be about 1.
+        slack: keeps rounding from choosing among experts that have agreed so far.
         limit: a row with a larger regret is scaled down to it, so no row can settle the weights.
 
     >>> blend, experts = MLPoly(2), jnp.array([0.0, 1.0])
@@ -48,7 +49,8 @@ class MLPoly:
     experts: int = static()
     discount: Scalar = 0.999
     prior: Scalar = 0.01
-    limit: Scalar = 30.0
+    slack: Scalar = 1e-3
+    limit: Scalar = 100.0
 
     def init(self) -> Regrets:
         return Regrets(jnp.zeros(self.experts), jnp.zeros(self.experts))
@@ -60,7 +62,7 @@ class MLPoly:
         return Regrets(leader * jnp.sqrt(rows), jnp.full(self.experts, rows))
 
     def weights(self, state: Regrets) -> jax.Array:
-        shares = jnp.maximum(state.total, 0) / (self.prior + state.squares)
+        shares = jnp.maximum(state.total - self.slack, 0) / (self.prior + state.squares)
         return jnp.where(jnp.sum(shares) > 0, per(shares, jnp.sum(shares)), 1 / self.experts)
 
     def predict(self, state: Regrets, experts: jax.Array) -> Blended:

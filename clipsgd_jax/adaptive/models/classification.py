@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from clipsgd_jax.adaptive.blend.arithmetic import per
 from clipsgd_jax.adaptive.blend.ml_poly import Blended, MLPoly, Regrets, weighted
 from clipsgd_jax.adaptive.models.additive import Additive, AdditiveState, Correction, Residual
+from clipsgd_jax.adaptive.models.calibration import Calibration, Offsets
 from clipsgd_jax.adaptive.models.gap_blend import Feedback, GapBlend, GapPrediction, GapState
 from clipsgd_jax.adaptive.models.logistic import FilterState, LogisticFilter, Logits
 from clipsgd_jax.adaptive.models.ranges import Limits, Ranges, RangesState, Sighting, bounded
@@ -30,6 +31,7 @@ class Learned(NamedTuple):
     lagged_curves: AdditiveState
     regrets: Regrets
     blend: GapState
+    calibration: Offsets
     previous: jax.Array  # The standardised features of the last row that had a label.
     labels: jax.Array  # (LAGS, outputs): the last, the one before, and their recent mean.
     rows: jax.Array
@@ -62,7 +64,8 @@ class Classification:
     """Blends five experts by their Brier score. docs/models.md describes them.
 
     Two classes have one output. More have one each, learned against the rest and normalised. The
-    inputs are the numeric features, then the hashes of the text ones.
+    inputs are the numeric features, then the hashes of the text ones. A row in which most
+    numbers, and at least two, are far is taken for corrupt, and is not learned.
 
     Attributes:
         absurd: in spreads. A far feature is clipped, and beyond this it is taken for missing.
@@ -78,6 +81,7 @@ class Classification:
     curves: Additive
     relation: MLPoly
     blend: GapBlend
+    calibration: Calibration
     absurd: Scalar = 30.0
     level_rate: Scalar = 0.05
     least_share: Scalar = 0.01
@@ -97,6 +101,7 @@ class Classification:
             Additive(numbers, vocabulary, outputs, knots=25, memory=200.0),
             relation,
             GapBlend(everyone, memoryless),
+            Calibration(outputs),
         )
 
     def init(self) -> ClassificationState:
@@ -109,6 +114,7 @@ class Classification:
             self.curves.init(),
             self.relation.init(),
             self.blend.init((outputs,)),
+            self.calibration.init(),
             jnp.zeros(self.ranges.columns),
             jnp.full((LAGS, outputs), 1 / max(outputs, 2)),
             jnp.zeros(()),
@@ -171,7 +177,8 @@ class Classification:
         )
         blend = self.blend.predict(learned.blend, experts)
         working = linear, lagged, curves, lagged_curves, corrected, relation, blend
-        return Classified(blend.mean, numbers, limits, scores, encoded, *working)
+        mean = self._probabilities(self.calibration.predict(learned.calibration, blend.mean)[None])
+        return Classified(mean[0], numbers, limits, scores, encoded, *working)
 
     def _learn(self, before: Learned, made: Classified, label: jax.Array) -> Learned:
         def gradient(blended: Blended) -> jax.Array:
@@ -190,6 +197,7 @@ class Classification:
             self.curves.update(before.lagged_curves, made.lagged_curves, residuals[1])[0],
             self.relation.update(before.regrets, made.relation, gradient(made.relation))[0],
             self.blend.update(before.blend, made.blend, feedback)[0],
+            self.calibration.update(before.calibration, made.mean, label)[0],
             made.scores,
             jnp.stack([label, last, level + self.level_rate * (label - level)]),
             before.rows + 1,
@@ -205,7 +213,9 @@ class Classification:
         # The weights are in spreads, so they outlast a feature's change of units.
         ranges, _ = self.ranges.update(state.ranges, made.limits, seen)
         waiting = state.learned._replace(blend=self.blend.skip(state.learned.blend))
-        learned = select(jnp.isfinite(target), self._learn(state.learned, made, label), waiting)
+        far = made.limits.exclude(made.numbers) & (state.ranges.spread > 0)
+        sound = jnp.isfinite(target) & (2 * jnp.sum(far) <= max(count, 2))
+        learned = select(sound, self._learn(state.learned, made, label), waiting)
 
         weights = self.relation.weights(learned.regrets)
         blended = weighted(weights, learned.linear.mean.transpose(1, 2, 0))

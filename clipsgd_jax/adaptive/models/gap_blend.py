@@ -18,6 +18,11 @@ class GapState(NamedTuple):
     error: jax.Array  # The memoryless blend's last error.
     products: jax.Array  # Running means of its errors times the one before, and times themselves.
 
+    @property
+    def absent(self) -> jax.Array:
+        """How many targets are overdue."""
+        return jnp.maximum((self.idle + 1) / self.interval - 1, 0)
+
 
 class GapPrediction(NamedTuple):
     mean: jax.Array
@@ -63,7 +68,7 @@ class GapBlend:
         everyone = self.everyone.predict(state.everyone, experts)
         memoryless = self.memoryless.predict(state.memoryless, experts[: self.memoryless.experts])
         correlation = jnp.clip(per(*state.products), 0, 1 - self.rate)
-        freshness = correlation ** jnp.maximum((state.idle + 1) / state.interval - 1, 0)
+        freshness = correlation ** state.absent
         mean = everyone.mean + (1 - freshness) * (memoryless.mean - everyone.mean)
         return GapPrediction(mean, freshness, everyone, memoryless)
 

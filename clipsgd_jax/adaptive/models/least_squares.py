@@ -58,6 +58,7 @@ class LeastSquares:
         outlying: in scales. Beyond it the weight falls by a further z³. It never reaches zero, so
             a flag with a huge effect is still learned, from the rows that alone say anything of it.
         ridge: in rows per feature, times the share of the target's variance that is noise.
+        enough: in rows per feature. The ridge has halved by then, as it slows collinear features.
         least_ridge: in rows. It splits the weight evenly between copies of a feature.
     """
 
@@ -69,6 +70,7 @@ class LeastSquares:
     clip: Scalar = 1.5
     outlying: Scalar = jnp.inf
     ridge: Scalar = 0.5
+    enough: Scalar = 10.0
     least_ridge: Scalar = 0.01
 
     def init(self) -> LeastSquaresState:
@@ -109,11 +111,23 @@ class LeastSquares:
         return LeastSquaresState(state.slopes * kept, moments, state.scale)
 
     def predict(self, state: LeastSquaresState, features: jax.Array) -> Linear:
-        """A missing feature, NaN, counts as its mean."""
+        """A missing feature, NaN, counts as its mean.
+
+        An offset is held within √Σx², since the past cannot vouch for a slope further out.
+        """
         offsets = jnp.where(
             jnp.isnan(features[None]), 0, features[None] - state.moments.feature_means
         )
-        return Linear(state.moments.target_mean + jnp.sum(state.slopes * offsets, axis=1), offsets)
+        most = jnp.sqrt(jnp.max(self._squares(state.moments), axis=0, keepdims=True))
+        explained = jnp.sum(state.slopes * jnp.clip(offsets, -most, most), axis=1)
+        return Linear(state.moments.target_mean + explained, offsets)
+
+    def _squares(self, moments: Moments) -> jax.Array:
+        return jnp.diagonal(moments.features, 0, 1, 2) if self.dense else moments.features
+
+    def _variances(self, moments: Moments) -> jax.Array:
+        """The widest of the experts' views, so that a feature at rest gets no slope from jitter."""
+        return jnp.max(per(self._squares(moments), moments.rows[:, None]), axis=0, keepdims=True)
 
     def _absorb(self, past: Moments, x: jax.Array, target: Target, weight: jax.Array) -> Moments:
         """Welford's update of the moments, after forgetting."""
@@ -135,12 +149,10 @@ class LeastSquares:
         )
 
     def _solve(self, slopes: jax.Array, moments: Moments, scale: jax.Array) -> jax.Array:
-        squares = jnp.diagonal(moments.features, axis1=1, axis2=2)
-        # The widest of the experts' views, so that a feature at rest gets no weight from jitter.
-        variances = jnp.max(per(squares, moments.rows[:, None]), axis=0)
         noise = jnp.minimum(per(scale**2 * moments.rows, moments.target), 1)
-        ridge = (self.least_ridge + self.ridge * self.features * noise)[:, None] * variances[None]
-        jacobi = per(1.0, squares + ridge)
+        fading = self.features / (1 + moments.rows / (self.enough * self.features))
+        ridge = (self.least_ridge + self.ridge * noise * fading)[:, None] * self._variances(moments)
+        jacobi = per(1.0, self._squares(moments) + ridge)
 
         def times(vectors: jax.Array) -> jax.Array:
             return jnp.sum(moments.features * vectors[:, :, None], axis=1) + ridge * vectors
@@ -163,14 +175,18 @@ class LeastSquares:
         self, slopes: jax.Array, moments: Moments, x: jax.Array, error: jax.Array
     ) -> jax.Array:
         """A step that would fit the row, times a share that falls as the memory fills."""
-        direction = x * per(moments.rows[:, None], moments.features)
+        variances = self._variances(moments)
+        direction = per(x, variances)
         divisor = moments.rows / 4 + jnp.sum(x * direction, axis=1)
-        return slopes + direction * per(error, divisor)[:, None]
+        # A slope learned while its feature hardly moved must not outlast that.
+        most = 2 * jnp.sqrt(per(jnp.max(per(moments.target, moments.rows)), variances))
+        return jnp.clip(slopes + direction * per(error, divisor)[:, None], -most, most)
 
     def update(
         self, state: LeastSquaresState, prediction: Linear, target: Target
     ) -> tuple[LeastSquaresState, None]:
-        error = target.value - prediction.mean
+        fitted = jnp.sum(state.slopes * prediction.offsets, axis=1)
+        error = target.value - state.moments.target_mean - fitted
         size = jnp.maximum(per(jnp.abs(error), state.scale.size), self.clip)
         weight = target.counts * self.clip / size * jnp.minimum(self.outlying / size, 1) ** 3
         counts = target.counts & target.moved & (state.moments.rows > 0)

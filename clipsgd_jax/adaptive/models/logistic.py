@@ -43,8 +43,8 @@ class LogisticFilter:
     features: int = static()
     drifts: tuple[float, ...]
     dense: bool = static(default=True)
-    intercept_prior: Scalar = 4.0
-    most_variance: Scalar = 10.0
+    intercept_prior: Scalar = 10.0
+    most_variance: Scalar = 100.0
 
     def _prior(self) -> jax.Array:
         return jnp.append(jnp.full(self.features, self.features**-0.5), self.intercept_prior)

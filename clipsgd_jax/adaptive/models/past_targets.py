@@ -102,17 +102,21 @@ class PastTargets:
         kept = jnp.where(accepted, target, jnp.clip(target, *past.usual))
         last = jnp.where(jumped & ~(accepted & (persistence > 0.5)), outcome.predicted, kept)
         revised = jnp.where(lasted, jnp.clip(state.raw, state.low, state.high), state.predicted)
+        # An accepted jump takes the earlier targets along, or it would pass for a trend.
+        before = jnp.where(state.jumped, revised, state.last)
+        leap = jnp.where(jumped, last - outcome.predicted, 0)
+        level = state.level + leap + (before - state.last)
         after = PastState(
             ranges,
             jnp.minimum(kept, jnp.maximum(state.low, usual.low)),
             jnp.maximum(kept, jnp.minimum(state.high, usual.high)),
             last,
-            jnp.where(state.jumped, revised, state.last),
-            state.level + self.level_rate * (jnp.clip(last, *usual) - state.level),
+            before + leap,
+            jnp.clip(level + self.level_rate * (last - level), *usual),
             outcome.predicted,
             jumped,
             persistence,
         )
         center, first = ranges.center[0], jnp.clip(target, *usual)
         anew = self._at(ranges, jnp.minimum(center, first), jnp.maximum(center, first), first)
-        return select(renewed[0], anew, after), renewed[0]
+        return select(renewed[0], anew._replace(persistence=persistence), after), renewed[0]

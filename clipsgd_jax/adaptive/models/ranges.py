@@ -22,6 +22,7 @@ class RangesState(NamedTuple):
     far: jax.Array  # The length of the current run of far values,
     close: jax.Array  # and of values far closer together than the spread.
     backoff: jax.Array  # Doubles whenever a run of the second kind has renewed the column.
+    widest: jax.Array  # The largest spread since the column was renewed.
     window: jax.Array
 
 
@@ -66,6 +67,7 @@ class Ranges:
     Attributes:
         memory: in rows.
         reach: in spreads. A value beyond it is far.
+        inside: in spreads. The spread grows until a value known to be real is this near.
         far_counts_as: in spreads. Far values on under 1/2.5² of the rows cannot inflate the spread.
         collapse: a spread that falls by this factor, in the first rows, was an outlier's.
     """
@@ -74,12 +76,13 @@ class Ranges:
     patience: Scalar
     memory: Scalar = 5000.0
     reach: Scalar = 6.0
+    inside: Scalar = 4.0
     far_counts_as: Scalar = 2.5
-    collapse: Scalar = 10.0
+    collapse: Scalar = 5.0
 
     def init(self) -> RangesState:
         zero = jnp.zeros(self.columns)
-        return RangesState(zero, zero, zero, zero, zero, zero, zero + 1, window.empty(zero))
+        return RangesState(zero, zero, zero, zero, zero, zero, zero + 1, zero, window.empty(zero))
 
     def start(self, center: jax.Array, spread: jax.Array, rows: jax.Array) -> RangesState:
         rows = jnp.full(self.columns, jnp.minimum(rows, self.memory))
@@ -87,6 +90,7 @@ class Ranges:
         return self.init()._replace(
             center=center,
             spread=spread,
+            widest=spread,
             rows=rows,
             age=rows,
             window=window.push(window.empty(center), recent),
@@ -112,7 +116,7 @@ class Ranges:
         # A repeat near the centre leaves the spread alone, or a rare flag's would vanish.
         resting = (seen.values == state.window[0]) & (jnp.abs(score) < 0.1)
         spread = state.spread * jnp.sqrt(1 + rate * ~resting * (score**2 - 1))
-        spread = jnp.where(seen.confirmed, jnp.maximum(spread, jnp.abs(offset) / 4), spread)
+        spread = jnp.where(seen.confirmed, jnp.maximum(spread, jnp.abs(offset) / self.inside), spread)
         spread = jnp.where(state.spread > 0, spread, jnp.abs(offset) / 2)
         return state.center + rate * score * state.spread, spread
 
@@ -135,10 +139,15 @@ class Ranges:
         stale = shrunk | (far_run > patience)
 
         recent = jnp.where(present[None], window.push(state.window, seen.values), state.window)
-        anew = stale | (present & (age <= 2 * window.ROWS))  # Until the first rows have left.
+        anew = stale | (present & (age <= 3 * window.ROWS))  # Until the first rows have left.
         fresh = rarely(jnp.any(anew), lambda: _from_window(recent), (center, spread))
         center, spread = select(anew, fresh, (center, spread))
-        leapt = (spread > 0) & ((state.spread == 0) | (spread < state.spread / self.collapse))
+        # Where it has leapt once it may again, so the spread takes the leap in.
+        leap = jnp.where(far_run > patience, jnp.abs(center - state.center), 0)
+        spread = jnp.maximum(spread, leap / self.inside)
+        collapsed = anew & (spread < state.widest / self.collapse)
+        first = present & (state.age == 0)
+        renewed = stale | first | ((spread > 0) & ((state.spread == 0) | collapsed))
         after = RangesState(
             center,
             spread,
@@ -147,6 +156,7 @@ class Ranges:
             jnp.where(anew, 0, far_run),
             jnp.where(anew, 0, close),
             state.backoff * (1 + shrunk),
+            jnp.where(renewed, spread, jnp.maximum(state.widest, spread)),
             recent,
         )
-        return after, stale | leapt | (present & (state.age == 0))
+        return after, renewed

@@ -1,6 +1,6 @@
 """The predictor behind ``regress``: its experts, and what each of them is shown."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -94,13 +94,15 @@ class Regression:
         width, scale, vocabulary = numbers + texts, Scale(patience), Vocabulary(texts)
         dense, memories = width <= MOST_DENSE, (12.0, 40.0, 150.0, 600.0, 1e4)
         fits = LeastSquares(width, memories, scale, dense, outlying=6.0)
+        # These predict a change, so a ridge pulls them toward repeating the last target.
+        firm: dict[str, Any] = {"ridge": 2.0, "least_ridge": 1.0}
         return cls(
             Ranges(numbers, patience),
             PastTargets(Ranges(1, patience)),
             TargetEncoder(vocabulary),
             Relation(fits, MLPoly(len(memories))),
-            LeastSquares(2 * width + LAGS, (300.0, 1e4), scale, dense),
-            LeastSquares(width, (300.0,), scale, dense),
+            LeastSquares(2 * width + LAGS, (300.0, 1e4), scale, dense, **firm),
+            LeastSquares(width, (300.0,), scale, dense, **firm),
             Additive(numbers, vocabulary),
             GapBlend(MLPoly(7), MLPoly(2)),
             scale,
@@ -144,7 +146,7 @@ class Regression:
         filled = jnp.where(jnp.isnan(features), state.previous, features)
         moves, past = filled - state.previous, self.past.predict(state.past)
 
-        relation = self.relation.predict(learned.relation, features)
+        relation = self.relation.predict(learned.relation, (features, learned.blend.absent))
         lagged = self.lagged.predict(learned.lagged, jnp.concatenate([filled, moves, past.lags]))
         changes = self.changes.predict(learned.changes, moves)
         scores = self.ranges.standardise(state.ranges, numbers), encoded.slots
@@ -155,7 +157,7 @@ class Regression:
         steps = [jnp.zeros(1), lagged.mean, changes.mean, lagged.mean[-1] + lagged_curves.mean]
         experts = jnp.append(now, state.past.last + jnp.concatenate(steps))
         blend = self.blend.predict(learned.blend, jnp.clip(experts, *past.allowed))
-        stale = jnp.maximum(learned.relation.scale.size - learned.scale.size, 0)
+        stale = jnp.maximum(relation.scale - learned.scale.size, 0)
         scale = learned.scale.size + (1 - blend.freshness) * stale
         working = relation, lagged, changes, curves, lagged_curves, blend
         answer = blend.mean, scale, state.past.ranges.age[0] > 1

@@ -30,6 +30,7 @@ class RelationState(NamedTuple):
 class Related(NamedTuple):
     experts: Linear
     blended: Blended
+    scale: jax.Array  # The mean size of its errors.
 
 
 class Coefficients(NamedTuple):
@@ -61,9 +62,18 @@ class Relation:
             experts=self.experts.start(zeros, level, zeros, zeros, zero, zero)
         )
 
-    def predict(self, state: RelationState, features: jax.Array) -> Related:
+    def predict(self, state: RelationState, inputs: tuple[jax.Array, jax.Array]) -> Related:
+        """The inputs are the features, and how many targets are overdue.
+
+        A fit whose memory is shorter than that is stale, and the next longer one answers for it.
+        """
+        features, absent = inputs
         experts = self.experts.predict(state.experts, features)
-        return Related(experts, self.blend.predict(state.regrets, experts.mean))
+        stale = jnp.array(self.experts.memories) < jnp.minimum(absent, self.experts.memories[-1])
+        stand_in = jnp.arange(len(stale)) == jnp.sum(stale)
+        means = jnp.where(stale, weighted(stand_in, experts.mean), experts.mean)
+        scale = jnp.where(stale[0], weighted(stand_in, state.experts.scale.size), state.scale.size)
+        return Related(experts, self.blend.predict(state.regrets, means), scale)
 
     def update(
         self, state: RelationState, prediction: Related, target: Target

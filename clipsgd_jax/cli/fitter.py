@@ -1,0 +1,125 @@
+"""What ``clipsgd fit`` does with a batch of rows, and the columns that it writes."""
+
+import argparse
+import unicodedata
+import warnings
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from clipsgd_jax.adaptive import api, inputs
+from clipsgd_jax.adaptive.models import labels
+from clipsgd_jax.adaptive.results import Fitted
+from clipsgd_jax.adaptive.state import StreamState
+from clipsgd_jax.cli.models import Answer, Model, positive_label
+from clipsgd_jax.cli.options import say
+from clipsgd_jax.io.columns import Roles
+from clipsgd_jax.io.names import listed
+from clipsgd_jax.io.table import Batch
+from clipsgd_jax.io.writers import numbers
+
+
+def _listed_classes(options: argparse.Namespace) -> list[str] | None:
+    """One argument is parted at its commas. Labels are normalised as the file's are."""
+    if options.classes is None:
+        return None
+    if options.task == "regress":
+        raise ValueError("--classes contradicts --task regress")
+    words = options.classes[0].split(",") if len(options.classes) == 1 else options.classes
+    return [unicodedata.normalize("NFKC", word).strip() for word in words]
+
+
+class Fitter(Model):
+    curve = "prediction"
+
+    def __init__(
+        self, options: argparse.Namespace, roles: Roles, state: StreamState | None, unit: str
+    ) -> None:
+        if options.bands and roles.task == "classify":
+            raise ValueError(f"--bands needs a quantity, and {roles.target} holds labels")
+        self.series = [str(roles.target)]
+        self._classes = _listed_classes(options) or (state and state.settings.classes)
+        self._text = tuple(map(roles.values.index, roles.texts))
+        self._scored, self._error = 0, 0.0
+        self._may_be_codes = roles.task == "regress" and not (options.task or state)
+        super().__init__(options, roles, state, unit)
+        if state and state.settings.classes:  # The columns keep their first spelling.
+            self._classes = state.settings.classes
+
+    def _call(self, state: Any, values: np.ndarray, target: Any, keys: np.ndarray | None) -> Any:
+        positive = positive_label(self.options, self.roles)
+        features = inputs.Table(values, text=self._text)
+        settings = {name: self._setting(name) for name in ("patience", "false_alarm_rate")}
+        settings |= {"state": state, "keys": keys, "history": False, "in_place": True}
+        if self.roles.task == "classify":
+            return api.classify(
+                features, target, positive=positive, classes=self._classes, **settings
+            )
+        with warnings.catch_warnings(action="ignore", category=labels.ClassCodesWarning):
+            return api.regress(features, target, **settings)
+
+    def names(self) -> list[str]:
+        chances = [f"_probability_{label}" for label in self._classes or ()]
+        edges = ["_lower", "_upper"] * self.options.bands
+        endings = ["", "_prediction", *chances, "_score", "_alarm", *edges]
+        return [self.series[0] + ending for ending in endings]
+
+    def _warn_of_codes(self, target: np.ndarray) -> None:
+        if self._may_be_codes and (codes := labels.class_codes(target)):
+            codes_listed = ",".join(map(str, codes))
+            say(
+                f"warning: {self.roles.target} holds only {codes_listed}; if those are classes, "
+                f"pass --classes {codes_listed}, and otherwise --task regress"
+            )
+        self._may_be_codes &= len(target) < labels.ENOUGH_ROWS
+
+    def _answer(self, batch: Batch, result: Fitted) -> Answer:
+        assert batch.target is not None
+        target, expected, settings = batch.target, result.prediction, result.state.settings
+        read = numbers(target) if target.dtype.kind == "f" else pa.array(target, pa.string())
+        classes = tuple(map(str, settings.classes or ()))
+        if result.probabilities is not None:
+            target, expected = labels.positions(target, classes), result.probabilities.argmax(1)
+            predicted = [pa.array(classes).take(expected), *map(numbers, result.probabilities.T)]
+            errors = np.sign(np.abs(target - expected))
+        elif self.roles.task == "classify":
+            target = labels.encode(target, settings.positive, settings.negative)[0]
+            predicted, errors = [numbers(expected)], np.abs(target - (expected > 0.5))
+        else:
+            self._warn_of_codes(target)
+            predicted, errors = [numbers(expected)], np.abs(target - expected)
+        self._scored += int(np.count_nonzero(~np.isnan(errors)))
+        self._error += float(np.nansum(errors))
+        columns = [read, *predicted, numbers(result.score), numbers(result.alarm)]
+        if self.options.bands:
+            edges = np.array([result.lower, result.upper])
+            columns += map(numbers, np.where(np.isinf(edges), np.nan, edges))
+        return Answer(
+            columns=columns,
+            values=target[:, None],
+            estimate=expected[:, None],
+            expected=expected[:, None],
+            score=result.score[:, None],
+            alarm=result.alarm[:, None],
+            classes=classes,
+        )
+
+    def summary(self) -> list[str]:
+        if not self._scored or self.state is None:
+            return []
+        error, settings = self._error / self._scored, self.state.settings
+        accuracy = f"accuracy before learning: {1 - error:.1%}"
+        if settings.classes:
+            return [accuracy]
+        if self.roles.task == "classify":
+            label = f"not {settings.negative}" if settings.positive is None else settings.positive
+            label = labels.spelling(label) if isinstance(label, float) else label
+            lines = [f"positive class: {label}; {accuracy}"]
+        else:
+            lines = [f"mean absolute error before learning: {error:.4g}"]
+        if not self.roles.key:
+            pairs = zip([*self.roles.values, "intercept"], self.state.params, strict=True)
+            weights = [f"{name} {weight:.4g}" for name, weight in pairs if not np.isnan(weight)]
+            lines.append(f"weights: {listed(weights)}")
+        return lines
