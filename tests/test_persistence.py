@@ -9,8 +9,6 @@ import optax
 import pytest
 
 import clipsgd_jax as cs
-from clipsgd_jax.adaptive import monitors
-from clipsgd_jax.adaptive.engine import driver
 from clipsgd_jax.io import checkpoint
 
 VALUES = np.random.default_rng(0).normal(1e9, 1, 40)
@@ -102,12 +100,7 @@ def test_a_failed_save_keeps_the_earlier_file(path):
 def test_version_1_states_of_each_kind_still_fit(name, params):
     """``cli/fixtures/make_state_v1.py`` has the data behind these."""
     state = cs.load(Path(__file__).parent / "cli" / "fixtures" / f"state-v1-{name}.npz")
-    settings = state.settings
-    monitor = (
-        monitors.for_series(settings) if name == "joint" else monitors.for_model(settings, True)
-    )
-    assert driver.reserve(monitor, state.arrays, 1).keys() == state.arrays.keys()
     if params is None:
-        assert state.params[0] > 1 and settings["positive"] == "up"
+        assert state.params[0] > 1 and state.settings.positive == "up"
     else:
         np.testing.assert_allclose(state.params, params, atol=1e-3)

@@ -19,7 +19,7 @@ def _settings_of(state: StreamState | None) -> Settings | None:
     if not isinstance(state, StreamState | None):
         kind = type(state).__name__
         raise TypeError(f"state must be the .state of an earlier result, got {kind}")
-    return state and state.settings
+    return state.settings if state else None
 
 
 def _facts(kind: str, table: inputs.Table, keys: Any) -> dict[str, Any]:
@@ -105,7 +105,7 @@ def _features(
 ) -> tuple[np.ndarray, Settings]:
     """The features as a model takes them, with the text last, and the settings."""
     held = _settings_of(state)
-    table = inputs.as_features("X", X, held and held.text)
+    table = inputs.as_features("X", X, held.text if held else None)
     settings = settle(held, _facts(kind, table, keys), options)
     order = [*settings.numeric, *settings.text] if settings.text else slice(None)
     return table.values[:, order], settings

@@ -24,7 +24,7 @@ def _to_numpy(values: Any) -> np.ndarray:
     if hasattr(values, "isna"):  # pandas, whose NA is not a float.
         kind = float if values.dtype.kind in "biuf" else object
         return values.to_numpy(na_value=np.nan, dtype=kind)
-    array = np.ma.asarray(np.asarray(values) if hasattr(values, "null_count") else values)
+    array: Any = np.ma.asarray(np.asarray(values) if hasattr(values, "null_count") else values)
     if array.dtype.kind in "US":  # Or a list's numbers would become text.
         array = np.ma.asarray(values, dtype=object)
     if array.dtype.kind in "biuf":

@@ -34,6 +34,8 @@ class Monitor(Protocol):
     for the estimate.
     """
 
+    def __hash__(self) -> int: ...
+
     def init(self) -> dict[str, Any]: ...
 
     def step(

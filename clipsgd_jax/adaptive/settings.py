@@ -39,7 +39,9 @@ class Settings:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Settings":
-        tuples = {name: tuple(each) for name, each in fields.items() if isinstance(each, list)}
+        tuples: dict[str, Any] = {
+            name: tuple(each) for name, each in fields.items() if isinstance(each, list)
+        }
         return cls(**fields | tuples)
 
     @property

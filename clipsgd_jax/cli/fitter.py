@@ -39,13 +39,13 @@ class Fitter(Model):
         if options.bands and roles.task == "classify":
             raise ValueError(f"--bands needs a quantity, and {roles.target} holds labels")
         self.series = [str(roles.target)]
-        self._classes = _listed_classes(options) or (state and state.settings.classes)
+        held = state.settings.classes if state else None
+        self._classes = _listed_classes(options) or held
         self._text = tuple(map(roles.values.index, roles.texts))
         self._scored, self._error = 0, 0.0
         self._may_be_codes = roles.task == "regress" and not (options.task or state)
         super().__init__(options, roles, state, unit)
-        if state and state.settings.classes:  # The columns keep their first spelling.
-            self._classes = state.settings.classes
+        self._classes = held or self._classes  # They agree, and keep their first spelling.
 
     def _call(self, state: Any, values: np.ndarray, target: Any, keys: np.ndarray | None) -> Any:
         positive = positive_label(self.options, self.roles)

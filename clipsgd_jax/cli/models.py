@@ -75,7 +75,7 @@ class Model:
             self._call(state, *self._missing_rows(0))
             held = state.settings.names  # Those of a data frame, in a state from Python.
             if held and list(map(fold, held)) != list(map(fold, roles.values)):
-                raise ValueError(f"the state was made with other columns: {listed(held)}")
+                raise ValueError(f"the state was made with other columns: {listed(list(held))}")
         arrays = self._call(None, *self._missing_rows(1)).state.arrays
         self._bytes_per_key = sum(array.nbytes for array in arrays.values())
 

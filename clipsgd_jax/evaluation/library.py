@@ -23,6 +23,7 @@ class Watched(NamedTuple):
 
 def regression(X: pd.DataFrame, y: pd.Series) -> Predicted:
     fit = cs.regress(X, y, history=False)
+    assert fit.lower is not None and fit.upper is not None
     return Predicted(fit.prediction, (fit.lower, fit.upper))
 
 
@@ -33,7 +34,9 @@ def binary(X: pd.DataFrame, y: pd.Series) -> Predicted:
 
 def multiclass(X: pd.DataFrame, y: pd.Series) -> Predicted:
     """The probabilities of the sorted labels."""
-    return Predicted(cs.classify(X, y, classes=sorted(y.unique()), history=False).probabilities)
+    fit = cs.classify(X, y, classes=sorted(y.unique()), history=False)
+    assert fit.probabilities is not None
+    return Predicted(fit.probabilities)
 
 
 MODELS = {"regression": regression, "binary": binary, "multiclass": multiclass}

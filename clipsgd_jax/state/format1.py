@@ -13,7 +13,7 @@ _SEEN_SPREADS = 3.0  # No extremes were kept; a few hundred Gaussian rows reach 
 
 
 def _regression(old: Arrays) -> Arrays:
-    """The targets' range is inferred from the model, and from the last few of them."""
+    """The targets' range is inferred from the model."""
     weights, intercept = old["params"][:, :-1], old["params"][:, -1]
     effects, correlation = weights * old["model.features.spread"], old["model.features.correlation"]
     mixed = np.einsum("sij,sj->si", correlation, effects) if correlation.size else effects
@@ -25,6 +25,7 @@ def _regression(old: Arrays) -> Arrays:
         "scale": scale,
         "target_center": center,
         "target_spread": spread,
+        "recent_targets": recent,
         "target_low": center - _SEEN_SPREADS * spread,
         "target_high": center + _SEEN_SPREADS * spread,
     }

@@ -83,6 +83,7 @@ def _regression(held: Arrays) -> Arrays:
         "scale": held["learned.relation.scale.size"],
         "target_center": held["past.ranges.center"][:, 0],
         "target_spread": held["past.ranges.spread"][:, 0],
+        "recent_targets": held["past.ranges.window"][..., 0],  # The newest first.
         "target_low": held["past.low"],
         "target_high": held["past.high"],
     }

@@ -104,6 +104,22 @@ def test_jumps_that_last_are_followed_at_once(random):
     assert mean_error(predicted, y, 500) < 1.1 * last_target_error(y, 500)
 
 
+def test_a_feature_that_keeps_leaping_is_learned(random):
+    setting = np.repeat(random.uniform(0, 1000, 60), 50) + random.normal(0, 0.1, 3000)
+    y = setting / 10 + random.normal(size=3000)
+    assert (
+        mean_error(cs.regress(padded(setting), y).prediction, y, 1500) < 1.2
+    )  # The last target: 1.8.
+
+
+def test_a_feature_is_used_again_after_its_sensor_was_out(random):
+    X = random.normal(size=(2000, 4))
+    line, labels = 5 * X[:, 0], X[:, 0] > 0
+    X[:, 0] = np.where(np.arange(2000) // 50 == 20, 0, 1000 + X[:, 0])
+    assert np.mean((cs.classify(X, labels).prediction > 0.5)[1300:] == labels[1300:]) > 0.9
+    assert mean_error(cs.regress(X, line + random.normal(size=2000)).prediction, line, 1300) < 0.3
+
+
 def test_a_curve_is_learned(random):
     x = random.uniform(-2, 2, 4000)
     y = 3 * x**2 + random.normal(size=4000)
@@ -168,6 +184,7 @@ NOISES = {
     "gaussian": lambda random: random.normal(size=6000),
     "heavy and skewed": lambda random: random.pareto(1.5, 6000),
     "growing": lambda random: random.normal(size=6000) * 1.002 ** np.arange(6000),
+    "quiet nights": lambda random: random.normal(size=6000) * np.tile(np.repeat([1, 1e4], 50), 60),
     "switching": lambda random: random.normal(size=6000) * np.tile(np.repeat([1, 1e4], 1000), 3),
 }
 

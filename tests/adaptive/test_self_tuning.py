@@ -88,6 +88,37 @@ def test_the_optax_form_equals_the_estimator():
         tx.update(jnp.zeros(3), tx.init(jnp.zeros(3)), jnp.zeros(3))
 
 
+def first_step(tx, params, value_fn, **extra):
+    return tx.update(params, tx.init(params), params, value_fn=value_fn, **extra)[0]
+
+
+def test_a_loss_that_takes_kwargs_gets_the_extra_arguments():
+    def loss(params, **given):
+        return squared(params, given.get("sample", 0.0))
+
+    found, named = (
+        first_step(cs.self_tuning(), jnp.zeros(2), each, sample=jnp.array([3.0, 6.0]))
+        for each in (loss, squared)
+    )
+    np.testing.assert_array_equal(found, named)
+    assert (found > 0).all()
+
+
+@pytest.mark.parametrize("wrapper", ["masked", "partition"])
+def test_a_part_of_the_parameters_is_tuned_given_the_whole(wrapper):
+    def loss(params):
+        return squared(params["a"], params["b"])
+
+    params = {"a": jnp.zeros(2), "b": jnp.array([3.0, 6.0])}
+    tx = optax.masked(cs.self_tuning(), {"a": True, "b": False})
+    if wrapper == "partition":
+        tx = optax.partition({0: cs.self_tuning(), 1: optax.set_to_zero()}, {"a": 0, "b": 1})
+    with pytest.raises(ValueError, match="whole_params=params"):
+        first_step(tx, params, loss)
+    alone = first_step(cs.self_tuning(), params["a"], squared, sample=params["b"])
+    np.testing.assert_allclose(first_step(tx, params, loss, whole_params=params)["a"], alone)
+
+
 def test_patience_can_be_swept_and_regret_is_near_the_running_mean():
     result = cs.sweep(
         cs.SelfTuning(cs.losses.mean),

@@ -152,7 +152,7 @@ def test_a_closed_output_ends_cleanly(tmp_path):
 def damage(how):
     document, arrays = checkpoint.read(Path("s"))
     if how == "newer":
-        checkpoint.write(Path("s"), document | {"version": 2}, arrays)
+        checkpoint.write(Path("s"), document | {"version": checkpoint.VERSION + 1}, arrays)
     elif how == "misfit":
         checkpoint.write(Path("s"), document, [array[..., None] for array in arrays])
     elif how == "cut":

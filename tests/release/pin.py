@@ -2,6 +2,7 @@
 
 Run it once, with that release installed: ``python pin.py CHECKOUT FOLDER``. Each state is taken
 part-way through noisy, moving data, and beside it go the later rows and the release's answers.
+With a folder alone, it writes only the states of ``track``, ``regress`` and ``classify``.
 """
 
 import argparse
@@ -205,10 +206,8 @@ def examples(checkout):
     return found
 
 
-if __name__ == "__main__":
-    checkout, folder = (Path(each).resolve() for each in sys.argv[1:])
-    folder.mkdir()
-    for pin in (pin_streams, pin_estimators, pin_commands):
+def pin_release(checkout, folder):
+    for pin in (pin_estimators, pin_commands):
         pin(folder, np.random.default_rng(0))
     lines = ",\n".join(
         f'"{part}": {{\n' + ",\n".join(f'"{k}": {json.dumps(v)}' for k, v in each.items()) + "}"
@@ -216,3 +215,11 @@ if __name__ == "__main__":
     )
     (folder / "surface.json").write_text(f"{{{lines}}}\n")
     (folder / "examples.json").write_text(json.dumps(examples(checkout), indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    *checkout, folder = (Path(each).resolve() for each in sys.argv[1:])
+    folder.mkdir()
+    pin_streams(folder, np.random.default_rng(0))
+    if checkout:
+        pin_release(*checkout, folder)

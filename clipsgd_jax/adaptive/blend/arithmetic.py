@@ -12,5 +12,5 @@ def per(amount: Scalar, unit: Scalar) -> jax.Array:
 
 
 def run_length(run: jax.Array, continues: jax.Array) -> jax.Array:
-    """Count rows in succession. One that breaks the run halves it, so a dense run still counts."""
-    return jnp.where(continues, run + 1, run / 2)
+    """Count rows in succession. One that breaks a run only shortens it, so a dense run counts."""
+    return jnp.where(continues, run + 1, 0.75 * run)

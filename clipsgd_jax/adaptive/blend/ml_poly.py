@@ -55,11 +55,12 @@ class MLPoly:
     def init(self) -> Regrets:
         return Regrets(jnp.zeros(self.experts), jnp.zeros(self.experts))
 
-    def favouring(self, expert: int, rows: jax.Array) -> Regrets:
-        """A state as if one expert had led by one standard deviation over some rows."""
+    def favouring(self, expert: int, rows: jax.Array, sizes: Scalar = 1.0) -> Regrets:
+        """A state as if one expert had led, over some rows with regrets of these sizes."""
         rows = jnp.minimum(rows, 1 / (1 - self.discount**2))
         leader = jnp.zeros(self.experts).at[expert].set(1)
-        return Regrets(leader * jnp.sqrt(rows), jnp.full(self.experts, rows))
+        sizes = jnp.broadcast_to(jnp.clip(sizes, 1, self.limit), self.experts)
+        return Regrets((2 * leader - 1) * jnp.sqrt(rows) * sizes, rows * sizes**2)
 
     def weights(self, state: Regrets) -> jax.Array:
         shares = jnp.maximum(state.total - self.slack, 0) / (self.prior + state.squares)

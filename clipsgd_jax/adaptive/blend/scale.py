@@ -15,6 +15,7 @@ class ScaleState(NamedTuple):
     rows: jax.Array
     large: jax.Array  # The length of the current run of far errors,
     small: jax.Array  # and of negligible ones.
+    backoff: jax.Array  # Doubles whenever such a run has caused a new start.
 
 
 class ScaleInfo(NamedTuple):
@@ -27,13 +28,14 @@ class Scale:
     """An exponential average of clipped absolute errors: s ← s + (min(|e|, clip·s) − s)/memory.
 
     That can follow only a factor of a few in ``memory`` rows. So after more than ``patience``
-    errors in succession that are far above it or far below, it starts again from the last.
+    errors in succession that are far above it or far below, it starts again from the last. Each
+    start of the second kind needs a run twice as long, so that quiet nights stop causing them.
 
     Attributes:
         memory: in rows.
         clip: in scales. Outliers on under 1/clip of the rows cannot take the scale over.
-        far: in scales; 4.8 standard deviations of Gaussian noise.
-        negligible: in scales. It is tiny, so that quiet hours are not taken for a change.
+        far: in scales; 4.8 standard deviations of Gaussian noise. Half of it continues a run.
+        negligible: in scales.
     """
 
     patience: Scalar
@@ -43,7 +45,7 @@ class Scale:
     negligible: Scalar = 0.01
 
     def init(self) -> ScaleState:
-        return ScaleState(*[jnp.zeros(())] * 4)
+        return ScaleState(*[jnp.zeros(())] * 4, jnp.ones(()))
 
     def start(self, size: jax.Array, rows: jax.Array) -> ScaleState:
         return self.init()._replace(size=size, rows=jnp.minimum(rows, self.memory))
@@ -53,7 +55,8 @@ class Scale:
     ) -> tuple[ScaleState, ScaleInfo]:
         """Take in an error if it ``counts``. Repeats should not, or sparse data has no scale."""
         size, settled = jnp.abs(error), state.rows >= window.ROWS
-        far = settled & (size > self.far * state.size) & (state.size > 0)
+        bar = jnp.where(state.large > 2, self.far / 2, self.far)
+        far = settled & (size > bar * state.size) & (state.size > 0)
         large = run_length(state.large, far)
         small = run_length(state.small, size < self.negligible * state.size)
         outgrown = counts & (large > self.patience)
@@ -61,7 +64,10 @@ class Scale:
 
         rows = jnp.minimum(state.rows + 1, self.memory)
         step = (jnp.minimum(size, self.clip * state.size) - state.size) / rows
-        after = ScaleState(state.size + jnp.where(in_burst, 0, step), rows, large, small)
-        afresh = (state.size == 0) | outgrown | (small > jnp.maximum(self.patience, window.ROWS))
-        after = select(afresh, self.start(size, jnp.ones(())), after)
+        after = ScaleState(
+            state.size + jnp.where(in_burst, 0, step), rows, large, small, state.backoff
+        )
+        shrunk = small > jnp.maximum(self.patience, window.ROWS) * state.backoff
+        anew = self.start(size, jnp.ones(()))._replace(backoff=state.backoff * (1 + shrunk))
+        after = select((state.size == 0) | outgrown | shrunk, anew, after)
         return select(counts, after, state), ScaleInfo(in_burst, outgrown)

@@ -59,11 +59,20 @@ class Classified(NamedTuple):
     blend: GapPrediction
 
 
+def _link(logits: jax.Array) -> jax.Array:
+    """Probabilities from (outputs, experts) logits."""
+    return jax.nn.softmax(logits, axis=0) if len(logits) > 1 else jax.nn.sigmoid(logits)
+
+
+def _residual(chances: jax.Array, label: jax.Array) -> Residual:
+    return Residual(label - chances, chances * (1 - chances))
+
+
 @component
 class Classification:
     """Blends five experts by their Brier score. docs/models.md describes them.
 
-    Two classes have one output. More have one each, learned against the rest and normalised. The
+    Two classes have one output. More have one each, under a softmax. The
     inputs are the numeric features, then the hashes of the text ones. A row in which most
     numbers, and at least two, are far is taken for corrupt, and is not learned.
 
@@ -133,7 +142,7 @@ class Classification:
         learned = self.init().learned._replace(
             linear=linear,
             regrets=self.relation.favouring(1, rows),
-            blend=self.blend.start(rows, intercept.shape),
+            blend=self.blend.start(rows, 1.0, intercept.shape),
             rows=rows,
         )
         return ClassificationState(self.ranges.start(center, spread, rows), learned)
@@ -143,7 +152,7 @@ class Classification:
         return jnp.log((share + self.least_share) / (1 - share + self.least_share))
 
     def _probabilities(self, chances: jax.Array) -> jax.Array:
-        """Make probabilities of (experts, outputs) chances, each against the rest."""
+        """Keep (experts, outputs) chances from 0 and 1, and make each expert's add up."""
         chances = jnp.clip(chances, self.surest, 1 - self.surest)
         return chances / jnp.sum(chances, 1, keepdims=True) if chances.shape[1] > 1 else chances
 
@@ -164,14 +173,15 @@ class Classification:
         history = jnp.concatenate([features, moves, 2 * (learned.labels - usual)])
         linear = jax.vmap(self.linear.predict, (0, 1))(learned.linear, features)
         lagged = jax.vmap(self.lagged.predict, (0, 1))(learned.lagged, history)
+        linear_chances, lagged_chances = _link(linear.mean), _link(lagged.mean)
         curves = self.curves.predict(learned.curves, (standard, encoded.slots))
         lagged_curves = self.curves.predict(learned.lagged_curves, (standard, encoded.slots))
 
-        chances = self._probabilities(jax.nn.sigmoid(linear.mean.T))
+        chances = self._probabilities(linear_chances.T)
         relation = self.relation.predict(learned.regrets, chances)
         logits = [linear.mean[:, 0] + curves.mean, lagged.mean[:, -1] + lagged_curves.mean]
-        corrected = jax.nn.sigmoid(jnp.stack(logits))
-        others = [corrected, jax.nn.sigmoid(lagged.mean.T[:1]), learned.labels[:1]]
+        corrected = _link(jnp.stack(logits, axis=1)).T
+        others = [corrected, lagged_chances.T[:1], learned.labels[:1]]
         experts = jnp.concatenate(
             [relation.mean[None], self._probabilities(jnp.concatenate(others))]
         )
@@ -185,14 +195,18 @@ class Classification:
             """Of the Brier score, in units of a coin's: a quarter."""
             return 8 * (blended.mean - label)
 
-        residuals = [Residual(label - chance, chance * (1 - chance)) for chance in made.corrected]
+        residuals = [_residual(chances, label) for chances in made.corrected]
         everyone, memoryless = made.blend.everyone, made.blend.memoryless
         feedback = Feedback(gradient(everyone), gradient(memoryless), label - memoryless.mean)
         last, _, level = before.labels
         return Learned(
             self.encoder.update(before.encoder, made.encoded, label)[0],
-            jax.vmap(self.linear.update)(before.linear, made.linear, label)[0],
-            jax.vmap(self.lagged.update)(before.lagged, made.lagged, label)[0],
+            jax.vmap(self.linear.update)(
+                before.linear, made.linear, _residual(_link(made.linear.mean), label[:, None])
+            )[0],
+            jax.vmap(self.lagged.update)(
+                before.lagged, made.lagged, _residual(_link(made.lagged.mean), label[:, None])
+            )[0],
             self.curves.update(before.curves, made.curves, residuals[0])[0],
             self.curves.update(before.lagged_curves, made.lagged_curves, residuals[1])[0],
             self.relation.update(before.regrets, made.relation, gradient(made.relation))[0],

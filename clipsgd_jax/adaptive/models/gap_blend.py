@@ -58,17 +58,19 @@ class GapBlend:
         regrets = self.everyone.init(), self.memoryless.init()
         return GapState(*regrets, jnp.zeros(()), jnp.ones(()), jnp.zeros(shape), jnp.zeros(2))
 
-    def start(self, rows: jax.Array, shape: tuple[int, ...] = ()) -> GapState:
-        """Trust the first expert, until the others have shown their worth."""
+    def start(self, rows: jax.Array, gap: Scalar, shape: tuple[int, ...] = ()) -> GapState:
+        """Trust the first expert. Those that look back differ from it by ``gap`` typical errors."""
+        sizes = jnp.where(jnp.arange(self.everyone.experts) < self.memoryless.experts, 1, gap)
         return self.init(shape)._replace(
-            everyone=self.everyone.favouring(0, rows), memoryless=self.memoryless.favouring(0, rows)
+            everyone=self.everyone.favouring(0, rows, sizes),
+            memoryless=self.memoryless.favouring(0, rows),
         )
 
     def predict(self, state: GapState, experts: jax.Array) -> GapPrediction:
         everyone = self.everyone.predict(state.everyone, experts)
         memoryless = self.memoryless.predict(state.memoryless, experts[: self.memoryless.experts])
         correlation = jnp.clip(per(*state.products), 0, 1 - self.rate)
-        freshness = correlation ** state.absent
+        freshness = correlation**state.absent
         mean = everyone.mean + (1 - freshness) * (memoryless.mean - everyone.mean)
         return GapPrediction(mean, freshness, everyone, memoryless)
 

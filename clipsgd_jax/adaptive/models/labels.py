@@ -1,5 +1,6 @@
 """Class labels in any spelling, as numbers."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -63,9 +64,8 @@ def _is_missing(label: Any) -> bool:
 
 
 def checked_classes(classes: Iterable[Any]) -> tuple[Any, ...]:
-    listed = (
-        () if isinstance(classes, str) or not np.iterable(classes) else tuple(map(_plain, classes))
-    )
+    given = classes if np.iterable(classes) and not isinstance(classes, str) else ()
+    listed = tuple(map(_plain, itertools.islice(given, MOST_CLASSES + 1)))
     if not 2 <= len(listed) <= MOST_CLASSES:
         raise ValueError(f"classes must list from 2 to {MOST_CLASSES} labels")
     words = [spelling(label) for label in listed]

@@ -24,6 +24,7 @@ class Moments(NamedTuple):
 
 class LeastSquaresState(NamedTuple):
     slopes: jax.Array
+    velocity: jax.Array
     moments: Moments
     scale: ScaleState
 
@@ -48,12 +49,15 @@ class LeastSquares:
     """Huber regression with exponential forgetting, by iteratively reweighted least squares.
 
     A row with an error of z scales joins the moments with weight min(1, clip/z), which clips its
-    gradient. Conjugate-gradient steps from the last slopes w then solve (Σxxᵀ + ridge)·w = Σxy,
-    with a Jacobi preconditioner, so the features' units do not matter.
+    gradient. A few of Nesterov's steps a row track the solution of (Σxxᵀ + ridge)·w = Σxy, with
+    a diagonal preconditioner, so the features' units do not matter. Conjugate gradients would
+    converge sooner, but cut short they magnify rounding until the units do matter.
 
     Attributes:
         memories: in rows, one for each expert.
         dense: keep Σxxᵀ, at a cost of O(d²). Otherwise the step is normalised least mean squares.
+        steps, momentum: of the solver. A direction with a thousandth of the largest variance is
+            learned in about 50 rows.
         clip: in scales.
         outlying: in scales. Beyond it the weight falls by a further z³. It never reaches zero, so
             a flag with a huge effect is still learned, from the rows that alone say anything of it.
@@ -66,12 +70,13 @@ class LeastSquares:
     memories: tuple[float, ...]
     scale: Scale
     dense: bool = static(default=True)
-    steps: int = static(default=3)
+    steps: int = static(default=4)
+    momentum: Scalar = 0.8
     clip: Scalar = 1.5
     outlying: Scalar = jnp.inf
     ridge: Scalar = 0.5
     enough: Scalar = 10.0
-    least_ridge: Scalar = 0.01
+    least_ridge: Scalar = 0.001
 
     def init(self) -> LeastSquaresState:
         zero, zeros = jnp.zeros(()), jnp.zeros(self.features)
@@ -94,7 +99,7 @@ class LeastSquares:
             features = jnp.diag(squares) if self.dense else squares
             target = jnp.sum(squares * slopes**2) + count * scale**2
             moments = Moments(count, center, mean, features, squares * slopes, target)
-            return LeastSquaresState(slopes, moments, self.scale.start(scale, count))
+            return LeastSquaresState(slopes, 0 * slopes, moments, self.scale.start(scale, count))
 
         return jax.vmap(expert)(jnp.array(self.memories))
 
@@ -108,7 +113,7 @@ class LeastSquares:
             features=past.features * (kept[:, None] & kept[:, :, None] if self.dense else kept),
             cross=past.cross * kept,
         )
-        return LeastSquaresState(state.slopes * kept, moments, state.scale)
+        return LeastSquaresState(state.slopes * kept, state.velocity * kept, moments, state.scale)
 
     def predict(self, state: LeastSquaresState, features: jax.Array) -> Linear:
         """A missing feature, NaN, counts as its mean.
@@ -148,28 +153,26 @@ class LeastSquares:
             kept * past.target + weight * (1 - share) * y * y,
         )
 
-    def _solve(self, slopes: jax.Array, moments: Moments, scale: jax.Array) -> jax.Array:
+    def _solve(
+        self, state: LeastSquaresState, moments: Moments, scale: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """Return the slopes after a few accelerated steps, and the last step."""
         noise = jnp.minimum(per(scale**2 * moments.rows, moments.target), 1)
         fading = self.features / (1 + moments.rows / (self.enough * self.features))
         ridge = (self.least_ridge + self.ridge * noise * fading)[:, None] * self._variances(moments)
-        jacobi = per(1.0, self._squares(moments) + ridge)
 
-        def times(vectors: jax.Array) -> jax.Array:
-            return jnp.sum(moments.features * vectors[:, :, None], axis=1) + ridge * vectors
+        def times(matrices: jax.Array, vectors: jax.Array) -> jax.Array:
+            return jnp.sum(matrices * vectors[:, :, None], axis=1) + ridge * vectors
 
-        def dot(one: jax.Array, other: jax.Array) -> jax.Array:
-            return jnp.sum(one * other, axis=1, keepdims=True)
-
-        residual = moments.cross - times(slopes)
-        direction = jacobi * residual
-        size = dot(residual, direction)
+        # Gershgorin's bound on each feature's curvature, with all features scaled alike.
+        units = computed_once(per(1.0, jnp.sqrt(self._squares(moments) + ridge)))
+        rates = computed_once(per(units, times(jnp.abs(moments.features), units)))
+        slopes, velocity = state.slopes, state.velocity
         for _ in range(self.steps):
-            image = computed_once(times(direction))
-            length = per(size, dot(direction, image))
-            slopes, residual = slopes + length * direction, residual - length * image
-            before, size = size, dot(residual, jacobi * residual)
-            direction = computed_once(jacobi * residual + per(size, before) * direction)
-        return slopes
+            ahead = computed_once(slopes + self.momentum * velocity)
+            after = ahead + rates * (moments.cross - times(moments.features, ahead))
+            slopes, velocity = after, after - slopes
+        return slopes, velocity
 
     def _descend(
         self, slopes: jax.Array, moments: Moments, x: jax.Array, error: jax.Array
@@ -193,7 +196,8 @@ class LeastSquares:
         scale, _ = jax.vmap(self.scale.update)(state.scale, error, counts)
         moments = self._absorb(state.moments, prediction.offsets, target, weight)
         if self.dense:
-            slopes = self._solve(state.slopes, moments, scale.size)
+            slopes, velocity = self._solve(state, moments, scale.size)
         else:
             slopes = self._descend(state.slopes, moments, prediction.offsets, weight * error)
-        return LeastSquaresState(slopes, moments, scale), None
+            velocity = state.velocity
+        return LeastSquaresState(slopes, velocity, moments, scale), None

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.adaptive.fusion import computed_once
+from clipsgd_jax.adaptive.models.additive import Residual
 from clipsgd_jax.core.pytree import Scalar, component, static
 
 
@@ -31,7 +32,8 @@ class LogisticFilter:
         v = xᵀPx      p = σ(wᵀx / √(1 + πv/8))      h = p(1 − p)
         w ← w + Px·(y − p)/(1 + hv)                 P ← P − h·PxxᵀP/(1 + hv) + drift·I
 
-    The error y − p is at most 1, so with bounded features every step is clipped.
+    Under a softmax each class has such a filter, and p is its share. The error y − p
+    is at most 1, so with bounded features every step is clipped.
 
     Attributes:
         drifts: each expert's variance of a weight's change in one row. Features are standardised.
@@ -70,12 +72,11 @@ class LogisticFilter:
         return Logits(logit, variance, gain)
 
     def update(
-        self, state: FilterState, logits: Logits, label: jax.Array
+        self, state: FilterState, logits: Logits, residual: Residual
     ) -> tuple[FilterState, None]:
-        probability = jax.nn.sigmoid(logits.mean)
-        curvature = probability * (1 - probability)
+        error, curvature = residual
         damping = 1 / (1 + curvature * logits.variance)
-        mean = state.mean + logits.gain * ((label - probability) * damping)[:, None]
+        mean = state.mean + logits.gain * (error * damping)[:, None]
         root = computed_once(logits.gain * jnp.sqrt(curvature * damping)[:, None])
         learned = root[:, :, None] * root[:, None] if self.dense else root * root
         variances = jnp.diagonal(state.covariance, 0, 1, 2) if self.dense else state.covariance

@@ -68,10 +68,15 @@ class PastTargets:
     def init(self) -> PastState:
         return self._at(self.ranges.init(), *[jnp.zeros(())] * 3)
 
-    def start(
-        self, center: jax.Array, spread: jax.Array, seen: Limits, rows: jax.Array
-    ) -> PastState:
-        return self._at(self.ranges.start(center[None], spread[None], rows), *seen, center)
+    def start(self, summary: dict[str, jax.Array]) -> PastState:
+        center, spread = summary["target_center"], summary["target_spread"]
+        ranges = self.ranges.start(center[None], spread[None], summary["rows"])
+        low, high, last = (
+            summary["target_low"],
+            summary["target_high"],
+            summary["recent_targets"][0],
+        )
+        return self._at(ranges, low, high, jnp.clip(jnp.nan_to_num(last), low, high))
 
     def _usual(self, ranges: RangesState) -> Limits:
         return Limits(*(limit[0] for limit in self.ranges.predict(ranges)))

@@ -22,6 +22,7 @@ class RangesState(NamedTuple):
     far: jax.Array  # The length of the current run of far values,
     close: jax.Array  # and of values far closer together than the spread.
     backoff: jax.Array  # Doubles whenever a run of the second kind has renewed the column.
+    leaps: jax.Array  # How often a run of the first kind has.
     widest: jax.Array  # The largest spread since the column was renewed.
     window: jax.Array
 
@@ -65,6 +66,8 @@ class Ranges:
     hardly differ. ``update`` reports that, since all that was learned of the column is then stale.
 
     Attributes:
+        chance_leaps: after this many renewals by far values, leaping is the column's habit, and
+            the spread takes each leap in. Two is a sensor that fails and returns.
         memory: in rows.
         reach: in spreads. A value beyond it is far.
         inside: in spreads. The spread grows until a value known to be real is this near.
@@ -74,6 +77,7 @@ class Ranges:
 
     columns: int = static()
     patience: Scalar
+    chance_leaps: Scalar = jnp.inf
     memory: Scalar = 5000.0
     reach: Scalar = 6.0
     inside: Scalar = 4.0
@@ -82,7 +86,9 @@ class Ranges:
 
     def init(self) -> RangesState:
         zero = jnp.zeros(self.columns)
-        return RangesState(zero, zero, zero, zero, zero, zero, zero + 1, zero, window.empty(zero))
+        return RangesState(
+            zero, zero, zero, zero, zero, zero, zero + 1, zero, zero, window.empty(zero)
+        )
 
     def start(self, center: jax.Array, spread: jax.Array, rows: jax.Array) -> RangesState:
         rows = jnp.full(self.columns, jnp.minimum(rows, self.memory))
@@ -116,7 +122,9 @@ class Ranges:
         # A repeat near the centre leaves the spread alone, or a rare flag's would vanish.
         resting = (seen.values == state.window[0]) & (jnp.abs(score) < 0.1)
         spread = state.spread * jnp.sqrt(1 + rate * ~resting * (score**2 - 1))
-        spread = jnp.where(seen.confirmed, jnp.maximum(spread, jnp.abs(offset) / self.inside), spread)
+        spread = jnp.where(
+            seen.confirmed, jnp.maximum(spread, jnp.abs(offset) / self.inside), spread
+        )
         spread = jnp.where(state.spread > 0, spread, jnp.abs(offset) / 2)
         return state.center + rate * score * state.spread, spread
 
@@ -129,9 +137,9 @@ class Ranges:
         rows, age = (jnp.minimum(each + present, self.memory) for each in (state.rows, state.age))
         center, spread = self._average(state, seen, far, rows)
 
-        # A smooth column changes little too, by about 1/age of its spread, so the bar falls faster.
+        # A smooth column changes little too, by about 1/rows of its spread: the bar falls faster.
         change = per(jnp.abs(seen.values - state.window[0]), state.spread)
-        bar = jnp.clip(100 / age**2, 1e-4, 0.1)
+        bar = jnp.clip(100 / rows**2, 1e-4, 0.1)
         close = jnp.where(change > 0, run_length(state.close, change < bar), state.close)
         far_run = jnp.where(present, run_length(state.far, far), state.far)
         patience = jnp.maximum(self.patience, window.ROWS)
@@ -142,20 +150,21 @@ class Ranges:
         anew = stale | (present & (age <= 3 * window.ROWS))  # Until the first rows have left.
         fresh = rarely(jnp.any(anew), lambda: _from_window(recent), (center, spread))
         center, spread = select(anew, fresh, (center, spread))
-        # Where it has leapt once it may again, so the spread takes the leap in.
-        leap = jnp.where(far_run > patience, jnp.abs(center - state.center), 0)
-        spread = jnp.maximum(spread, leap / self.inside)
+        leaps = state.leaps + (far_run > patience)
+        habitual = (far_run > patience) & (leaps > self.chance_leaps)
+        spread = jnp.maximum(spread, habitual * jnp.abs(center - state.center) / self.inside)
         collapsed = anew & (spread < state.widest / self.collapse)
         first = present & (state.age == 0)
         renewed = stale | first | ((spread > 0) & ((state.spread == 0) | collapsed))
         after = RangesState(
             center,
             spread,
-            jnp.where(stale, window.ROWS, rows),
+            jnp.where(renewed & ~habitual, jnp.minimum(rows, window.ROWS), rows),
             age,
             jnp.where(anew, 0, far_run),
             jnp.where(anew, 0, close),
             state.backoff * (1 + shrunk),
+            leaps,
             jnp.where(renewed, spread, jnp.maximum(state.widest, spread)),
             recent,
         )

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from clipsgd_jax.adaptive.blend import window
 from clipsgd_jax.adaptive.blend.arithmetic import per
 from clipsgd_jax.adaptive.blend.ml_poly import MLPoly, weighted
 from clipsgd_jax.adaptive.blend.scale import Scale, ScaleState
@@ -97,8 +98,8 @@ class Regression:
         # These predict a change, so a ridge pulls them toward repeating the last target.
         firm: dict[str, Any] = {"ridge": 2.0, "least_ridge": 1.0}
         return cls(
-            Ranges(numbers, patience),
-            PastTargets(Ranges(1, patience)),
+            Ranges(numbers, patience, chance_leaps=2.0),
+            PastTargets(Ranges(1, patience, chance_leaps=0.0)),
             TargetEncoder(vocabulary),
             Relation(fits, MLPoly(len(memories))),
             LeastSquares(2 * width + LAGS, (300.0, 1e4), scale, dense, **firm),
@@ -129,9 +130,10 @@ class Regression:
         known = self.scale.start(scale, rows)
         learned = self._unlearned(summary["target_center"])
         relation = learned.relation._replace(experts=fits, scale=known)
-        learned = learned._replace(relation=relation, blend=self.blend.start(rows), scale=known)
-        seen = Limits(summary["target_low"], summary["target_high"])
-        past = self.past.start(summary["target_center"], summary["target_spread"], seen, rows)
+        step = window.median(jnp.abs(jnp.diff(summary["recent_targets"])))
+        blend = self.blend.start(rows, per(jnp.nan_to_num(step), scale))
+        learned = learned._replace(relation=relation, blend=blend, scale=known)
+        past = self.past.start(summary)
         return RegressionState(self.ranges.start(center, spread, rows), centers, past, learned)
 
     def _with_text(self, numeric: jax.Array) -> jax.Array:
@@ -159,9 +161,22 @@ class Regression:
         blend = self.blend.predict(learned.blend, jnp.clip(experts, *past.allowed))
         stale = jnp.maximum(relation.scale - learned.scale.size, 0)
         scale = learned.scale.size + (1 - blend.freshness) * stale
-        working = relation, lagged, changes, curves, lagged_curves, blend
-        answer = blend.mean, scale, state.past.ranges.age[0] > 1
-        return Regressed(*answer, numbers, limits, filled, encoded, past, *working)
+        return Regressed(
+            mean=blend.mean,
+            scale=scale,
+            informed=state.past.ranges.age[0] > 1,
+            numbers=numbers,
+            limits=limits,
+            filled=filled,
+            encoded=encoded,
+            past=past,
+            relation=relation,
+            lagged=lagged,
+            changes=changes,
+            curves=curves,
+            lagged_curves=lagged_curves,
+            blend=blend,
+        )
 
     def _confirm(
         self, state: RegressionState, made: Regressed, target: jax.Array
