@@ -32,6 +32,7 @@ def _listed_classes(options: argparse.Namespace) -> list[str] | None:
 
 class Fitter(Model):
     curve = "prediction"
+    room = 4  # A model has many experts, and must still take as many keys as a series.
 
     def __init__(
         self, options: argparse.Namespace, roles: Roles, state: StreamState | None, unit: str

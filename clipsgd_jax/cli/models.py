@@ -63,6 +63,7 @@ class Model:
 
     series: list[str]
     curve: str
+    room = 1  # In multiples of MAX_STATE_BYTES.
 
     def __init__(
         self, options: argparse.Namespace, roles: Roles, state: StreamState | None, unit: str
@@ -105,10 +106,10 @@ class Model:
             self._call(None, *self._missing_rows(32))
 
     def _require_room(self, keys: int) -> None:
-        if keys * self._bytes_per_key > MAX_STATE_BYTES:
+        if keys * self._bytes_per_key > (limit := self.room * MAX_STATE_BYTES):
             raise ValueError(
                 f"the state of {counted(keys, 'key')} would pass the limit of "
-                f"{MAX_STATE_BYTES >> 30} GiB; use fewer keys or --columns, or a shorter --period"
+                f"{limit >> 30} GiB; use fewer keys or --columns, or a shorter --period"
             )
 
     def step(self, batch: Batch) -> Answer:
