@@ -45,7 +45,8 @@ class Scale:
     negligible: Scalar = 0.01
 
     def init(self) -> ScaleState:
-        return ScaleState(*[jnp.zeros(())] * 4, jnp.ones(()))
+        zero = jnp.zeros(())
+        return ScaleState(zero, zero, zero, zero, zero + 1)
 
     def start(self, size: jax.Array, rows: jax.Array) -> ScaleState:
         return self.init()._replace(size=size, rows=jnp.minimum(rows, self.memory))
