@@ -60,7 +60,7 @@ def test_under_another_program_all_its_runs_are_compared(released, computed, mon
     np.testing.assert_allclose(result.curve, expected, rtol=1e-4)
 
 
-@pytest.mark.parametrize("change", [{"clip_norm": 3.1}, {"seeds": 1}, {"seeds": [0, 1, 2, 4]}])
+@pytest.mark.parametrize("change", [{"clip_norm": 3.1}, {"seeds": 1}, {"seeds": [0, 5, 2, 3]}])
 def test_it_is_refused_by_another_sweep(released, change):
     with pytest.raises(ValueError, match="holds another sweep"):
         RELEASE["sweep"]("mean", checkpoint=released / "mean", **change)
