@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from clipsgd_jax.adaptive.api import classify, regress, track
+    from clipsgd_jax.adaptive.forecast import forecast
     from clipsgd_jax.adaptive.tuning.self_tuning import SelfTuning
     from clipsgd_jax.adaptive.tuning.transformation import self_tuning
     from clipsgd_jax.core import losses, models, projections, schedules
@@ -24,6 +25,7 @@ __all__ = [
     "classify",
     "clipped_sgd",
     "component",
+    "forecast",
     "from_optax",
     "load",
     "losses",
@@ -47,6 +49,7 @@ _HOMES = {
     "SelfTuning": "adaptive.tuning.self_tuning",
     "self_tuning": "adaptive.tuning.transformation",
     "track": "adaptive.api",
+    "forecast": "adaptive.forecast",
     "regress": "adaptive.api",
     "classify": "adaptive.api",
     "ClippedSGD": "core.estimators",

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from clipsgd_jax.adaptive import inputs, monitors
+from clipsgd_jax.adaptive import inputs, monitors, parts
 from clipsgd_jax.adaptive.engine import driver
+from clipsgd_jax.adaptive.findings import findings
 from clipsgd_jax.adaptive.models import labels
 from clipsgd_jax.adaptive.results import Fitted, Tracked
-from clipsgd_jax.adaptive.settings import Settings, contradiction, settle
+from clipsgd_jax.adaptive.settings import Settings, contradiction, settle, with_times
 from clipsgd_jax.adaptive.state import StreamState, in_column_order
+from clipsgd_jax.adaptive.times import Times, as_times
 
 
 def _settings_of(state: StreamState | None) -> Settings | None:
@@ -53,26 +55,52 @@ def _advance(
     return outputs, StreamState(dataclasses.replace(settings, keys=known), arrays)
 
 
+def _series_rows(values: np.ndarray, times: Times | None, settings: Settings) -> np.ndarray:
+    rows = values[:, None] if settings.joint else values[..., None]
+    if settings.time != "dates" and len(rows) and not all(p.counted for p in settings.cycles):
+        raise ValueError(
+            f"period={settings.period!r} is a duration, which needs times that are dates"
+        )
+    if settings.time is None:
+        return rows
+    stamps = np.full((*rows.shape[:2], 2), np.nan)
+    if times is not None:
+        stamps[..., 0], stamps[..., 1] = times.instants[:, None], times.offsets[:, None]
+    return np.concatenate([rows, stamps], axis=2)
+
+
+def without_cycles(state: StreamState) -> StreamState:
+    """The state of the same job with ``period=0``, which takes far less memory."""
+    return parts.refitted(state, dataclasses.replace(state.settings, period=0))
+
+
 def track(
     values: Any,
     *,
+    time: Any = None,
     state: StreamState | None = None,
     patience: int | None = None,
     false_alarm_rate: float | None = None,
-    period: int | None = None,
+    period: Any = None,
+    coverage: float | None = None,
+    counter: bool | None = None,
     joint: bool | None = None,
     keys: Any = None,
     in_place: bool = False,
 ) -> Tracked:
-    """Follow the level of one series, or of each column, and raise alarms.
+    """Follow one series, or each column: its level, its cycles, a band, and alarms.
 
     Args:
         values: (T,) or (T, n) numbers in any units. NaN and infinities are missing.
+        time: (T,) dates or numbers. By default, the values' pandas index if it holds dates.
         state: an earlier result's ``state``, to continue from. Its options carry over.
         patience: a burst shorter than this many rows is ignored; a longer one is a new level.
             The default is 20.
         false_alarm_rate: alarms per row to expect on clean data.
-        period: the length in rows of a repeating shape, such as a day.
+        period: by default, cycles of an hour, a day, a week and a year are found from dates. Or
+            0 for none, a number of the series' steps, a duration such as "1d", or up to three.
+        coverage: the share of values that the band should hold. The default is 0.95.
+        counter: the values are a total that only grows or starts again; follow its rate.
         joint: score each row as one vector.
         keys: (T,) integers from 0. Each key has a state of its own.
         in_place: reuse the memory of ``state``, which must not be used again.
@@ -86,18 +114,21 @@ def track(
         "patience": patience,
         "false_alarm_rate": false_alarm_rate,
         "period": period,
+        "coverage": coverage,
+        "counter": counter,
         "joint": joint,
     }
     facts = _facts("track", table, keys) | {"flat": table.flat}
-    settings = settle(_settings_of(state), facts, options)
-    rows = table.values[:, None] if settings.joint else table.values[..., None]
-    keys = inputs.as_keys(keys, length)
+    times, keys = as_times(time, values, length), inputs.as_keys(keys, length)
+    settings = with_times(settle(_settings_of(state), facts, options), times)
+    rows = _series_rows(table.values, times, settings)
+    state = state and parts.refitted(state, settings)
     outputs, state = _advance(settings, state, rows, keys, in_place=in_place)
     if settings.joint:
         outputs = {name: output[:, 0] for name, output in outputs.items()}
     if table.flat:
         outputs = {name: output.reshape(length) for name, output in outputs.items()}
-    return Tracked(state=state, **outputs)
+    return Tracked(state=state, periods=findings(state).periods, **outputs)
 
 
 def _features(

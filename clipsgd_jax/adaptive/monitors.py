@@ -1,8 +1,9 @@
 """What runs on each stream: predict a row, score it, learn from it, and raise any alarm.
 
-A row is one value for a series, all columns for a joint stream, and for a model the numeric
-features, the hashes of the text ones, and the target. Each scorer's outputs include the score and
-whether the row was calm; ``WithAlarms`` makes alarms of those.
+A row is one value for a series or all columns for a joint stream, followed by its instant and
+offset if there are times. For a model it is the numeric features, the hashes of the text ones, and
+the target. Each scorer's outputs include the score and whether the row was calm; ``WithAlarms``
+makes alarms of those.
 """
 
 from typing import Any
@@ -15,9 +16,17 @@ from clipsgd_jax.adaptive.alarms.incidents import Incidents
 from clipsgd_jax.adaptive.blend.band import Band
 from clipsgd_jax.adaptive.models.classification import Classification
 from clipsgd_jax.adaptive.models.regression import Regression
-from clipsgd_jax.adaptive.protocol import Monitor, Predictor
+from clipsgd_jax.adaptive.protocol import Monitor
+from clipsgd_jax.adaptive.series import counter
+from clipsgd_jax.adaptive.series.clock import Clock, Stamp
+from clipsgd_jax.adaptive.series.cycles import Cycles
+from clipsgd_jax.adaptive.series.drift import Drift
+from clipsgd_jax.adaptive.series.envelope import Envelope
+from clipsgd_jax.adaptive.series.forecaster import Forecaster
+from clipsgd_jax.adaptive.series.knots import CHANNELS, Knots
 from clipsgd_jax.adaptive.series.level import Level
-from clipsgd_jax.adaptive.series.series import Series, SeriesInfo, SeriesState
+from clipsgd_jax.adaptive.series.series import Series
+from clipsgd_jax.adaptive.series.shrinkage import Shrinkage
 from clipsgd_jax.adaptive.settings import Settings
 from clipsgd_jax.core.pytree import component, select, static
 
@@ -31,20 +40,33 @@ def _without(part: str, state: State) -> State:
 
 @component
 class SeriesScorer:
-    series: Predictor[SeriesState, None, jax.Array, jax.Array, SeriesInfo]
+    clock: Clock
+    series: Series
+    counter: bool = static()
 
     def init(self) -> State:
-        return self.series.init() | {"detector": detector.init()}
+        state = self.series.init() | {"clock": self.clock.init(), "detector": detector.init()}
+        return state | ({"counter": counter.init()} if self.counter else {})
 
     def step(self, state: State, row: jax.Array) -> tuple[State, Outputs]:
-        expected = self.series.predict(state, None)
-        after, info = self.series.update(state, expected, row[0])
-        watching, score = detector.step(state["detector"], info.reading, teach=info.typical)
+        value, tick = row[0], self.clock.predict(state["clock"], Stamp(*row[1:]))
+        timing, outputs = (
+            {"clock": self.clock.update(state["clock"], tick, jnp.isfinite(value))[0]},
+            {},
+        )
+        if self.counter:
+            timing["counter"], value = counter.step(state["counter"], tick, value)
+            outputs["rate"] = value
+        expected = self.series.predict(state, tick)
+        outputs |= zip(
+            ("expected", "lower", "upper"), self.series.shown(state, expected), strict=True
+        )
+        after, info = self.series.update(state, expected, value)
+        watching, score = detector.step(state["detector"], info.reading)
         if info.settled is not False:
             watching = select(info.settled, detector.init(), watching)
-        return after | {"detector": watching}, {
+        return after | timing | {"detector": watching}, outputs | {
             "estimate": after["params"],
-            "expected": expected,
             "shift": info.reading.shift,
             "memory": info.memory,
             "score": score,
@@ -64,7 +86,12 @@ class JointScorer:
         return each | {"joint": joint.init(self.columns)}
 
     def step(self, state: State, row: jax.Array) -> tuple[State, Outputs]:
-        after, outputs = jax.vmap(self.each.step)(_without("joint", state), row[:, None])
+        row, stamp = row[: self.columns], row[self.columns :]
+
+        def column(state: State, value: jax.Array) -> tuple[State, Outputs]:
+            return self.each.step(state, jnp.append(value, stamp))
+
+        after, outputs = jax.vmap(column)(_without("joint", state), row)
         observed = joint.Observed(
             state["detector"],
             after["detector"],
@@ -148,8 +175,15 @@ class WithAlarms:
         return after | {"incident": incident}, outputs | {"alarm": alarm}
 
 
-def level_for(settings: Settings) -> Level:
-    return Level(float(settings.patience))
+def series_for(settings: Settings) -> SeriesScorer:
+    given, cycles = settings.period is not None, None
+    if settings.cycles:
+        dates = settings.time == "dates"
+        cycles = Cycles(settings.cycles, dates, given, Knots(), Shrinkage(prior=float(given)))
+    forecaster = Forecaster.default(1 + len(CHANNELS) * bool(cycles), settings.coverage)
+    series = Series(cycles, Level(float(settings.patience)), Drift(), Envelope(), forecaster)
+    clock = Clock(settings.time, counts_rows=bool(cycles) or settings.counter)
+    return SeriesScorer(clock, series, settings.counter)
 
 
 def regression_for(settings: Settings) -> Regression:
@@ -169,6 +203,6 @@ def for_settings(settings: Settings, history: bool = False) -> Monitor:
     elif settings.kind == "classify":
         scorer = ClassScorer(classification_for(settings), history)
     else:
-        each = SeriesScorer(Series(level_for(settings), settings.period))
+        each = series_for(settings)
         scorer = JointScorer(each, settings.columns) if settings.joint else each
     return WithAlarms(scorer, Incidents.at_rate(settings.false_alarm_rate))

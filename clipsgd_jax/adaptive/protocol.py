@@ -1,8 +1,10 @@
 """The interfaces between the parts of the no-settings layer. All are for one row of one stream."""
 
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import jax
+
+from clipsgd_jax.core.pytree import select
 
 State = TypeVar("State")
 Prediction = TypeVar("Prediction")
@@ -41,3 +43,25 @@ class Monitor(Protocol):
     def step(
         self, state: dict[str, Any], row: jax.Array
     ) -> tuple[dict[str, Any], dict[str, jax.Array]]: ...
+
+
+class InPlace(NamedTuple):
+    """A large array in a state, which the engine never copies.
+
+    The engine undoes the step of a stream that had no row, except here. So a step may write to it
+    only what the state before the step already implied.
+    """
+
+    array: jax.Array
+
+
+def select_state(condition: jax.Array, after: State, before: State) -> State:
+    """Keep a step or undo it. What it wrote in place stays either way."""
+
+    def in_place(part: Any) -> bool:
+        return isinstance(part, InPlace)
+
+    def choose(new: Any, old: Any) -> Any:
+        return new if in_place(new) else select(condition, new, old)
+
+    return jax.tree.map(choose, after, before, is_leaf=in_place)

@@ -1,6 +1,7 @@
-"""What ``track``, ``regress`` and ``classify`` return."""
+"""What ``track``, ``forecast``, ``regress`` and ``classify`` return."""
 
 import dataclasses
+import datetime
 from typing import Any
 
 import numpy as np
@@ -15,21 +16,45 @@ class Tracked:
     Attributes:
         estimate: the mean of the uncorrupted data, after the row. NaN before the first value.
         expected: what the row was expected to be, before it was seen.
+        lower, upper: the band around that. It is infinite until there is an error to go by.
         score: −log10 of the row's tail probability. With ``joint``, one a row.
         alarm: true on the first row of an incident. With ``joint``, one a row.
         shift: true where a new level was accepted.
         memory: about how many rows the estimate averages over.
         causes: with ``joint``, true for the columns behind each alarm; otherwise None.
+        periods: the cycles in use at the end, in any series, as durations or numbers of steps.
+        rate: with ``counter``, the increase per usual step, which the other arrays then describe.
     """
 
     estimate: np.ndarray
     expected: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
     score: np.ndarray
     alarm: np.ndarray
     shift: np.ndarray
     memory: np.ndarray
     state: StreamState
     causes: np.ndarray | None = None
+    periods: tuple[datetime.timedelta | int, ...] = ()
+    rate: np.ndarray | None = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Forecast:
+    """The result of ``forecast``.
+
+    Attributes:
+        mean, lower, upper: (steps,), with further axes for the keys and the columns if there are
+            any. ``mean`` is what ``expected`` would be at each of those rows.
+        time: (steps,) or (steps, keys): NumPy dates, aware datetimes, or numbers; None without
+            times.
+    """
+
+    mean: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    time: np.ndarray | None
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)

@@ -28,6 +28,12 @@ class StreamState:
     settings: Settings
     arrays: dict[str, np.ndarray] = dataclasses.field(repr=False)
 
+    def in_use(self, name: str) -> np.ndarray:
+        """An array without the spare streams at its end."""
+        settings = self.settings
+        one = settings.joint or settings.kind != "track"
+        return self.arrays[name][: settings.keys * (1 if one else settings.columns)]
+
     @property
     def params(self) -> np.ndarray:
         """The latest estimate, or the weights followed by the intercept. With keys, one per key."""

@@ -1,8 +1,13 @@
-"""The times of rows, as the clock takes them."""
+"""The times of rows as the clock takes them, from whatever holds them."""
 
-from typing import NamedTuple
+import datetime
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 class Times(NamedTuple):
@@ -18,3 +23,68 @@ class Times(NamedTuple):
     offsets: np.ndarray
     calendar: bool
     zone: str | None = None
+
+
+def _seconds(column: pa.Array) -> np.ndarray:
+    """Whole seconds and their fractions are split as integers, so that every unit gives the same."""
+    whole, part = np.divmod(column.cast(pa.int64()).fill_null(0), _PER_SECOND[column.type.unit])
+    missing = column.is_null().to_numpy(zero_copy_only=False)
+    return np.where(missing, np.nan, whole + part / _PER_SECOND[column.type.unit])
+
+
+def _column(time: Any) -> pa.Array:
+    if str(getattr(time, "dtype", "")).startswith("period"):
+        time = getattr(time, "dt", time).to_timestamp()
+    if hasattr(time, "to_arrow"):
+        time = time.to_arrow()
+    if isinstance(time, np.ndarray) and time.dtype.kind in "Mm":
+        coarse = np.datetime_data(time.dtype)[0] not in _PER_SECOND
+        time = time.astype(f"{time.dtype.kind}8[s]") if coarse else time
+    if isinstance(time, pa.ChunkedArray):
+        return time.combine_chunks()
+    return time if isinstance(time, pa.Array) else pa.array(time, from_pandas=True)
+
+
+def _own_offsets(time: Any) -> np.ndarray | None:
+    """The offsets of Python's aware datetimes, which may each have their own."""
+    if not isinstance(time, list | tuple) and getattr(time, "dtype", None) != np.dtype(object):
+        return None
+    dated = (isinstance(each, datetime.datetime) and each == each for each in time)
+    offsets = (each.utcoffset() if known else None for each, known in zip(time, dated, strict=True))
+    return np.array([each.total_seconds() if each else 0.0 for each in offsets])
+
+
+def _read(time: Any) -> Times | None:
+    column = _column(time)
+    kind, zeros = column.type, np.zeros(len(column))
+    if column.null_count == len(column):
+        return None
+    if pa.types.is_date(kind):
+        return Times(_seconds(column.cast(pa.timestamp("s"))), zeros, True)
+    if pa.types.is_timestamp(kind):
+        instants, offsets = _seconds(column), _own_offsets(time)
+        if offsets is None:
+            offsets = np.round(_seconds(pc.local_timestamp(column)) - instants)
+        return Times(instants, np.nan_to_num(offsets), True, kind.tz)
+    if pa.types.is_duration(kind):
+        return Times(_seconds(column), zeros, False)
+    if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+        raise TypeError(f"found {kind}; read text with pandas.to_datetime first")
+    return Times(column.to_numpy(zero_copy_only=False).astype(float), zeros, False)
+
+
+def as_times(time: Any, values: Any, rows: int) -> Times | None:
+    """Read ``time``, or else an index of dates on the values. None if no row has a time."""
+    index = getattr(values, "index", None)
+    if time is None and str(getattr(index, "dtype", "")).startswith(("datetime", "period")):
+        time = index
+    if time is None:
+        return None
+    try:
+        length = len(time.instants if isinstance(time, Times) else time)
+        times = time if isinstance(time, Times) else _read(time)
+    except (TypeError, OverflowError, pa.ArrowException) as error:
+        raise ValueError(f"time must hold dates or numbers: {error}") from None
+    if length != rows:
+        raise ValueError(f"time must have one entry for each of the {rows} rows, got {length}")
+    return times

@@ -1,12 +1,13 @@
 """Format 1 held a stream's arrays alone. This gives them the revisions and summary of format 2.
 
-Its series and scores are revision 1 of today's parts. Its linear model is gone, and is summarised.
+Its levels and scores are revision 1 of today's parts. Its repeating shapes and its linear models are
+gone, and are summarised; so are the parts that it lacked.
 """
 
 import numpy as np
 
+from clipsgd_jax.adaptive import parts
 from clipsgd_jax.adaptive.engine.tiles import Arrays
-from clipsgd_jax.state import parts
 
 _GAUSSIAN_MULTIPLE = 2.4565  # Of the mean absolute error, for a 95% band.
 _SEEN_SPREADS = 3.0  # No extremes were kept; a few hundred Gaussian rows reach about this far.
@@ -31,16 +32,52 @@ def _regression(old: Arrays) -> Arrays:
     }
 
 
+def _series(old: Arrays, summary: Arrays) -> Arrays:
+    """The range is inferred from the recent rows, and from how far rows usually stray."""
+    level, scale, rows = (
+        np.nan_to_num(summary[f"level.{name}"]) for name in ("level", "scale", "rows")
+    )
+    zero, estimate, reach = (
+        np.zeros_like(level),
+        np.nan_to_num(old["params"]),
+        _SEEN_SPREADS * scale,
+    )
+    reach = np.maximum(reach, summary["detector.usual_distance"])
+    count, low, high, found = zero, np.minimum(level, estimate), np.maximum(level, estimate), {}
+    if "season.slots" in old:
+        shape, visits = old["season.slots"][..., 0], old["season.slots"][..., 1]
+        count, low, high = old["season.rows"] - 1.0, level + shape.min(-1), level + shape.max(-1)
+        # During the first pass the level was of the values themselves, and the shape is too.
+        tested = np.maximum(count + 1 - shape.shape[-1], 0)
+        each = {"level": level * (tested > 0), "scale": scale, "gain": zero + 1, "offset": zero}
+        each |= {"size": shape.std(-1), "rows": tested}
+        found = {f"cycles.{name}": value[..., None] for name, value in each.items()}
+        found |= {"cycles.shape": shape, "cycles.visits": visits}
+    return found | {
+        "clock.count": count,
+        "clock.last_count": count,
+        **{f"drift.{name}": zero for name in ("mean", "size", "rows")},
+        "envelope.low": low - reach,
+        "envelope.high": high + reach,
+        "envelope.size": np.abs(estimate) + scale,
+        "envelope.rows": rows,
+        "envelope.positive": ~(np.minimum(low, np.fmin.reduce(old["level.window"], -1)) < 0),
+        "forecaster.estimate": old["params"],
+    }
+
+
 def migrate(kind: str, old: Arrays) -> tuple[Arrays, dict[str, int], Arrays]:
     """Return the arrays that still hold, their parts' revisions, and the summary."""
     scores = "mistakes." if kind == "classify" else "detector."
     arrays = {
         name.replace("detector.", scores): array
         for name, array in old.items()
-        if not name.startswith("model.")
+        if not name.startswith(("model.", "season."))
     }
     summary = parts.summarise(arrays)
-    if kind != "track":
+    if kind == "track":
+        summary |= _series(old, summary)
+    else:
         model = {
             "params": old["params"],
             "feature_center": old["model.features.center"],

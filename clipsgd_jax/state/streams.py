@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from clipsgd_jax.adaptive import parts
 from clipsgd_jax.adaptive.settings import Settings
 from clipsgd_jax.adaptive.state import StreamState
 from clipsgd_jax.io import checkpoint
-from clipsgd_jax.state import format1, parts
+from clipsgd_jax.state import format1
 
 
 def pack(state: StreamState) -> tuple[dict[str, Any], list[np.ndarray]]:
@@ -37,7 +38,7 @@ def _rebuild(document: dict[str, Any], stored: list[np.ndarray]) -> tuple[Stream
     whole, started = {"params": arrays["params"]}, []
     for part in parts.parts_in(summary):
         if revisions.get(part) == parts.PARTS[part].revision:
-            whole |= {name: each for name, each in arrays.items() if name.partition(".")[0] == part}
+            whole |= {name: each for name, each in arrays.items() if parts.owner(name) == part}
         else:
             whole |= parts.start(part, settings, summary)
             started.append(part)
@@ -54,7 +55,7 @@ def unpack(
         raise checkpoint.damaged(path, f"its arrays do not fit its settings: {error!r}") from None
     if started:
         say(
-            f"{path} was saved by another version of the method: its {' and '.join(started)} "
-            f"carr{'y' if len(started) > 1 else 'ies'} on from the stored summary"
+            f"{path} was saved by another version of the method: it carries on from the stored "
+            f"summary of its {', '.join(started)}"
         )
     return state

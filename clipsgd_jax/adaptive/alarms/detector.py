@@ -178,13 +178,8 @@ def _measure(state: Detector, clip: Clip, means: Averages) -> tuple[jax.Array, j
     return jnp.stack(scored), jnp.stack(learned)
 
 
-def step(
-    state: Detector, reading: Reading, teach: jax.Array | bool = True
-) -> tuple[Detector, jax.Array]:
-    """Score a row, then learn from it; it sets records only with ``teach``.
-
-    A missing row scores zero and changes nothing.
-    """
+def step(state: Detector, reading: Reading) -> tuple[Detector, jax.Array]:
+    """Score a row, then learn from it. A missing row scores zero and changes nothing."""
     past, present = state.rarity, jnp.isfinite(reading.value)
     active, tied = present & (state.seen >= window.ROWS), reading.value == state.value
     clip = _clip(state, reading)
@@ -221,7 +216,7 @@ def step(
     # Until the estimator has settled, the centre and the scale are copied from it.
     copied = {"center": reading.estimate, "distance": jnp.minimum(STRETCH * reading.scale, LARGEST)}
     waiting = _update(state, present, copied | {"value": reading.value, "seen": state.seen + 1})
-    records = rarity.learn(past, learned * teach, scored[SURPRISE], active)
+    records = rarity.learn(past, learned, scored[SURPRISE], active)
     return replace(_update(waiting, active, news), rarity=records), jnp.where(active, score, 0)
 
 

@@ -1,9 +1,21 @@
 """Small operations that many running statistics share."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.core.pytree import Scalar
+
+
+class Limits(NamedTuple):
+    """Values beyond these are far."""
+
+    low: jax.Array
+    high: jax.Array
+
+    def exclude(self, values: jax.Array) -> jax.Array:
+        return (values < self.low) | (values > self.high)
 
 
 def per(amount: Scalar, unit: Scalar) -> jax.Array:

@@ -13,8 +13,7 @@ import numpy as np
 
 from clipsgd_jax.adaptive.engine import programs
 from clipsgd_jax.adaptive.engine.lanes import over_lanes
-from clipsgd_jax.adaptive.protocol import Monitor
-from clipsgd_jax.core.pytree import select
+from clipsgd_jax.adaptive.protocol import Monitor, select_state
 
 Arrays = dict[str, np.ndarray]
 
@@ -27,9 +26,13 @@ class Shape(NamedTuple):
     ragged: bool
 
 
-def named_arrays(tree: Any) -> Arrays:
+def named(tree: Any) -> dict[str, Any]:
     name = functools.partial(jax.tree_util.keystr, simple=True, separator=".")
-    return {name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+    return {name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def named_arrays(tree: Any) -> Arrays:
+    return {name: np.asarray(leaf) for name, leaf in named(tree).items()}
 
 
 @programs.jit
@@ -83,7 +86,7 @@ def _advance(monitor: Monitor, packed: Any, rows: Any, counts: Any, *, ragged: b
     @over_lanes
     def step(state: Any, row: jax.Array, active: jax.Array) -> Any:
         after, outputs = monitor.step(state, row)
-        return select(active, after, state) if ragged else after, outputs
+        return select_state(active, after, state) if ragged else after, outputs
 
     def advance_tile(tile: Any, carry: Any) -> Any:
         def advance_row(index: jax.Array, carry: Any) -> Any:

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive.blend.arithmetic import per
+from clipsgd_jax.adaptive.blend.arithmetic import Limits, per
 from clipsgd_jax.adaptive.blend.ml_poly import Blended, MLPoly, Regrets, weighted
 from clipsgd_jax.adaptive.models.additive import Additive, AdditiveState, Correction, Residual
 from clipsgd_jax.adaptive.models.calibration import Calibration, Offsets
 from clipsgd_jax.adaptive.models.gap_blend import Feedback, GapBlend, GapPrediction, GapState
 from clipsgd_jax.adaptive.models.logistic import FilterState, LogisticFilter, Logits
-from clipsgd_jax.adaptive.models.ranges import Limits, Ranges, RangesState, Sighting, bounded
+from clipsgd_jax.adaptive.models.ranges import Ranges, RangesState, Sighting, bounded
 from clipsgd_jax.adaptive.models.regression import LAGS, MOST_DENSE
 from clipsgd_jax.adaptive.models.relation import Coefficients
 from clipsgd_jax.adaptive.models.target_encoding import Encoded, EncoderState, TargetEncoder

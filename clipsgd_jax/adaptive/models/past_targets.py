@@ -5,7 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive.models.ranges import Limits, Ranges, RangesState, Sighting
+from clipsgd_jax.adaptive.blend.arithmetic import Limits
+from clipsgd_jax.adaptive.models.ranges import Ranges, RangesState, Sighting
 from clipsgd_jax.core.pytree import Scalar, component, select
 
 

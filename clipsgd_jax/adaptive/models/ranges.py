@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.adaptive.blend import window
-from clipsgd_jax.adaptive.blend.arithmetic import per, run_length
+from clipsgd_jax.adaptive.blend.arithmetic import Limits, per, run_length
 from clipsgd_jax.core.branching import rarely
 from clipsgd_jax.core.pytree import Scalar, component, select, static
 
@@ -25,16 +25,6 @@ class RangesState(NamedTuple):
     leaps: jax.Array  # How often a run of the first kind has.
     widest: jax.Array  # The largest spread since the column was renewed.
     window: jax.Array
-
-
-class Limits(NamedTuple):
-    """Values beyond these are far."""
-
-    low: jax.Array
-    high: jax.Array
-
-    def exclude(self, values: jax.Array) -> jax.Array:
-        return (values < self.low) | (values > self.high)
 
 
 class Sighting(NamedTuple):

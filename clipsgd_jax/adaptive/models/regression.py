@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.adaptive.blend import window
-from clipsgd_jax.adaptive.blend.arithmetic import per
+from clipsgd_jax.adaptive.blend.arithmetic import Limits, per
 from clipsgd_jax.adaptive.blend.ml_poly import MLPoly, weighted
 from clipsgd_jax.adaptive.blend.scale import Scale, ScaleState
 from clipsgd_jax.adaptive.models.additive import Additive, AdditiveState, Correction, Residual
@@ -18,7 +18,7 @@ from clipsgd_jax.adaptive.models.least_squares import (
     Target,
 )
 from clipsgd_jax.adaptive.models.past_targets import Outcome, Past, PastState, PastTargets
-from clipsgd_jax.adaptive.models.ranges import Limits, Ranges, RangesState, Sighting, bounded
+from clipsgd_jax.adaptive.models.ranges import Ranges, RangesState, Sighting, bounded
 from clipsgd_jax.adaptive.models.relation import Coefficients, Related, Relation, RelationState
 from clipsgd_jax.adaptive.models.target_encoding import Encoded, EncoderState, TargetEncoder
 from clipsgd_jax.adaptive.models.vocabulary import Vocabulary

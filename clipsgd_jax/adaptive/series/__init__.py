@@ -1,1 +1,1 @@
-"""What follows one series: its level and its repeating shape."""
+"""What follows one series: its clock, its cycles, its level and its forecasts."""

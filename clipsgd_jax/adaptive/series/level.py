@@ -42,6 +42,7 @@ class LevelInfo(NamedTuple):
     shift: jax.Array
     memory: jax.Array
     learned: jax.Array
+    restart: jax.Array
 
 
 def size_of(vector: jax.Array) -> jax.Array:
@@ -94,6 +95,22 @@ class Level:
             window=window.push(first.window, summary["level"]),
         )
 
+    def carried(self, state: LevelState, drift: jax.Array, steps: jax.Array) -> LevelState:
+        """The state some steps after its last value, and moved by a drift.
+
+        Steps without a value count toward the patience: after a long silence, three far rows are a
+        new level.
+        """
+        silent = steps > self.patience
+        doubt = jnp.where(silent, jnp.maximum(self.patience - 2, 0), state.gate.doubt)
+        return dataclasses.replace(
+            state,
+            bank=dataclasses.replace(state.bank, center=state.bank.center + drift),
+            gate=dataclasses.replace(state.gate, doubt=doubt),
+            window=jnp.where(silent & ~gate.warming(state.gate), jnp.nan, state.window),
+            estimate=state.estimate + drift,
+        )
+
     def step(self, state: LevelState, value: jax.Array) -> tuple[LevelState, LevelInfo]:
         present = jnp.any(jnp.isfinite(value))
         largest = jnp.finfo(value.dtype).max / HEADROOM
@@ -142,5 +159,6 @@ class Level:
         estimate = jnp.where(present, estimate, state.estimate)
         # A run of far rows around the old level is a change of the noise, not a shift.
         shift = restart & verdict.persisted & (size_of(middle - center) > 1.5 * spread)
-        info = LevelInfo(state.estimate, scale, estimate, shift, 1 / rate, present & verdict.learn)
+        taught = present & verdict.learn
+        info = LevelInfo(state.estimate, scale, estimate, shift, 1 / rate, taught, restart)
         return LevelState(experts, judged, gap, recent, overlap, estimate), info

@@ -1,4 +1,4 @@
-"""The predictor behind ``track``: a level, on top of a repeating shape if there is a period."""
+"""The predictor behind ``track``: a clock, cycles, a robust level, and a forecaster on them."""
 
 from typing import Any, NamedTuple
 
@@ -6,64 +6,127 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.adaptive.alarms.detector import Reading
-from clipsgd_jax.adaptive.series import season
-from clipsgd_jax.adaptive.series.level import Level
-from clipsgd_jax.core.pytree import component, select, static
+from clipsgd_jax.adaptive.blend.arithmetic import per
+from clipsgd_jax.adaptive.blend.band import Edges
+from clipsgd_jax.adaptive.fusion import computed_once
+from clipsgd_jax.adaptive.protocol import select_state
+from clipsgd_jax.adaptive.series.clock import Tick
+from clipsgd_jax.adaptive.series.cycles import Cycles, CyclesState, Lesson, Shaped
+from clipsgd_jax.adaptive.series.drift import Drift
+from clipsgd_jax.adaptive.series.envelope import LARGEST, Envelope, Sighting
+from clipsgd_jax.adaptive.series.forecaster import Ask, Forecaster, Outcome, Predicted
+from clipsgd_jax.adaptive.series.frame import Frame
+from clipsgd_jax.adaptive.series.knots import IS_LOG, SLOW
+from clipsgd_jax.adaptive.series.level import Level, LevelInfo
+from clipsgd_jax.core.pytree import Scalar, component, select
 
-SeriesState = dict[str, Any]  # The parts "level" and "season", and the estimate as "params".
+SeriesState = dict[str, Any]  # An entry for each part, and the estimate as "params".
+
+
+class Expected(NamedTuple):
+    made: Predicted
+    cycles: tuple[CyclesState, Shaped] | None  # The state has the row's knots in hand.
 
 
 class SeriesInfo(NamedTuple):
-    reading: Reading  # Of the row less its shape.
+    reading: Reading  # Of the row less its shape. Its value is missing where it cannot be judged.
     memory: jax.Array
-    typical: jax.Array | bool = True  # The row may count as normal.
-    settled: jax.Array | bool = False  # What came before this row was still learning the shape.
+    settled: jax.Array | bool = False  # What came before this row was still learning a shape.
 
 
 @component
 class Series:
+    """The estimate is the robust level of the rows less their slowly learned shape, plus that.
+
+    Attributes:
+        floor: of logarithms, as a share of the values' mean magnitude.
+        horizon: in steps: where forecasts are judged without a cycle. With one they are judged a
+            cycle ahead, or at ``most_horizon``.
+    """
+
+    cycles: Cycles | None
     level: Level
-    period: int | None = static()
+    drift: Drift
+    envelope: Envelope
+    forecaster: Forecaster
+    floor: Scalar = 0.01
+    horizon: Scalar = 12.0
+    most_horizon: Scalar = 48.0
 
     def init(self) -> SeriesState:
-        level = self.level.init()
-        shape = {"season": season.init(self.period)} if self.period else {}
-        return {"level": level, "params": level.estimate, **shape}
+        names = "cycles", "level", "drift", "envelope", "forecaster"
+        state = {name: part.init() for name in names if (part := getattr(self, name))}
+        return state | {"params": state["level"].estimate}
 
-    def predict(self, state: SeriesState, _: None = None) -> jax.Array:
-        if not self.period:
-            return state["level"].estimate
-        mean, cycles, *_rest = season.next_slot(state["season"])
-        return jnp.where(
-            cycles > 0, mean + jnp.nan_to_num(state["level"].estimate), state["params"]
+    def predict(self, state: SeriesState, tick: Tick) -> Expected:
+        envelope, cycles = state["envelope"], None
+        shapes, horizon = jnp.zeros(1), jnp.asarray(self.horizon)
+        if self.cycles:
+            held, place = self.cycles.advance(state["cycles"], tick)
+            limits = self.envelope.predict(envelope, state["params"])
+            shaped = self.cycles.predict(held, (place, limits))
+            cycles, shapes = (held, shaped), jnp.append(shapes, jnp.sum(shaped.shrunk, axis=0))
+            cycle = self.cycles.shortest(place)
+            horizon = jnp.where(cycle < jnp.inf, jnp.minimum(cycle, self.most_horizon), horizon)
+        frame = Frame(shapes, self.floor * envelope.size, envelope.positive)
+        ask = computed_once(Ask(frame, tick.elapsed, horizon))
+        return Expected(self.forecaster.predict(state["forecaster"], ask), cycles)
+
+    def shown(self, state: SeriesState, expected: Expected) -> tuple[jax.Array, ...]:
+        """The prediction and the edges of its band. Before any value, it is NaN with no edges."""
+        made = expected.made
+        nothing = jnp.isnan(state["params"])
+        edges = select(
+            jnp.isinf(made.edges.upper), Edges(-made.edges.upper, made.edges.upper), made.edges
         )
+        return jnp.where(nothing, jnp.nan, made.mean), *edges
+
+    def _follow(
+        self, state: SeriesState, rest: jax.Array, steps: jax.Array
+    ) -> tuple[SeriesState, LevelInfo]:
+        """Move the robust level and its drift."""
+        before, drift = state["level"], self.drift.predict(state["drift"], steps)
+        carried = select(jnp.isfinite(rest), self.level.carried(before, drift, steps), before)
+        level, info = computed_once(self.level.step(carried, rest))
+        move = (level.bank.center - before.bank.center) / steps
+        drifting = select(info.learned, self.drift.update(state["drift"], move)[0], state["drift"])
+        return {"level": level, "drift": select(info.restart, self.drift.init(), drifting)}, info
 
     def update(
-        self, state: SeriesState, expected: jax.Array, value: jax.Array
+        self, state: SeriesState, expected: Expected, value: jax.Array
     ) -> tuple[SeriesState, SeriesInfo]:
-        if self.period:
-            return self._update_with_shape(state, value, self.period)
-        level, info = self.level.step(state["level"], value)
-        reading = Reading(value, expected, info.estimate, info.scale, info.shift)
-        return {"level": level, "params": info.estimate}, SeriesInfo(reading, info.memory)
+        made, present, frame = expected.made, jnp.isfinite(value), expected.made.ask.frame
+        shape, vouched, excused = jnp.zeros(()), jnp.full(1, jnp.nan), jnp.array(False)
+        if self.cycles and expected.cycles:
+            held, shaped = expected.cycles
+            shape, vouched = frame.shapes[1 + SLOW], shaped.vouched
+            excused = self.cycles.explains(held, shaped, value)
+        rest = jnp.where(excused, jnp.nan, value - shape)
+        after, info = self._follow(state, rest, made.ask.steps)
+        after["params"] = info.estimate + shape
 
-    def _update_with_shape(
-        self, state: SeriesState, value: jax.Array, period: int
-    ) -> tuple[SeriesState, SeriesInfo]:
-        """The first cycle fills the slots, and is tracked as it is, without scores."""
-        match, first = season.match(state["season"], value), state["season"].rows < period
-        level, info = self.level.step(state["level"], jnp.where(first, value, match.rest))
-        reading = Reading(match.rest, info.expected, info.estimate, info.scale, info.shift & ~first)
-        shapes = season.learn(state["season"], match.slot, reading)
-        # A fault in the first cycle is mirrored in the second, so neither is kept as normal.
-        level = select(shapes.rows == period, self.level.init(), level)
-
-        known = season.next_slot(state["season"])[1] > 0
-        estimate = jnp.where(known, match.slot[0] + info.estimate, value)
-        estimate = jnp.where(jnp.isfinite(value), estimate, state["params"])
-        after = {
-            "level": level,
-            "season": shapes,
-            "params": jnp.where(first, info.estimate, estimate),
-        }
-        return after, SeriesInfo(reading, info.memory, ~match.repeated, shapes.rows == 2 * period)
+        value, estimate, scale = (
+            jnp.clip(each, -LARGEST, LARGEST)
+            for each in (value, after["params"], after["level"].gate.scale)
+        )
+        sighting = Sighting(value, estimate, scale, info.restart, vouched)
+        after["envelope"], verdict = self.envelope.update(state["envelope"], sighting)
+        size = after["envelope"].size
+        frame = frame._replace(floor=jnp.where(verdict.renewed, self.floor * size, frame.floor))
+        after["forecaster"], _ = self.forecaster.update(
+            state["forecaster"],
+            made._replace(ask=made.ask._replace(frame=frame)),
+            Outcome(jnp.where(verdict.renewed, estimate, value), scale, verdict),
+        )
+        reading = Reading(rest, info.expected, info.estimate, info.scale, info.shift)
+        told = SeriesInfo(reading, info.memory)
+        if self.cycles and expected.cycles:
+            noise, moved = jnp.where(IS_LOG, per(scale, size), scale), verdict.renewed | info.shift
+            lesson = Lesson(frame.channels(value)[1:], noise, verdict.accepted, moved)
+            after["cycles"], settled = self.cycles.update(held, shaped, lesson)
+            state, blind = state | {"cycles": held}, self.cycles.is_blind(shaped)
+            reading = reading._replace(
+                value=jnp.where(blind, jnp.nan, rest), shift=info.shift & ~blind
+            )
+            told = SeriesInfo(reading, info.memory, settled & present)
+        return select_state(present, after, {name: state[name] for name in after}), told

@@ -1,0 +1,51 @@
+"""What a state has found out about its series' times."""
+
+import datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from clipsgd_jax.adaptive.series.knots import SLOW
+from clipsgd_jax.adaptive.series.periods import Period
+from clipsgd_jax.adaptive.state import StreamState
+
+_LEAST_GAIN = 0.5
+# Chance gives a wandering series a correlation of about 0.4 over the root of the passes behind it.
+_CHANCE, _MOST_PASSES = 1.0, 32
+
+
+class Findings(NamedTuple):
+    """
+    Attributes:
+        steps: each series' usual step, in seconds or in the unit of its numbers; NaN if unknown.
+        gaps: how often each series has lost one row or more.
+        periods: those that were named, or those in use in any series, the shortest first.
+    """
+
+    steps: np.ndarray
+    gaps: np.ndarray
+    periods: tuple[datetime.timedelta | int, ...]
+
+
+def _in_use(state: StreamState, steps: np.ndarray) -> list[Period]:
+    cycles = state.settings.cycles
+    if state.settings.period is not None or not cycles:
+        return list(cycles)
+    gain, correlation, rows = (
+        state.in_use(f"cycles.shrinkage.{name}")[..., SLOW].reshape(-1, len(cycles))
+        for name in ("gain", "correlation", "rows")
+    )
+    passes = np.minimum(rows * steps[:, None] / [cycle.length for cycle in cycles], _MOST_PASSES)
+    used = (gain > _LEAST_GAIN) & (correlation * np.sqrt(passes) > _CHANCE)
+    return sorted(
+        cycle for cycle, anywhere in zip(cycles, used.any(axis=0), strict=True) if anywhere
+    )
+
+
+def findings(state: StreamState) -> Findings:
+    steps, gaps = (state.in_use(f"clock.{name}").ravel() for name in ("step", "gaps"))
+    periods = (
+        int(cycle.length) if cycle.counted else datetime.timedelta(seconds=cycle.length)
+        for cycle in _in_use(state, steps)
+    )
+    return Findings(np.where(steps > 0, steps, np.nan), gaps.astype(int), tuple(periods))

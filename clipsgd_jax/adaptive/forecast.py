@@ -1,0 +1,95 @@
+"""``forecast``: what a tracked series is expected to do next."""
+
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from clipsgd_jax.adaptive import monitors, parts, schedule
+from clipsgd_jax.adaptive.engine import programs
+from clipsgd_jax.adaptive.monitors import SeriesScorer
+from clipsgd_jax.adaptive.results import Forecast
+from clipsgd_jax.adaptive.series.clock import ClockState, Stamp
+from clipsgd_jax.adaptive.state import StreamState
+
+MOST_STEPS, MOST_VALUES = 100_000, 10**8
+_STEPS, _SERIES = 64, 32  # In one call of the compiled program.
+
+
+@programs.jit
+def _ahead(scorer: SeriesScorer, arrays: list[jax.Array], stamps: Any, ahead: jax.Array) -> Any:
+    """The (steps, series, 3) means and edges of rows at those times, after as many empty ones."""
+
+    def rows(arrays: list[jax.Array], stamps: jax.Array) -> jax.Array:
+        state = jax.tree.unflatten(jax.tree.structure(jax.eval_shape(scorer.init)), arrays)
+
+        def row(at: tuple[jax.Array, jax.Array]) -> jax.Array:
+            tick = scorer.clock.later(state["clock"], Stamp(at[0][0], at[0][1]), at[1])
+            return jnp.stack(scorer.series.shown(state, scorer.series.predict(state, tick)))
+
+        return jax.vmap(row)((stamps, ahead))
+
+    return jax.vmap(rows, (0, 1), 1)(arrays, stamps)
+
+
+def _per_series(state: StreamState, scorer: SeriesScorer) -> list[np.ndarray]:
+    """The scorer's arrays, with the columns of a joint stream as series of their own."""
+    layout = parts.layout(scorer)
+    return [state.in_use(name).reshape(-1, *one.shape) for name, one in layout.items()]
+
+
+def _bands(state: StreamState, stamps: np.ndarray) -> np.ndarray:
+    scorer = monitors.series_for(state.settings)
+    arrays, (steps, count, _) = _per_series(state, scorer), stamps.shape
+    found, width = np.empty((steps, count, 3)), 1 if count <= 4 else _SERIES
+    with jax.enable_x64():
+        for first in range(0, count, width):
+            series = np.minimum(np.arange(first, first + width), count - 1)
+            chosen = [array[series] for array in arrays]
+            for start in range(0, steps, _STEPS):
+                at = np.minimum(np.arange(start, start + _STEPS), steps - 1)
+                block = np.ix_(at, series)
+                found[block] = _ahead(scorer, chosen, stamps[block], at + 1.0)
+    return found
+
+
+def forecast(state: StreamState, steps: int) -> Forecast:
+    """Predict the next rows of the series that ``track`` has followed, with a band for each.
+
+    They come at each series' usual step, and skip the hours and weekdays when it never has rows.
+    The state is not changed.
+
+    >>> from clipsgd_jax import track
+    >>> forecast(track(np.arange(500.0)).state, 3).mean.round(1).tolist()
+    [500.0, 501.0, 502.0]
+    """
+    if not isinstance(state, StreamState) or state.settings.kind != "track":
+        raise TypeError("forecast takes the .state of a result of track")
+    if not (isinstance(steps, numbers.Real) and 1 <= float(steps) <= MOST_STEPS and steps % 1 == 0):
+        raise ValueError(f"steps must be a whole number from 1 to {MOST_STEPS:,}, got {steps!r}")
+    settings, steps = state.settings, int(steps)
+    keys = (steps, *[settings.keys] * settings.keyed)
+    if (count := steps * settings.keys * settings.columns) > MOST_VALUES:
+        raise ValueError(f"a forecast of {count:,} values is past the limit of {MOST_VALUES:,}")
+
+    # A key's columns share their rows. The one with the shortest step speaks for them.
+    held = {
+        name: state.in_use(f"clock.{name}") for name in ClockState._fields if name != "intervals"
+    }
+    held = {name: array.reshape(-1, settings.columns) for name, array in held.items()}
+    shortest = np.where(held["step"] > 0, held["step"], np.inf).argmin(axis=1)
+    fields: dict[str, Any] = {
+        name: array[np.arange(len(array)), shortest] for name, array in held.items()
+    }
+    clock = ClockState(intervals=fields["step"], **fields)
+    instants, offsets = schedule.next_times(clock, steps, settings.time == "dates", settings.zone)
+
+    stamps = np.repeat(np.stack([instants, offsets], axis=-1), settings.columns, axis=1)
+    shape = (*keys, *[settings.columns] * (not settings.flat))
+    mean, lower, upper = np.moveaxis(_bands(state, stamps), -1, 0).reshape(3, *shape)
+    time = schedule.as_dates(instants, settings.zone) if settings.time == "dates" else instants
+    return Forecast(
+        mean=mean, lower=lower, upper=upper, time=time.reshape(keys) if settings.time else None
+    )

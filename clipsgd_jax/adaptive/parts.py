@@ -1,0 +1,227 @@
+"""The parts of a stream's state: each one's revision, its summary, and its start from that.
+
+Whoever adds, removes or reinterprets one of a part's arrays raises its revision. Stored states then
+start that part from the summary. So a summary's names and meanings never change; it may only gain
+entries that a start can do without.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from clipsgd_jax.adaptive import monitors
+from clipsgd_jax.adaptive.alarms import detector, incidents, joint, mistakes
+from clipsgd_jax.adaptive.engine import driver
+from clipsgd_jax.adaptive.engine.tiles import Arrays, named, named_arrays
+from clipsgd_jax.adaptive.protocol import Monitor
+from clipsgd_jax.adaptive.series import knots
+from clipsgd_jax.adaptive.series.envelope import LARGEST
+from clipsgd_jax.adaptive.series.frame import Frame
+from clipsgd_jax.adaptive.settings import Settings
+from clipsgd_jax.adaptive.state import StreamState
+
+Summary = dict[str, jax.Array]
+
+
+class Part(NamedTuple):
+    """
+    Attributes:
+        summarise: takes the part's arrays, by their names within it, and "params".
+        start: takes the settings and one stream's summary: the part's own entries by their names
+            within it, and those of other parts that it ``also`` needs by their full names.
+        per_column: a joint stream has one for each column.
+    """
+
+    revision: int
+    summarise: Callable[[Arrays], Arrays]
+    start: Callable[[Settings, Summary], Any]
+    per_column: bool = False
+    also: tuple[str, ...] = ()
+
+
+def _level(held: Arrays) -> Arrays:
+    return {
+        "level": held["estimate"],
+        "scale": held["gate.scale"],
+        "rows": held["gate.age"] + held["gate.seen"],
+        "gain": np.sum(held["bank.weights"] * held["bank.gains"], axis=-1),
+    }
+
+
+def _as_held(held: Arrays) -> Arrays:
+    return {name: array for name, array in held.items() if name not in ("params", "intervals")}
+
+
+def _cycles(held: Arrays) -> Arrays:
+    """Cycle k adds ``offset[k] + gain[k] · shape``, and is learned around ``level[k]``."""
+    table = held["table.array"]
+    gain, anchor, mean, size, rows = (
+        held[f"shrinkage.{name}"][..., knots.SLOW]
+        for name in ("gain", "anchor", "shape", "size", "rows")
+    )
+    return {
+        "shape": table[..., knots.SLOW],
+        "visits": table[..., knots.VISITS],
+        "level": held["level"][..., knots.SLOW],
+        "scale": held["scale"][..., knots.SLOW],
+        "gain": gain,
+        "offset": anchor - gain * mean,
+        "size": size,
+        "rows": rows,
+    }
+
+
+def _start_within_series(part: str) -> Callable[[Settings, Summary], Any]:
+    return lambda settings, summary: getattr(monitors.series_for(settings).series, part).start(
+        summary
+    )
+
+
+def _start_cycles(settings: Settings, summary: Summary) -> Any:
+    cycles = monitors.series_for(settings).series.cycles
+    return cycles and cycles.start(summary)
+
+
+def _start_forecaster(settings: Settings, summary: Summary) -> Any:
+    """The level is that of the values less the shape that adds."""
+    series, level = monitors.series_for(settings).series, within("level", summary)
+    value, rest, level["scale"] = (
+        jnp.clip(jnp.nan_to_num(each), -LARGEST, LARGEST)
+        for each in (summary["estimate"], level["level"], level["scale"])
+    )
+    shapes = jnp.zeros(series.forecaster.shapes).at[1:3].set(value - rest)
+    frame = Frame(shapes, series.floor * summary["envelope.size"], summary["envelope.positive"])
+    return series.forecaster.start(frame.reduce(value), level)
+
+
+def _detector(held: Arrays) -> Arrays:
+    usual = held["rarity.records"][..., 1, :]
+    return {
+        "rows": held["rarity.rows"],
+        "center": held["center"],
+        "distance": held["distance"],
+        "error": held["residual"],
+        "usual_distance": usual[..., detector.RANGE],
+        "usual_surprise": usual[..., detector.SURPRISE],
+    }
+
+
+def _joint(held: Arrays) -> Arrays:
+    return {"center": held["center"], "spread": held["spread"]}
+
+
+def _mistakes(held: Arrays) -> Arrays:
+    return {"rows": held["rarity.rows"], "usual_loss": held["rarity.records"][:, 1, 0]}
+
+
+def _incident(held: Arrays) -> Arrays:
+    return {"open": held["left"] > 0, "age": held["age"], "highest": held["highest"]}
+
+
+def _linear_model(held: Arrays) -> Arrays:
+    features = {"feature_center": held["ranges.center"], "feature_spread": held["ranges.spread"]}
+    return {"params": held["params"], **features}
+
+
+def _regression(held: Arrays) -> Arrays:
+    return _linear_model(held) | {
+        "rows": held["past.ranges.age"][:, 0],
+        "scale": held["learned.relation.scale.size"],
+        "target_center": held["past.ranges.center"][:, 0],
+        "target_spread": held["past.ranges.spread"][:, 0],
+        "recent_targets": held["past.ranges.window"][..., 0],  # The newest first.
+        "target_low": held["past.low"],
+        "target_high": held["past.high"],
+    }
+
+
+PARTS = {
+    "clock": Part(
+        1, _as_held, lambda settings, s: monitors.series_for(settings).clock.start(s), True
+    ),
+    "counter": Part(1, lambda held: {"total": held[""]}, lambda _, summary: summary["total"], True),
+    "cycles": Part(1, _cycles, _start_cycles, True),
+    "level": Part(1, _level, _start_within_series("level"), True),
+    "drift": Part(1, _as_held, _start_within_series("drift"), True),
+    "envelope": Part(1, _as_held, _start_within_series("envelope"), True),
+    "forecaster": Part(
+        1, lambda held: {"estimate": held["params"]}, _start_forecaster, True, ("level", "envelope")
+    ),
+    "detector": Part(1, _detector, lambda _, summary: detector.start(summary), True),
+    "joint": Part(1, _joint, lambda _, summary: joint.start(summary)),
+    "mistakes": Part(1, _mistakes, lambda _, summary: mistakes.start(summary)),
+    "incident": Part(1, _incident, lambda _, summary: incidents.start(summary)),
+    "band": Part(1, lambda held: {"multiples": held[""]}, lambda _, summary: summary["multiples"]),
+    "regression": Part(
+        1, _regression, lambda settings, s: monitors.regression_for(settings).start(s)
+    ),
+    "classification": Part(
+        1,
+        lambda held: _linear_model(held) | {"rows": held["learned.rows"]},
+        lambda settings, summary: monitors.classification_for(settings).start(summary),
+    ),
+}
+
+
+def owner(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def parts_in(arrays: Arrays) -> list[str]:
+    owners = {owner(name) for name in arrays}
+    return [part for part in PARTS if part in owners]
+
+
+def within(part: str, arrays: dict[str, Any]) -> dict[str, Any]:
+    """A part's arrays, by their names within it."""
+    return {name.partition(".")[2]: array for name, array in arrays.items() if owner(name) == part}
+
+
+def summarise(arrays: Arrays) -> Arrays:
+    """The summaries of all the parts present, under names such as "level.scale"."""
+    return {
+        f"{part}.{name}": value
+        for part in parts_in(arrays)
+        for name, value in PARTS[part]
+        .summarise(within(part, arrays) | {"params": arrays["params"]})
+        .items()
+    }
+
+
+def start(part: str, settings: Settings, summary: Arrays) -> Arrays:
+    """A part's arrays for every stream, from the summary."""
+
+    def one(summary: Summary) -> Any:
+        return PARTS[part].start(settings, summary)
+
+    each = jax.vmap(one) if settings.joint and PARTS[part].per_column else one
+    others = {name: one for name, one in summary.items() if owner(name) in PARTS[part].also}
+    with jax.enable_x64():
+        started = named_arrays({part: jax.jit(jax.vmap(each))(within(part, summary) | others)})
+    return {name: array.copy() for name, array in started.items()}
+
+
+@functools.lru_cache(maxsize=64)
+def layout(monitor: Monitor) -> dict[str, Any]:
+    """The shape of each array of one stream's state."""
+    with jax.enable_x64():
+        return named(jax.eval_shape(monitor.init))
+
+
+def refitted(state: StreamState, settings: Settings) -> StreamState:
+    """A series' state for settings that give it cycles, or take them away."""
+    if settings.cycles == state.settings.cycles:
+        return StreamState(settings, state.arrays)
+    kept = {name: each for name, each in state.arrays.items() if owner(name) != "cycles"}
+    summary = summarise(kept)
+    shape = np.nan_to_num(kept["params"] - summary["level.level"])
+    summary["level.level"] = kept["params"]
+    summary["detector.center"] = summary["detector.center"] + shape
+    arrays = driver.reserve(monitors.for_settings(settings), {}, len(shape)) | kept
+    for part in ["forecaster", *["level", "detector"] * bool(shape.any())]:
+        arrays |= start(part, settings, summary)
+    return StreamState(settings, arrays)

@@ -1,0 +1,17 @@
+"""The rate of a total that only grows, and sometimes starts again."""
+
+import jax
+import jax.numpy as jnp
+
+from clipsgd_jax.adaptive.series.clock import Tick
+
+
+def init() -> jax.Array:
+    """The state is the last total."""
+    return jnp.full((), jnp.nan, float)
+
+
+def step(last: jax.Array, tick: Tick, total: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The increase per usual step. It is missing at a reset, and where no time has passed."""
+    rate = jnp.where((total >= last) & (tick.span > 0), (total - last) / tick.span, jnp.nan)
+    return jnp.where(jnp.isfinite(total), total, last), rate

@@ -1,0 +1,175 @@
+"""Repeating shapes, as a cascade: each cycle learns what the ones before it have left."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from clipsgd_jax.adaptive.blend.arithmetic import Limits, per
+from clipsgd_jax.adaptive.fusion import computed_once
+from clipsgd_jax.adaptive.protocol import InPlace
+from clipsgd_jax.adaptive.series import periods
+from clipsgd_jax.adaptive.series.clock import Tick
+from clipsgd_jax.adaptive.series.knots import CHANNELS, IS_LOG, SLOW, Hand, Knot, Knots
+from clipsgd_jax.adaptive.series.periods import Period, Place
+from clipsgd_jax.adaptive.series.shrinkage import Shrinkage, ShrinkageState
+from clipsgd_jax.core.pytree import Scalar, component, static
+
+
+class CyclesState(NamedTuple):
+    """Apart from the table, each array has an entry for each cycle, and most for each channel."""
+
+    table: InPlace
+    hand: Hand
+    level: jax.Array  # What the shape is measured from.
+    scale: jax.Array
+    shrinkage: ShrinkageState
+
+
+class Shaped(NamedTuple):
+    """The K cycles at a row."""
+
+    place: Place
+    believed: jax.Array  # (K, 2): the knots that have been visited, and are plausible.
+    known: jax.Array  # (K,): one of them bears on the row.
+    shapes: jax.Array  # (K, channels): as learned,
+    shrunk: jax.Array  # and as far as they are trusted.
+    earlier: jax.Array  # The sum of those of the cycles before.
+    vouched: jax.Array  # (K,): each one's prediction, if several passes are behind it; or NaN.
+
+
+class Lesson(NamedTuple):
+    values: jax.Array  # By channel, as is the next.
+    noise: jax.Array  # The least that a scale may be.
+    accepted: jax.Array  # The value is not suspect.
+    moved: jax.Array  # The series has a new level.
+
+
+@component
+class Cycles:
+    """Seasonal exponential smoothing with clipped errors. With x what earlier cycles have left::
+
+        e = clip(x − level − shape)     level ← level + follow/steps · e     knot ← knot + rate · e
+
+    Attributes:
+        given: the user named the periods, so there is a shape to learn before rows are judged.
+        follow: per pass, which is too slow to follow the cycle itself.
+        clip, far: in scales. A far error teaches no knot, so an outage stays out of the shape.
+        least_memory: in rows. A scale remembers one pass, or this if it is longer.
+        strong: a correlation. Rows judged without such a shape say little of those after.
+    """
+
+    periods: tuple[Period, ...] = static()
+    dates: bool = static()
+    given: bool = static()
+    knots: Knots
+    shrinkage: Shrinkage
+    follow: Scalar = 2.0
+    clip: Scalar = 4.0
+    far: Scalar = 10.0
+    least_memory: Scalar = 25.0
+    strong: Scalar = 0.5
+
+    def init(self) -> CyclesState:
+        each = jnp.zeros((len(self.periods), len(CHANNELS)))
+        table = InPlace(Knot.unvisited(sum(period.knots for period in self.periods)).cells())
+        hand = self.knots.init(len(self.periods))
+        return CyclesState(table, hand, each, each, self.shrinkage.init(each))
+
+    def start(self, summary: dict[str, jax.Array]) -> CyclesState:
+        """Carry on from a stored summary's shapes. Those that multiply are learned again."""
+        first, adds = self.init(), ~IS_LOG[None]
+        shape, level, scale, gain, offset, rows = (
+            summary[name][:, None] * adds
+            for name in ("shape", "level", "scale", "gain", "offset", "rows")
+        )
+        knots = Knot.unvisited(len(shape))._replace(shape=shape, visits=summary["visits"])
+        hand = first.hand._replace(knots=Knot.of(knots.cells()[self._rows(first.hand.numbers)]))
+        shrinkage = self.shrinkage.start(gain, offset, summary["size"][:, None] * adds, rows)
+        return CyclesState(InPlace(knots.cells()), hand, level, scale, shrinkage)
+
+    def _rows(self, numbers: jax.Array) -> jax.Array:
+        """Where (K, 2) knots lie in the one table that holds all the cycles."""
+        sizes = np.array([[period.knots] for period in self.periods])
+        return (numbers % sizes).astype(int) + (np.cumsum(sizes)[:, None] - sizes)
+
+    def advance(self, state: CyclesState, tick: Tick) -> tuple[CyclesState, Place]:
+        """Write the knots in hand to the table, and take those on either side of a row."""
+        place = computed_once(periods.place(self.periods, tick, self.dates))
+        written = state.table.array.at[self._rows(state.hand.numbers)].set(
+            self.knots.taught(state.hand).cells(), mode="promise_in_bounds", unique_indices=True
+        )
+        read = Knot.of(written.at[self._rows(place.numbers)].get(mode="promise_in_bounds"))
+        hand = computed_once(self.knots.moved(state.hand, place.numbers, read))
+        return state._replace(table=InPlace(written), hand=hand), place
+
+    def shortest(self, place: Place) -> jax.Array:
+        """The steps in the shortest cycle that forecasts are judged by; infinite without one."""
+        main = np.array([not period.minor for period in self.periods])
+        return jnp.min(jnp.where(main & place.active, jnp.round(place.steps), jnp.inf))
+
+    def predict(self, state: CyclesState, at: tuple[Place, Limits]) -> Shaped:
+        """``at`` is the row's place, and limits past which a knot of one visit is not believed."""
+        (place, limits), earlier, each = at, jnp.zeros(len(CHANNELS)), []
+        for k in range(len(self.periods)):
+            knot, shrinkage = jax.tree.map(lambda a, k=k: a[k], (state.hand.knots, state.shrinkage))
+            values = earlier[SLOW] + state.level[k, SLOW] + knot.shape[:, SLOW]
+            believed = (knot.visits > 1) | ((knot.visits > 0) & ~limits.exclude(values))
+            weights = place.weights[k] * believed
+            known, weights = computed_once((jnp.sum(weights) > 0, per(weights, jnp.sum(weights))))
+            shape = jnp.sum(weights[:, None] * knot.shape, axis=0)
+            shrunk = computed_once(self.shrinkage.predict(shrinkage, (shape, known)))
+            vouched = jnp.where(jnp.sum(weights * knot.visits) > 1, weights @ values, jnp.nan)
+            each.append((believed, known, shape, shrunk, earlier, vouched))
+            earlier = earlier + shrunk
+        return computed_once(Shaped(place, *map(jnp.stack, zip(*each, strict=True))))
+
+    def is_blind(self, shaped: Shaped) -> jax.Array:
+        """Whether a row falls where a shape that the user named has yet to be seen."""
+        return self.given & jnp.any(shaped.place.active) & ~jnp.any(shaped.known)
+
+    def explains(self, state: CyclesState, shaped: Shaped, value: jax.Array) -> jax.Array:
+        """Whether a value repeats a far one, at a knot that is new or is about to give way."""
+        rests = (value - shaped.earlier[:, SLOW] - state.level[:, SLOW])[:, None]
+        own = rests - state.hand.knots.shape[..., SLOW]
+        return jnp.any(shaped.place.nearest & self.knots.expects(state.hand.knots, own))
+
+    def update(
+        self, state: CyclesState, shaped: Shaped, lesson: Lesson
+    ) -> tuple[CyclesState, jax.Array]:
+        """Learn from a value. Also says whether a strong shape has just passed its first test."""
+        place, rests = shaped.place, lesson.values[None] - shaped.earlier
+        learning, first = (shaped.known & lesson.accepted)[:, None], state.shrinkage.rows == 0
+        anchored = state.level + (rests - state.level - shaped.shapes) * (first | lesson.moved)
+        level = computed_once(jnp.where(learning, anchored, state.level))
+        errors = computed_once(rests - level - shaped.shapes)
+        scale = jnp.maximum(state.scale, lesson.noise[None])
+        clipped = computed_once(jnp.clip(errors, -self.clip * scale, self.clip * scale))
+        far = shaped.known & (jnp.abs(errors[:, SLOW]) > self.far * scale[:, SLOW])
+
+        # A knot that is not believed takes the whole of what is left.
+        believed, whole = shaped.believed[..., None], (rests - level)[:, None]
+        steps = jnp.where(far[:, None], 0, clipped)[:, None]
+        hand = self.knots.told(
+            self.knots.forgetting(state.hand, ~shaped.believed),
+            place,
+            jnp.where(believed, errors[:, None], whole),
+            jnp.where(believed, steps, whole),
+            (far | ~lesson.accepted, lesson.accepted),
+        )
+
+        period = place.steps[:, None]
+        shrinkage, _ = self.shrinkage.update(
+            state.shrinkage, shaped.shapes, (rests, period, lesson.moved)
+        )
+        rate = 1 / jnp.minimum(shrinkage.rows, jnp.maximum(period, self.least_memory))
+        learned = (
+            level + jnp.minimum(self.follow / period, 0.5) * clipped,
+            scale + rate * (jnp.abs(clipped) - scale),
+            shrinkage,
+        )
+        kept = jax.tree.map(lambda new, old: jnp.where(learning, new, old), learned, state[2:])
+        tested = learning & (shrinkage.rows == jnp.round(period))
+        settled = jnp.any((tested & (self.given | (shrinkage.correlation > self.strong)))[:, SLOW])
+        return CyclesState(state.table, hand, *kept), settled

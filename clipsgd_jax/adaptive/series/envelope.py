@@ -1,0 +1,87 @@
+"""The range of a series' values. One far outside it is suspect, and teaches no prediction."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from clipsgd_jax.adaptive.blend import window
+from clipsgd_jax.adaptive.blend.arithmetic import Limits
+from clipsgd_jax.adaptive.fusion import computed_once
+from clipsgd_jax.core.pytree import Scalar, component, select
+
+LARGEST = 1e140  # Predictions are held within this, so that squares of their errors are finite.
+
+
+class EnvelopeState(NamedTuple):
+    low: jax.Array
+    high: jax.Array
+    size: jax.Array  # The mean magnitude.
+    rows: jax.Array
+    positive: jax.Array  # No accepted value has been below zero.
+
+
+class Sighting(NamedTuple):
+    value: jax.Array
+    estimate: jax.Array  # The robust one, after the row,
+    scale: jax.Array  # with its noise,
+    restarted: jax.Array  # and whether it has just started again.
+    vouched: jax.Array  # Predictions by cycles that have come round; NaN for the others.
+
+
+class Verdict(NamedTuple):
+    accepted: jax.Array
+    renewed: jax.Array  # What was learned of the series' level no longer holds.
+
+
+@component
+class Envelope:
+    """The range also takes in the robust estimate, so it follows a shift once that does.
+
+    Attributes:
+        margin: in widths of the range, on either side.
+        fading: the share of the way that each end moves toward each value.
+        size_rate: per row.
+        first: in scales: how far a new range reaches.
+        young: in rows. Until then any restart of the estimate renews, so a bad start is forgotten.
+    """
+
+    margin: Scalar = 3.0
+    fading: Scalar = 1e-4
+    size_rate: Scalar = 1e-3
+    first: Scalar = 4.0
+    young: Scalar = 50.0
+
+    def init(self) -> EnvelopeState:
+        zero = jnp.zeros(())
+        return EnvelopeState(zero, zero, zero, zero, jnp.array(True))
+
+    def start(self, summary: dict[str, jax.Array]) -> EnvelopeState:
+        return EnvelopeState(*(summary[name] for name in EnvelopeState._fields))
+
+    def predict(self, state: EnvelopeState, trusted: jax.Array) -> Limits:
+        """The limits around the range and some other values, of which NaNs are left out."""
+        low = jnp.fmin(state.low, jnp.nanmin(trusted))
+        high = jnp.fmax(state.high, jnp.nanmax(trusted))
+        return Limits(low - self.margin * (high - low), high + self.margin * (high - low))
+
+    def update(self, state: EnvelopeState, seen: Sighting) -> tuple[EnvelopeState, Verdict]:
+        value, estimate, reach = seen.value, seen.estimate, self.first * seen.scale
+        outside = self.predict(state, state.low).exclude(estimate)
+        renewed = seen.restarted & (outside | (state.rows < self.young))
+        positive = (estimate >= 0) & (state.positive | (state.rows < window.ROWS))
+        size = jnp.abs(estimate) + seen.scale
+        fresh = EnvelopeState(estimate - reach, estimate + reach, size, state.rows, positive)
+        state = select(renewed, fresh, state)._replace(rows=state.rows + 1)
+
+        trusted = jnp.append(jnp.where(renewed, jnp.nan, seen.vouched), estimate)
+        verdict = computed_once(Verdict(~self.predict(state, trusted).exclude(value), renewed))
+        low, high = (end + self.fading * (value - end) for end in (state.low, state.high))
+        rate = jnp.maximum(self.size_rate, 1 / state.rows)
+        widened = state._replace(
+            low=jnp.minimum(low, value),
+            high=jnp.maximum(high, value),
+            size=state.size + rate * (jnp.abs(value) - state.size),
+            positive=state.positive & (value >= 0),
+        )
+        return select(verdict.accepted, widened, state), verdict

@@ -1,0 +1,120 @@
+"""Cheap predictors of what remains of a series once a shape is taken out."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from clipsgd_jax.adaptive.blend.arithmetic import per
+from clipsgd_jax.adaptive.fusion import computed_once
+from clipsgd_jax.core.pytree import Scalar, component
+
+EXPERTS = LAST, QUICK, SLOW, REVERTING, DAMPED, TREND, AUTOREGRESSION = range(7)
+LAGS = 3
+
+
+class ExpertsState(NamedTuple):
+    """Each array has a last axis for the shapes."""
+
+    last: jax.Array
+    quick: jax.Array
+    slow: jax.Array
+    damped: jax.Array
+    trend: jax.Array
+    damped_slope: jax.Array
+    slope: jax.Array
+    covariance: jax.Array  # Of successive departures from the slow level,
+    variance: jax.Array  # their mean square,
+    scale: jax.Array  # and their mean size.
+    power: jax.Array  # The mean square of the autoregression's features.
+    rows: jax.Array
+    changes: jax.Array  # The last few, the newest first.
+    weights: jax.Array
+
+
+def _features(state: ExpertsState) -> jax.Array:
+    departures = jnp.stack([state.last - state.quick, state.quick - state.slow])
+    return jnp.concatenate([state.changes, departures])
+
+
+def _toward(mean: jax.Array, value: jax.Array, rate: Scalar, rows: jax.Array) -> jax.Array:
+    return mean + jnp.maximum(rate, 1 / rows) * (value - mean)
+
+
+@component
+class Experts:
+    """The last value; two exponential averages; the slow one with an AR(1) error; Holt's trend,
+    damped and not; and an autoregression of the changes, by normalised least mean squares.
+
+    Attributes:
+        quick, slow, reversion, autoregression, scale_rate: rates per row.
+        damped, damped_slope, damping: Holt's α, β and δ. ``trend`` and ``slope`` are α and β.
+        clip: in scales, for the errors of the averages and of the undamped trend.
+    """
+
+    quick: Scalar = 0.15
+    slow: Scalar = 0.03
+    reversion: Scalar = 0.01
+    damped: Scalar = 0.3
+    damped_slope: Scalar = 0.05
+    damping: Scalar = 0.98
+    trend: Scalar = 0.07
+    slope: Scalar = 0.02
+    autoregression: Scalar = 0.04
+    clip: Scalar = 2.0
+    scale_rate: Scalar = 0.05
+
+    def init(self, rests: jax.Array) -> ExpertsState:
+        changes, weights = (jnp.zeros((count, len(rests))) for count in (LAGS, LAGS + 2))
+        return ExpertsState._make([rests] * 5 + [jnp.zeros_like(rests)] * 7 + [changes, weights])
+
+    def predict(self, state: ExpertsState, steps: jax.Array) -> jax.Array:
+        """(experts, shapes) predictions, some steps after the last value."""
+        reversion = jnp.clip(per(state.covariance, state.variance), 0, 1)
+        reach = self.damping * (1 - self.damping**steps) / (1 - self.damping)
+        return jnp.stack(
+            [
+                state.last,
+                state.quick,
+                state.slow,
+                state.slow + reversion**steps * (state.last - state.slow),
+                state.damped + reach * state.damped_slope,
+                state.trend + steps * state.slope,
+                state.last + jnp.sum(state.weights * _features(state), axis=0),
+            ]
+        )
+
+    def update(
+        self, state: ExpertsState, predicted: jax.Array, seen: tuple[jax.Array, jax.Array]
+    ) -> tuple[ExpertsState, None]:
+        """``seen`` is what remains of a value under each shape, and the steps since the last."""
+        (rests, steps), rows = seen, state.rows + 1
+        errors = rests[None] - predicted
+        limit = jnp.where(state.scale > 0, self.clip * state.scale, jnp.inf)
+        clipped = computed_once(jnp.clip(errors, -limit[None], limit[None]))
+        before, features = jnp.clip(state.last - state.slow, -limit, limit), _features(state)
+        square = computed_once(jnp.sum(features**2, axis=0))
+        power = _toward(state.power, square, self.scale_rate, rows)
+        pull = self.autoregression * per(errors[AUTOREGRESSION], jnp.maximum(square, power))
+
+        # At first these gains give the least-squares line through the rows so far.
+        pairs = (rows + 1) * (rows + 2)
+        trend_rate = jnp.maximum(self.trend, (4 * rows + 2) / pairs)
+        slope_rate = jnp.maximum(self.trend * self.slope, 6 / pairs * (rows > 4))
+        turn = self.damped * self.damped_slope * errors[DAMPED] / steps
+        return ExpertsState(
+            last=rests,
+            quick=state.quick + jnp.maximum(self.quick, 1 / (rows + 1)) * clipped[QUICK],
+            slow=state.slow + jnp.maximum(self.slow, 1 / (rows + 1)) * clipped[SLOW],
+            damped=predicted[DAMPED] + self.damped * errors[DAMPED],
+            trend=predicted[TREND] + trend_rate * clipped[TREND],
+            damped_slope=self.damping**steps * state.damped_slope + turn,
+            slope=state.slope + slope_rate * clipped[TREND] / steps,
+            covariance=_toward(state.covariance, before * clipped[SLOW], self.reversion, rows),
+            variance=_toward(state.variance, before**2, self.reversion, rows),
+            scale=_toward(state.scale, jnp.abs(clipped[SLOW]), self.scale_rate, rows),
+            power=power,
+            rows=rows,
+            changes=jnp.concatenate([((rests - state.last) / steps)[None], state.changes[:-1]]),
+            weights=state.weights + computed_once(pull)[None] * features,
+        ), None

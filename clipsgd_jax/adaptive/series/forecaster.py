@@ -1,0 +1,159 @@
+"""The prediction of a series at any horizon, with its band: experts on each shape, blended."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from clipsgd_jax.adaptive.blend.arithmetic import per
+from clipsgd_jax.adaptive.blend.band import Band, Edges
+from clipsgd_jax.adaptive.blend.ml_poly import Blended, MLPoly
+from clipsgd_jax.adaptive.fusion import computed_once
+from clipsgd_jax.adaptive.series.envelope import Verdict
+from clipsgd_jax.adaptive.series.experts import EXPERTS, LAST, QUICK, SLOW, Experts, ExpertsState
+from clipsgd_jax.adaptive.series.frame import Frame
+from clipsgd_jax.adaptive.series.judge import Judge, Judged, JudgeState
+from clipsgd_jax.core.pytree import Scalar, component, select, static
+
+PENDING = 12  # Forecasts that wait at once. Fewer would fall on the same few phases of a cycle.
+
+
+class Pending(NamedTuple):
+    rests: jax.Array  # (PENDING, experts, shapes)
+    widths: jax.Array
+    due: jax.Array  # The step at which each will have its value.
+
+
+class ForecasterState(NamedTuple):
+    experts: ExpertsState
+    near: JudgeState
+    far: JudgeState
+    pending: Pending
+    steps: jax.Array
+
+
+class Ask(NamedTuple):
+    frame: Frame
+    steps: jax.Array  # Since the last value.
+    horizon: jax.Array  # In steps: where the far blend is judged.
+
+
+class Predicted(NamedTuple):
+    mean: jax.Array
+    edges: Edges
+    ask: Ask
+    rests: jax.Array
+    near: Blended
+
+
+class Outcome(NamedTuple):
+    value: jax.Array  # Or the level to start again from.
+    scale: jax.Array  # The size of errors to start again from.
+    verdict: Verdict
+
+
+def _band(mean: jax.Array, widths: jax.Array, frame: Frame) -> Edges:
+    return Edges(frame.floored(mean - widths[0]), mean + widths[1])
+
+
+@component
+class Forecaster:
+    """One blend is judged on the next value, and another H steps ahead.
+
+    At h steps, with d = ln h / ln H, the prediction lies min(d, 1) of the way from the near blend
+    to the far one, and the band's width is near · (far/near)^d: a power of h.
+
+    Attributes:
+        least_power: of that widening. The most is one.
+    """
+
+    shapes: int = static()
+    experts: Experts
+    near: Judge
+    far: Judge
+    least_power: Scalar = 0.02
+
+    @classmethod
+    def default(cls, shapes: int, coverage: float) -> "Forecaster":
+        count, band = len(EXPERTS) * shapes, Band(coverage)
+        near, far = Judge(MLPoly(count), band, 10.0), Judge(MLPoly(count, 0.9999), band, 30.0)
+        return cls(shapes, Experts(), near, far)
+
+    def init(self) -> ForecasterState:
+        rests = jnp.zeros((PENDING, len(EXPERTS), self.shapes))
+        pending = Pending(rests, jnp.zeros((PENDING, 2)), jnp.zeros(PENDING))
+        experts = self.experts.init(jnp.zeros(self.shapes))
+        return ForecasterState(experts, self.near.init(), self.far.init(), pending, jnp.zeros(()))
+
+    def start(self, rests: jax.Array, level: dict[str, jax.Array]) -> ForecasterState:
+        """Carry on from what remains under each shape, and the summary of the robust level."""
+        first, rows, gain = self.init(), level["rows"], level["gain"]
+        nearest = jnp.where(gain > 0.6, LAST, jnp.where(gain > 0.07, QUICK, SLOW))
+        regrets = self.near.blend.favouring(nearest * self.shapes + (self.shapes > 1), rows)
+        near = JudgeState(regrets, first.near.multiples, level["scale"], level["scale"], rows)
+        experts = self.experts.init(rests)._replace(rows=rows + 0 * rests)
+        return first._replace(experts=experts, near=near, far=first.far._replace(regrets=regrets))
+
+    def _widths(self, state: ForecasterState, distance: Scalar, horizon: jax.Array) -> jax.Array:
+        near, far = self.near.widths(state.near), self.far.widths(state.far)
+        far = jnp.where(state.far.rows > 0, far, jnp.sqrt(horizon) * near)
+        growth = jnp.clip(per(far, near), horizon**self.least_power, horizon)
+        return jnp.where(state.near.usual + state.near.rows > 0, near * growth**distance, jnp.inf)
+
+    def predict(self, state: ForecasterState, ask: Ask) -> Predicted:
+        rests = computed_once(self.experts.predict(state.experts, ask.steps))
+        values = computed_once(ask.frame.restore(rests).ravel())
+        near, far = self.near.predict(state.near, values), self.far.predict(state.far, values)
+        distance = jnp.log(ask.steps) / jnp.log(ask.horizon)
+        mean = near.mean + jnp.minimum(distance, 1) * (state.far.rows > 0) * (far.mean - near.mean)
+        mean = ask.frame.floored(mean)
+        edges = _band(mean, self._widths(state, distance, ask.horizon), ask.frame)
+        return Predicted(*computed_once((mean, edges)), ask, rests, near)
+
+    def _judged_far(
+        self, state: ForecasterState, frame: Frame, seen: tuple[jax.Array, jax.Array]
+    ) -> JudgeState:
+        """Judge the forecast that falls due now, if one does."""
+        due = state.pending.due == state.steps
+        rests = jnp.sum(jnp.where(due[:, None, None], state.pending.rests, 0), axis=0)
+        widths = jnp.sum(jnp.where(due[:, None], state.pending.widths, 0), axis=0)
+        blended = self.far.predict(state.far, computed_once(frame.restore(rests).ravel()))
+        far, _ = self.far.update(
+            state.far, Judged(blended, _band(blended.mean, widths, frame)), seen
+        )
+        return select(jnp.sum(due) == 1, far, state.far)
+
+    def _issued(self, state: ForecasterState, ask: Ask) -> Pending:
+        """Make a forecast if its turn has come, in the place of the oldest."""
+        stride, before = jnp.ceil(ask.horizon / PENDING), state.steps - ask.steps
+        turn = jnp.floor(state.steps / stride)
+        slot = (jnp.arange(PENDING) == turn % PENDING) & (turn > jnp.floor(before / stride))
+        rests = computed_once(self.experts.predict(state.experts, ask.horizon))
+        widths = computed_once(self._widths(state, 1.0, ask.horizon))
+        return Pending(
+            jnp.where(slot[:, None, None], rests[None], state.pending.rests),
+            jnp.where(slot[:, None], widths[None], state.pending.widths),
+            jnp.where(slot, state.steps + ask.horizon, state.pending.due),
+        )
+
+    def update(
+        self, state: ForecasterState, made: Predicted, outcome: Outcome
+    ) -> tuple[ForecasterState, None]:
+        """Learn from a value. In the place of a suspect one, the experts see the prediction."""
+        (frame, steps, _), (accepted, renewed) = made.ask, outcome.verdict
+        seen, state = (outcome.value, accepted), state._replace(steps=state.steps + steps)
+        near, _ = self.near.update(state.near, Judged(made.near, made.edges), seen)
+        rests = computed_once(frame.reduce(jnp.where(accepted | renewed, outcome.value, made.mean)))
+        experts, _ = self.experts.update(state.experts, made.rests, (rests, steps))
+
+        known = (outcome.scale > 0).astype(float)
+        anew = (
+            self.experts.init(rests),
+            state.near._replace(recent=outcome.scale, usual=outcome.scale, rows=known),
+            state.far._replace(rows=0 * known),
+            jnp.zeros(PENDING),
+        )
+        learned = experts, near, self._judged_far(state, frame, seen), state.pending.due
+        experts, near, far, due = computed_once(select(renewed, anew, learned))
+        state = ForecasterState(experts, near, far, state.pending._replace(due=due), state.steps)
+        return state._replace(pending=self._issued(state, made.ask)), None

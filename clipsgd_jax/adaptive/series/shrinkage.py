@@ -1,0 +1,90 @@
+"""How far to trust a learned shape: the slope of the data on it, over short spans."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from clipsgd_jax.adaptive.blend.arithmetic import per
+from clipsgd_jax.adaptive.fusion import computed_once
+from clipsgd_jax.core.pytree import Scalar, component, select
+
+
+class ShrinkageState(NamedTuple):
+    gain: jax.Array
+    anchor: jax.Array  # The shrunk shape at the shape's recent mean.
+    held: jax.Array  # The last shrunk shape, which stands where none is known.
+    shape: jax.Array  # Recent means, of the shape
+    data: jax.Array  # and of the data. The second is NaN until it has had a row.
+    size: jax.Array  # The root mean square of the shape's departures from its mean,
+    spread: jax.Array  # and of the data's.
+    correlation: jax.Array
+    rows: jax.Array
+
+
+@component
+class Shrinkage:
+    """A shape learned from a series that has no such cycle is noise, and its gain falls to zero.
+
+    With Δ the departure from a recent mean, gain = clip(lenience · ⟨Δdata·Δshape⟩/⟨Δshape²⟩, 0, 1).
+    It scales the shape around that mean, so a change of gain is not a change of level.
+
+    Attributes:
+        prior: the gain before any evidence.
+        lenience: a shape that is mostly right is used whole.
+        span: of the recent means, as a share of the period; but at least ``least_span`` rows.
+        memory: in periods; but at least ``least_memory`` rows.
+    """
+
+    prior: Scalar
+    lenience: Scalar = 1.4
+    span: Scalar = 0.2
+    least_span: Scalar = 3.0
+    memory: Scalar = 8.0
+    least_memory: Scalar = 100.0
+
+    def init(self, zero: jax.Array) -> ShrinkageState:
+        return ShrinkageState(zero + self.prior, zero, zero, zero, zero + jnp.nan, *[zero] * 4)
+
+    def start(
+        self, gain: jax.Array, offset: jax.Array, size: jax.Array, rows: jax.Array
+    ) -> ShrinkageState:
+        """A state that gives ``offset + gain · shape``, as if the data had borne that out."""
+        first = self.init(jnp.zeros_like(gain))._replace(gain=gain, anchor=offset, held=offset)
+        return first._replace(size=size, spread=size, correlation=gain, rows=rows)
+
+    def predict(self, state: ShrinkageState, shape: tuple[jax.Array, jax.Array]) -> jax.Array:
+        """Shrink a shape, given with whether it is known."""
+        known = shape[1] & (state.rows > 0)
+        return jnp.where(known, state.anchor + state.gain * (shape[0] - state.shape), state.held)
+
+    def update(
+        self, state: ShrinkageState, shape: jax.Array, seen: tuple[jax.Array, jax.Array, jax.Array]
+    ) -> tuple[ShrinkageState, None]:
+        """``seen`` is the data, the period in rows, and whether the data has a new level."""
+        (data, steps, moved), rows = seen, state.rows + 1
+        held = self.predict(state, (shape, jnp.array(True)))
+        means = select(jnp.isnan(state.data), (shape, data), (state.shape, state.data))
+        swing = shape - means[0]
+        swing, change = computed_once(
+            (swing, jnp.where(moved, state.gain * swing, data - means[1]))
+        )
+        rate = 1 / jnp.minimum(rows, jnp.maximum(self.memory * steps, self.least_memory))
+        size = computed_once(jnp.sqrt((1 - rate) * state.size**2 + rate * swing**2))
+        spread = computed_once(jnp.sqrt((1 - rate) * state.spread**2 + rate * change**2))
+        product = (1 - rate) * state.correlation * state.size * state.spread + rate * swing * change
+        gain = jnp.where(
+            size > 0, jnp.clip(self.lenience * per(product, size**2), 0, 1), state.gain
+        )
+        stay = 1 - 1 / jnp.maximum(self.span * steps, self.least_span)
+        return ShrinkageState(
+            gain=gain,
+            anchor=held - stay * state.gain * swing,
+            held=held,
+            shape=shape - stay * swing,
+            data=data - stay * change,
+            size=size,
+            spread=spread,
+            correlation=per(product, size * spread),
+            rows=rows,
+        ), None
