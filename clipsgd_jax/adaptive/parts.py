@@ -15,6 +15,7 @@ import numpy as np
 
 from clipsgd_jax.adaptive import monitors
 from clipsgd_jax.adaptive.alarms import detector, incidents, joint, mistakes
+from clipsgd_jax.adaptive.blend.arithmetic import Limits
 from clipsgd_jax.adaptive.engine import driver
 from clipsgd_jax.adaptive.engine.tiles import Arrays, named, named_arrays
 from clipsgd_jax.adaptive.protocol import Monitor
@@ -94,7 +95,8 @@ def _start_forecaster(settings: Settings, summary: Summary) -> Any:
         for each in (summary["estimate"], level["level"], level["scale"])
     )
     shapes = jnp.zeros(series.forecaster.shapes).at[1:3].set(value - rest)
-    frame = Frame(shapes, series.floor * summary["envelope.size"], summary["envelope.positive"])
+    floor, limits = series.floor * summary["envelope.size"], Limits(value, value)
+    frame = Frame(shapes, floor, summary["envelope.positive"], limits)
     return series.forecaster.start(frame.reduce(value), level)
 
 

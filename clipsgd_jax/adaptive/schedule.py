@@ -53,8 +53,10 @@ def _by_months(wall: np.ndarray, months: np.ndarray) -> np.ndarray:
         return month.astype("M8[s]").astype(float)
 
     month = np.floor(wall).astype("M8[s]").astype("M8[M]")
-    later, (day, time) = month + months.astype(int), np.divmod(wall - begins(month), DAY)
-    last, final = ((begins(each + 1) - begins(each)) / DAY - 1 for each in (month, later))
+    later, (day, time) = month + months.astype("m8[M]"), np.divmod(wall - begins(month), DAY)
+    last, final = (
+        (begins(each + np.timedelta64(1, "M")) - begins(each)) / DAY - 1 for each in (month, later)
+    )
     return begins(later) + np.where(day == last, final, np.minimum(day, final)) * DAY + time
 
 

@@ -40,9 +40,11 @@ class Shaped(NamedTuple):
 
 
 class Lesson(NamedTuple):
-    values: jax.Array  # By channel, as is the next.
+    """The first three are by channel."""
+
+    values: jax.Array  # The prediction stands in for a suspect one,
+    excess: jax.Array  # which was this much more.
     noise: jax.Array  # The least that a scale may be.
-    accepted: jax.Array  # The value is not suspect.
     moved: jax.Array  # The series has a new level.
 
 
@@ -140,28 +142,28 @@ class Cycles:
     ) -> tuple[CyclesState, jax.Array]:
         """Learn from a value. Also says whether a strong shape has just passed its first test."""
         place, rests = shaped.place, lesson.values[None] - shaped.earlier
-        learning, first = (shaped.known & lesson.accepted)[:, None], state.shrinkage.rows == 0
-        anchored = state.level + (rests - state.level - shaped.shapes) * (first | lesson.moved)
-        level = computed_once(jnp.where(learning, anchored, state.level))
+        learning, first = shaped.known[:, None], state.shrinkage.rows == 0
+        anchored = learning & (first | lesson.moved)
+        level = computed_once(jnp.where(anchored, rests - shaped.shapes, state.level))
         errors = computed_once(rests - level - shaped.shapes)
         scale = jnp.maximum(state.scale, lesson.noise[None])
         clipped = computed_once(jnp.clip(errors, -self.clip * scale, self.clip * scale))
         far = shaped.known & (jnp.abs(errors[:, SLOW]) > self.far * scale[:, SLOW])
 
-        # A knot that is not believed takes the whole of what is left.
+        # A knot that is not believed takes the whole of what is left, and so has no error.
         believed, whole = shaped.believed[..., None], (rests - level)[:, None]
-        steps = jnp.where(far[:, None], 0, clipped)[:, None]
         hand = self.knots.told(
             self.knots.forgetting(state.hand, ~shaped.believed),
             place,
-            jnp.where(believed, errors[:, None], whole),
-            jnp.where(believed, steps, whole),
-            (far | ~lesson.accepted, lesson.accepted),
+            errors=jnp.where(believed, errors[:, None], 0) + lesson.excess[None, None],
+            steps=jnp.where(believed, jnp.where(far[:, None], 0, clipped)[:, None], whole),
+            far=far | (lesson.excess[SLOW] != 0),
         )
 
         period = place.steps[:, None]
+        data = jnp.where(far[:, None], level + shaped.shapes + clipped, rests)
         shrinkage, _ = self.shrinkage.update(
-            state.shrinkage, shaped.shapes, (rests, period, lesson.moved)
+            state.shrinkage, shaped.shapes, (data, period, lesson.moved)
         )
         rate = 1 / jnp.minimum(shrinkage.rows, jnp.maximum(period, self.least_memory))
         learned = (

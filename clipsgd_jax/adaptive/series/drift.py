@@ -35,7 +35,7 @@ class Drift:
 
     def predict(self, state: DriftState, steps: jax.Array) -> jax.Array:
         evidence = state.rows * per(state.mean, state.size) ** 2
-        return steps * state.mean * per(jnp.maximum(evidence - self.chance**2, 0), evidence)
+        return steps * state.mean * jnp.clip(evidence / self.chance**2 - 1, 0, 1)
 
     def update(self, state: DriftState, move: jax.Array) -> tuple[DriftState, None]:
         rows = jnp.minimum(state.rows + 1, self.memory)

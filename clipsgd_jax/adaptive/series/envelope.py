@@ -19,6 +19,7 @@ class EnvelopeState(NamedTuple):
     size: jax.Array  # The mean magnitude.
     rows: jax.Array
     positive: jax.Array  # No accepted value has been below zero.
+    suspect: jax.Array  # The last value was.
 
 
 class Sighting(NamedTuple):
@@ -31,6 +32,7 @@ class Sighting(NamedTuple):
 
 class Verdict(NamedTuple):
     accepted: jax.Array
+    in_burst: jax.Array  # The value is suspect, as the one before was.
     renewed: jax.Array  # What was learned of the series' level no longer holds.
 
 
@@ -43,7 +45,8 @@ class Envelope:
         fading: the share of the way that each end moves toward each value.
         size_rate: per row.
         first: in scales: how far a new range reaches.
-        young: in rows. Until then any restart of the estimate renews, so a bad start is forgotten.
+        young, wild: in rows and in magnitudes. So wide a range so early is a bad start, and is
+            forgotten when the estimate starts again.
     """
 
     margin: Scalar = 3.0
@@ -51,31 +54,40 @@ class Envelope:
     size_rate: Scalar = 1e-3
     first: Scalar = 4.0
     young: Scalar = 50.0
+    wild: Scalar = 100.0
 
     def init(self) -> EnvelopeState:
         zero = jnp.zeros(())
-        return EnvelopeState(zero, zero, zero, zero, jnp.array(True))
+        return EnvelopeState(zero, zero, zero, zero, jnp.array(True), jnp.array(False))
 
     def start(self, summary: dict[str, jax.Array]) -> EnvelopeState:
-        return EnvelopeState(*(summary[name] for name in EnvelopeState._fields))
+        return self.init()._replace(**summary)
 
-    def predict(self, state: EnvelopeState, trusted: jax.Array) -> Limits:
-        """The limits around the range and some other values, of which NaNs are left out."""
+    def predict(self, state: EnvelopeState, trusted: jax.Array, steps: Scalar = 1.0) -> Limits:
+        """The limits around the range and some other values, of which NaNs are left out.
+
+        They move out by a width with each further step, which is more than any trend needs.
+        """
         low = jnp.fmin(state.low, jnp.nanmin(trusted))
         high = jnp.fmax(state.high, jnp.nanmax(trusted))
-        return Limits(low - self.margin * (high - low), high + self.margin * (high - low))
+        reach = (self.margin + steps - 1) * (high - low)
+        return Limits(low - reach, high + reach)
 
     def update(self, state: EnvelopeState, seen: Sighting) -> tuple[EnvelopeState, Verdict]:
         value, estimate, reach = seen.value, seen.estimate, self.first * seen.scale
         outside = self.predict(state, state.low).exclude(estimate)
-        renewed = seen.restarted & (outside | (state.rows < self.young))
-        positive = (estimate >= 0) & (state.positive | (state.rows < window.ROWS))
-        size = jnp.abs(estimate) + seen.scale
-        fresh = EnvelopeState(estimate - reach, estimate + reach, size, state.rows, positive)
+        size, warming = jnp.abs(estimate) + seen.scale, state.rows < window.ROWS
+        wild = (state.rows < self.young) & (state.high - state.low > self.wild * size)
+        renewed = seen.restarted & (outside | warming | wild)
+        positive = (estimate >= 0) & (state.positive | warming)
+        fresh = state._replace(
+            low=estimate - reach, high=estimate + reach, size=size, positive=positive
+        )
         state = select(renewed, fresh, state)._replace(rows=state.rows + 1)
 
         trusted = jnp.append(jnp.where(renewed, jnp.nan, seen.vouched), estimate)
-        verdict = computed_once(Verdict(~self.predict(state, trusted).exclude(value), renewed))
+        suspect = computed_once(self.predict(state, trusted).exclude(value))
+        verdict = Verdict(~suspect, suspect & state.suspect, renewed)
         low, high = (end + self.fading * (value - end) for end in (state.low, state.high))
         rate = jnp.maximum(self.size_rate, 1 / state.rows)
         widened = state._replace(
@@ -84,4 +96,4 @@ class Envelope:
             size=state.size + rate * (jnp.abs(value) - state.size),
             positive=state.positive & (value >= 0),
         )
-        return select(verdict.accepted, widened, state), verdict
+        return select(suspect, state, widened)._replace(suspect=suspect), verdict

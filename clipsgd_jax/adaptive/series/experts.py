@@ -49,7 +49,7 @@ class Experts:
     Attributes:
         quick, slow, reversion, autoregression, scale_rate: rates per row.
         damped, damped_slope, damping: Holt's α, β and δ. ``trend`` and ``slope`` are α and β.
-        clip: in scales, for the errors of the averages and of the undamped trend.
+        clip: in scales, for the errors of the averages, the undamped trend and the autoregression.
     """
 
     quick: Scalar = 0.15
@@ -68,10 +68,15 @@ class Experts:
         changes, weights = (jnp.zeros((count, len(rests))) for count in (LAGS, LAGS + 2))
         return ExpertsState._make([rests] * 5 + [jnp.zeros_like(rests)] * 7 + [changes, weights])
 
+    def moved(self, state: ExpertsState, rests: jax.Array) -> ExpertsState:
+        """Put every level at a new place, and keep the rest."""
+        return state._replace(last=rests, quick=rests, slow=rests, damped=rests, trend=rests)
+
     def predict(self, state: ExpertsState, steps: jax.Array) -> jax.Array:
         """(experts, shapes) predictions, some steps after the last value."""
         reversion = jnp.clip(per(state.covariance, state.variance), 0, 1)
         reach = self.damping * (1 - self.damping**steps) / (1 - self.damping)
+        change = jnp.sum(state.weights * _features(state), axis=0)
         return jnp.stack(
             [
                 state.last,
@@ -80,7 +85,7 @@ class Experts:
                 state.slow + reversion**steps * (state.last - state.slow),
                 state.damped + reach * state.damped_slope,
                 state.trend + steps * state.slope,
-                state.last + jnp.sum(state.weights * _features(state), axis=0),
+                state.last + change + (steps - 1) * state.slope,
             ]
         )
 
@@ -95,7 +100,9 @@ class Experts:
         before, features = jnp.clip(state.last - state.slow, -limit, limit), _features(state)
         square = computed_once(jnp.sum(features**2, axis=0))
         power = _toward(state.power, square, self.scale_rate, rows)
-        pull = self.autoregression * per(errors[AUTOREGRESSION], jnp.maximum(square, power))
+        norm = jnp.sqrt(jnp.maximum(square, power))
+        miss = jnp.clip(per(errors[AUTOREGRESSION], norm), -self.clip, self.clip)
+        pull = self.autoregression * per(miss, norm)
 
         # At first these gains give the least-squares line through the rows so far.
         pairs = (rows + 1) * (rows + 2)

@@ -47,8 +47,10 @@ class Predicted(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    value: jax.Array  # Or the level to start again from.
+    value: jax.Array
+    cleaned: jax.Array  # What the experts see in its place, or start again from.
     scale: jax.Array  # The size of errors to start again from.
+    shift: jax.Array  # A new level has been accepted, and ``cleaned`` is at it.
     verdict: Verdict
 
 
@@ -91,7 +93,8 @@ class Forecaster:
         nearest = jnp.where(gain > 0.6, LAST, jnp.where(gain > 0.07, QUICK, SLOW))
         regrets = self.near.blend.favouring(nearest * self.shapes + (self.shapes > 1), rows)
         near = JudgeState(regrets, first.near.multiples, level["scale"], level["scale"], rows)
-        experts = self.experts.init(rests)._replace(rows=rows + 0 * rests)
+        scales = jnp.where(jnp.arange(self.shapes) < 3, level["scale"], 0)  # Not of logarithms.
+        experts = self.experts.init(rests)._replace(rows=rows * (scales > 0), scale=scales)
         return first._replace(experts=experts, near=near, far=first.far._replace(regrets=regrets))
 
     def _widths(self, state: ForecasterState, distance: Scalar, horizon: jax.Array) -> jax.Array:
@@ -139,12 +142,14 @@ class Forecaster:
     def update(
         self, state: ForecasterState, made: Predicted, outcome: Outcome
     ) -> tuple[ForecasterState, None]:
-        """Learn from a value. In the place of a suspect one, the experts see the prediction."""
-        (frame, steps, _), (accepted, renewed) = made.ask, outcome.verdict
-        seen, state = (outcome.value, accepted), state._replace(steps=state.steps + steps)
+        """Learn from a value. A burst counts as one miss of the band."""
+        (frame, steps, _), (accepted, in_burst, renewed) = made.ask, outcome.verdict
+        seen = jnp.where(in_burst, jnp.nan, outcome.value), accepted
+        state = state._replace(steps=state.steps + steps)
         near, _ = self.near.update(state.near, Judged(made.near, made.edges), seen)
-        rests = computed_once(frame.reduce(jnp.where(accepted | renewed, outcome.value, made.mean)))
+        rests = computed_once(frame.reduce(outcome.cleaned))
         experts, _ = self.experts.update(state.experts, made.rests, (rests, steps))
+        experts = select(outcome.shift, self.experts.moved(experts, rests), experts)
 
         known = (outcome.scale > 0).astype(float)
         anew = (

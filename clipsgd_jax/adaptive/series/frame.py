@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-_MOST_POWERS = 12.0  # Of e, over the floor: far past any value, and far short of overflow.
+from clipsgd_jax.adaptive.blend.arithmetic import Limits
 
 
 class Frame(NamedTuple):
@@ -14,6 +14,7 @@ class Frame(NamedTuple):
     shapes: jax.Array
     floor: jax.Array  # Added before a logarithm is taken, so that zero has one.
     positive: jax.Array  # No value has been below zero, and so no prediction is.
+    limits: Limits  # Every prediction is held within these.
 
     def channels(self, value: jax.Array) -> jax.Array:
         """The value as each shape sees it."""
@@ -30,10 +31,10 @@ class Frame(NamedTuple):
         values = rests + self.shapes[None]
         if len(self.shapes) > 1:
             added, logs = values[:, :3], values[:, 3:]
-            raised = jnp.exp(jnp.minimum(logs, jnp.log(self.floor) + _MOST_POWERS)) - self.floor
+            raised = jnp.exp(logs) - self.floor
             raised = jnp.where(self.positive & (self.floor > 0), raised, added[:, 1:])
             values = jnp.concatenate([added, raised], axis=1)
-        return self.floored(values)
+        return self.floored(jnp.clip(values, *self.limits))
 
     def floored(self, values: jax.Array) -> jax.Array:
         return jnp.where(self.positive, jnp.maximum(values, 0), values)

@@ -95,27 +95,23 @@ class Knots:
         return keep(keep(_fresh(numbers, read), 0), 1)
 
     def forgetting(self, hand: Hand, which: jax.Array) -> Hand:
-        shape, visits = jnp.where(which[..., None], 0, hand.knots.shape), hand.knots.visits * ~which
-        return hand._replace(knots=hand.knots._replace(shape=shape, visits=visits))
+        return hand._replace(knots=Knot.of(jnp.where(which[..., None], 0, hand.knots.cells())))
 
     def told(
         self,
         hand: Hand,
         place: Place,
+        *,
         errors: jax.Array,
         steps: jax.Array,
-        verdicts: tuple[jax.Array, jax.Array],
+        far: jax.Array,
     ) -> Hand:
-        """Note a row's errors, and the steps that they ask for.
-
-        ``verdicts`` is whether the row is far for each cycle, and whether it may teach.
-        """
-        (far, accepted), first = verdicts, jnp.isnan(hand.least)
+        """Note a row's errors, and the steps that they ask for. ``far`` is for each cycle."""
+        first = jnp.isnan(hand.least)
         least = jnp.clip(errors, jnp.minimum(hand.least, 0), jnp.maximum(hand.least, 0))
-        weights = place.weights * accepted
         return hand._replace(
-            steps=hand.steps + weights[..., None] * steps,
-            weight=hand.weight + weights,
+            steps=hand.steps + place.weights[..., None] * steps,
+            weight=hand.weight + place.weights,
             least=jnp.where(place.nearest[..., None], jnp.where(first, errors, least), hand.least),
             far=jnp.where(place.nearest, far[:, None] & (hand.far | first[..., SLOW]), hand.far),
         )

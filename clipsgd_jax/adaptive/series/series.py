@@ -60,15 +60,18 @@ class Series:
 
     def predict(self, state: SeriesState, tick: Tick) -> Expected:
         envelope, cycles = state["envelope"], None
+        trusted = jnp.clip(state["params"], -LARGEST, LARGEST)[None]
         shapes, horizon = jnp.zeros(1), jnp.asarray(self.horizon)
         if self.cycles:
             held, place = self.cycles.advance(state["cycles"], tick)
-            limits = self.envelope.predict(envelope, state["params"])
+            limits = self.envelope.predict(envelope, trusted)
             shaped = self.cycles.predict(held, (place, limits))
             cycles, shapes = (held, shaped), jnp.append(shapes, jnp.sum(shaped.shrunk, axis=0))
+            trusted = jnp.append(trusted, shaped.vouched)
             cycle = self.cycles.shortest(place)
             horizon = jnp.where(cycle < jnp.inf, jnp.minimum(cycle, self.most_horizon), horizon)
-        frame = Frame(shapes, self.floor * envelope.size, envelope.positive)
+        limits = self.envelope.predict(envelope, trusted, tick.elapsed)
+        frame = Frame(shapes, self.floor * envelope.size, envelope.positive, limits)
         ask = computed_once(Ask(frame, tick.elapsed, horizon))
         return Expected(self.forecaster.predict(state["forecaster"], ask), cycles)
 
@@ -113,16 +116,21 @@ class Series:
         after["envelope"], verdict = self.envelope.update(state["envelope"], sighting)
         size = after["envelope"].size
         frame = frame._replace(floor=jnp.where(verdict.renewed, self.floor * size, frame.floor))
+        moved = verdict.renewed | info.shift
+        cleaned = jnp.where(
+            verdict.accepted, value, jnp.where(verdict.renewed, estimate, made.mean)
+        )
         after["forecaster"], _ = self.forecaster.update(
             state["forecaster"],
             made._replace(ask=made.ask._replace(frame=frame)),
-            Outcome(jnp.where(verdict.renewed, estimate, value), scale, verdict),
+            Outcome(value, jnp.where(moved, estimate, cleaned), scale, info.shift, verdict),
         )
         reading = Reading(rest, info.expected, info.estimate, info.scale, info.shift)
         told = SeriesInfo(reading, info.memory)
         if self.cycles and expected.cycles:
-            noise, moved = jnp.where(IS_LOG, per(scale, size), scale), verdict.renewed | info.shift
-            lesson = Lesson(frame.channels(value)[1:], noise, verdict.accepted, moved)
+            noise = jnp.where(IS_LOG, per(scale, size), scale)
+            raw, values = frame.channels(value)[1:], frame.channels(cleaned)[1:]
+            lesson = Lesson(values, raw - values, noise, moved)
             after["cycles"], settled = self.cycles.update(held, shaped, lesson)
             state, blind = state | {"cycles": held}, self.cycles.is_blind(shaped)
             reading = reading._replace(
