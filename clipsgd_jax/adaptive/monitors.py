@@ -179,7 +179,13 @@ def series_for(settings: Settings) -> SeriesScorer:
     given, cycles = settings.period is not None, None
     if settings.cycles:
         dates = settings.time == "dates"
-        cycles = Cycles(settings.cycles, dates, given, Knots(), Shrinkage(prior=float(given)))
+        cycles = Cycles(
+            settings.cycles,
+            dates,
+            given,
+            Knots(tuple(each.minor for each in settings.cycles)),
+            Shrinkage(),
+        )
     forecaster = Forecaster.default(1 + len(CHANNELS) * bool(cycles), settings.coverage)
     series = Series(cycles, Level(float(settings.patience)), Drift(), Envelope(), forecaster)
     clock = Clock(settings.time, counts_rows=bool(cycles) or settings.counter)

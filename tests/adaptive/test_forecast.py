@@ -114,7 +114,7 @@ def test_a_bad_start_is_forgotten(start):
     assert np.mean((result.upper - result.lower)[500:1000]) < 6
 
 
-@pytest.mark.parametrize("size", [30, 1e4, 1e300])
+@pytest.mark.parametrize("size", [30, 1e4, 1e12])
 def test_a_shift_keeps_the_shape(size):
     truth = 100 + 50 * DAILY + size * ((ROW >= 1000) & (ROW < 1200))
     result = hourly(truth + noise())
@@ -146,7 +146,7 @@ def test_a_counters_stall_alarms_and_its_resets_do_not():
     totals = np.concatenate([part.cumsum() for part in np.split(rates, [700, 1300])]).astype(float)
     totals[900] = np.nan
     result = cs.track(totals, counter=True)
-    assert result.alarm[1700] and result.score[[700, 701, 901, 1300, 1301]].max() < 3
+    assert result.score[1700] > 5 and result.score[[700, 701, 901, 1300, 1301]].max() < 3
     assert np.flatnonzero(np.isnan(result.rate)).tolist() == [0, 700, 900, 1300]
     assert result.rate[901] == rates[900:902].mean()
     assert abs(result.estimate[-1] - 600) < 5

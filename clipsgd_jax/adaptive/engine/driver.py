@@ -77,15 +77,16 @@ def _tiled(members: np.ndarray, lanes: int) -> np.ndarray:
     return np.pad(members, (0, -len(members) % lanes), mode="edge").reshape(-1, lanes)
 
 
-def _steps(lanes: int, width: int) -> int:
-    return int(np.clip(TILE_VALUES // (lanes * width), 16, 4096))
+def _steps(monitor: Monitor, lanes: int, width: int) -> int:
+    """The rows of one call. A large state gets more, since each call copies it."""
+    return max(int(np.clip(TILE_VALUES // (lanes * width), 16, 4096)), _numbers(monitor) // 64)
 
 
 def run_side_by_side(monitor: Monitor, arrays: Arrays, rows: np.ndarray) -> Arrays:
     """Advance the states in place by (T, streams, width) rows; outputs are (T, streams, ...)."""
     length, streams, width = rows.shape
     lanes = min(1 << (streams - 1).bit_length(), _widest(monitor))
-    shape = Shape(1, _steps(lanes, width), ragged=False)
+    shape = Shape(1, _steps(monitor, lanes, width), ragged=False)
     members = _tiled(np.arange(streams), lanes)
     packed = tiles.pack(monitor, arrays, members)
     results: Arrays = {}
@@ -136,8 +137,8 @@ def run_interleaved(
     width, wide = rows.shape[1], max(_widest(monitor) // 2, 1)
     narrow, most = min(FIRST_STREAMS, wide), max(CALL_STATE // (wide * _numbers(monitor)), 1)
     tiers = (
-        (busiest[early], narrow, Shape(1, _steps(narrow, width), ragged=True)),
-        (busiest[~early], wide, Shape(most, 2 * _steps(wide, width), ragged=True)),
+        (busiest[early], narrow, Shape(1, _steps(monitor, narrow, width), ragged=True)),
+        (busiest[~early], wide, Shape(most, 2 * _steps(monitor, wide, width), ragged=True)),
     )
     workers = _workers()
     jobs = [

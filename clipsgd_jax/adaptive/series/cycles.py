@@ -13,7 +13,7 @@ from clipsgd_jax.adaptive.series import periods
 from clipsgd_jax.adaptive.series.clock import Tick
 from clipsgd_jax.adaptive.series.knots import CHANNELS, IS_LOG, SLOW, Hand, Knot, Knots
 from clipsgd_jax.adaptive.series.periods import Period, Place
-from clipsgd_jax.adaptive.series.shrinkage import Shrinkage, ShrinkageState
+from clipsgd_jax.adaptive.series.shrinkage import Evidence, Shrinkage, ShrinkageState
 from clipsgd_jax.core.pytree import Scalar, component, static
 
 
@@ -67,7 +67,7 @@ class Cycles:
     given: bool = static()
     knots: Knots
     shrinkage: Shrinkage
-    follow: Scalar = 2.0
+    follow: Scalar = 1.5
     clip: Scalar = 4.0
     far: Scalar = 10.0
     least_memory: Scalar = 25.0
@@ -151,7 +151,9 @@ class Cycles:
         far = shaped.known & (jnp.abs(errors[:, SLOW]) > self.far * scale[:, SLOW])
 
         # A knot that is not believed takes the whole of what is left, and so has no error.
-        believed, whole = shaped.believed[..., None], (rests - level)[:, None]
+        # With no other row to spoil, it may take a suspect one: it is then not believed either.
+        whole = (rests - level + place.exact[:, None] * lesson.excess[None])[:, None]
+        believed = shaped.believed[..., None]
         hand = self.knots.told(
             self.knots.forgetting(state.hand, ~shaped.believed),
             place,
@@ -161,10 +163,8 @@ class Cycles:
         )
 
         period = place.steps[:, None]
-        data = jnp.where(far[:, None], level + shaped.shapes + clipped, rests)
-        shrinkage, _ = self.shrinkage.update(
-            state.shrinkage, shaped.shapes, (data, period, lesson.moved)
-        )
+        evidence = Evidence(rests, self.clip * scale, period, lesson.moved)
+        shrinkage, _ = self.shrinkage.update(state.shrinkage, shaped.shapes, evidence)
         rate = 1 / jnp.minimum(shrinkage.rows, jnp.maximum(period, self.least_memory))
         learned = (
             level + jnp.minimum(self.follow / period, 0.5) * clipped,

@@ -78,8 +78,8 @@ class Forecaster:
     @classmethod
     def default(cls, shapes: int, coverage: float) -> "Forecaster":
         count, band = len(EXPERTS) * shapes, Band(coverage)
-        near, far = Judge(MLPoly(count), band, 10.0), Judge(MLPoly(count, 0.9999), band, 30.0)
-        return cls(shapes, Experts(), near, far)
+        near, far = MLPoly(count, limit=10.0), MLPoly(count, 0.9999, limit=10.0)
+        return cls(shapes, Experts(), Judge(near, band, 10.0), Judge(far, band, 30.0))
 
     def init(self) -> ForecasterState:
         rests = jnp.zeros((PENDING, len(EXPERTS), self.shapes))

@@ -12,7 +12,7 @@ import numpy as np
 
 from clipsgd_jax.adaptive.blend.arithmetic import per
 from clipsgd_jax.adaptive.series.periods import Place
-from clipsgd_jax.core.pytree import Scalar, component, select
+from clipsgd_jax.core.pytree import Scalar, component, select, static
 
 # A shape is learned slowly and quickly, each of the values and of their logarithms.
 CHANNELS = SLOW, FAST, SLOW_LOG, FAST_LOG = range(4)
@@ -59,11 +59,13 @@ def _fresh(numbers: jax.Array, knots: Knot) -> Hand:
 class Knots:
     """
     Attributes:
-        slow, fast: rates per pass. Each starts at 1/visits.
+        steady: the cycles that learn only slowly.
+        slow, fast: rates per pass. Each starts at 2/(visits + 1), so the first passes fade.
         repeats: a knot gives way to a far error when this many more passes agree on it.
         agreement: as a share of the error. No simple fraction, which counts would meet exactly.
     """
 
+    steady: tuple[bool, ...] = static()
     slow: Scalar = 0.05
     fast: Scalar = 0.5
     repeats: Scalar = 2.0
@@ -95,7 +97,8 @@ class Knots:
         return keep(keep(_fresh(numbers, read), 0), 1)
 
     def forgetting(self, hand: Hand, which: jax.Array) -> Hand:
-        return hand._replace(knots=Knot.of(jnp.where(which[..., None], 0, hand.knots.cells())))
+        shape, visits = jnp.where(which[..., None], 0, hand.knots.shape), hand.knots.visits * ~which
+        return hand._replace(knots=hand.knots._replace(shape=shape, visits=visits))
 
     def told(
         self,
@@ -120,13 +123,19 @@ class Knots:
         """The knots as they will be, if no more rows come to them in this pass."""
         knot, share = hand.knots, jnp.minimum(hand.weight, 1)
         visits = knot.visits + share
-        rates = jnp.where(IS_FAST, self.fast, self.slow)[None, None]
-        rates = jnp.maximum(rates, per(1, visits)[..., None]) * per(share, hand.weight)[..., None]
+        fast, begun = IS_FAST[None] & ~np.array(self.steady)[:, None], jnp.minimum(knot.visits, 1)
+        rates = jnp.where(fast, self.fast, self.slow)[:, None]
+        rates = (
+            jnp.maximum(rates, per(1 + begun, visits + begun)[..., None])
+            * per(share, hand.weight)[..., None]
+        )
 
         error = hand.least[..., SLOW]
         far = jnp.where(hand.far, error, 0)
         news = far, jnp.where(self._agrees(knot, far), knot.repeats + 1, 0)
         far, repeats = select(jnp.isnan(error), (knot.far, knot.repeats), news)
         anew = repeats >= self.repeats
-        shape = knot.shape + jnp.where(anew[..., None], hand.least, rates * hand.steps)
+        shape = knot.shape + jnp.where(
+            (anew & (begun > 0))[..., None], hand.least, rates * hand.steps
+        )
         return Knot(shape, jnp.where(anew, 2, visits), far * ~anew, repeats * ~anew)

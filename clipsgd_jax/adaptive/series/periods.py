@@ -15,7 +15,8 @@ class Period(NamedTuple):
     Attributes:
         length: in seconds, or in the series' own steps if it is ``counted``.
         knots: the most that its shape has. Rows between two are interpolated.
-        minor: it needs six steps where others need two, and forecasts are not judged by it.
+        minor: it needs six steps where others need two, and forecasts are not judged by it. It
+            learns only slowly, since it comes round while they wait.
     """
 
     length: float
@@ -32,9 +33,9 @@ class Period(NamedTuple):
 
 
 _KNOTS = {HOUR: 60, DAY: 288, WEEK: 336, YEAR: 52}
-# The hour is for scheduled jobs. It follows the day, whose slopes it would otherwise mistake.
+# The hour is for scheduled jobs.
 AUTOMATIC = tuple(
-    Period(length, _KNOTS[length], minor=length == HOUR) for length in (DAY, HOUR, WEEK, YEAR)
+    Period(length, _KNOTS[length], minor=length == HOUR) for length in (HOUR, DAY, WEEK, YEAR)
 )
 
 
@@ -45,6 +46,7 @@ class Place(NamedTuple):
     weights: jax.Array  # (K, 2)
     steps: jax.Array  # (K,): in one pass.
     active: jax.Array  # (K,): false, with no weights, where the step is too long for the cycle.
+    exact: jax.Array  # (K,): there is one knot to a step.
 
     @property
     def nearest(self) -> jax.Array:
@@ -65,11 +67,12 @@ def _place(period: Period, tick: Tick, dates: bool) -> Place:
     active = (steps > (5.9 if period.minor else 1.9)) & jnp.isfinite(phase)
     knots = jnp.clip(jnp.round(steps), 2, period.knots)
     at = jnp.where(active, phase * knots, 0)
-    at = jnp.where(jnp.abs(steps - knots) < 1e-6, jnp.round(at), at)  # One knot to a step.
+    exact = jnp.abs(steps - knots) < 1e-6
+    at = jnp.where(exact, jnp.round(at), at)
     left = jnp.floor(at)
     # Fewer knots are spread over the same table, so a shape outlasts a change of step.
     numbers = jnp.floor(jnp.stack([left, left + 1]) * period.knots / knots + 1e-3)
-    return Place(numbers, active * jnp.stack([left + 1 - at, at - left]), steps, active)
+    return Place(numbers, active * jnp.stack([left + 1 - at, at - left]), steps, active, exact)
 
 
 def place(periods: tuple[Period, ...], tick: Tick, dates: bool) -> Place:

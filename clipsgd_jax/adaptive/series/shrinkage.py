@@ -22,6 +22,13 @@ class ShrinkageState(NamedTuple):
     rows: jax.Array
 
 
+class Evidence(NamedTuple):
+    data: jax.Array
+    reach: jax.Array  # How far it may stray from every gain between 0 and 1.
+    steps: jax.Array  # In the period.
+    moved: jax.Array  # The data has a new level.
+
+
 @component
 class Shrinkage:
     """A shape learned from a series that has no such cycle is noise, and its gain falls to zero.
@@ -30,13 +37,11 @@ class Shrinkage:
     It scales the shape around that mean, so a change of gain is not a change of level.
 
     Attributes:
-        prior: the gain before any evidence.
         lenience: a shape that is mostly right is used whole.
         span: of the recent means, as a share of the period; but at least ``least_span`` rows.
         memory: in periods; but at least ``least_memory`` rows.
     """
 
-    prior: Scalar
     lenience: Scalar = 1.4
     span: Scalar = 0.2
     least_span: Scalar = 3.0
@@ -44,7 +49,7 @@ class Shrinkage:
     least_memory: Scalar = 100.0
 
     def init(self, zero: jax.Array) -> ShrinkageState:
-        return ShrinkageState(zero + self.prior, zero, zero, zero, zero + jnp.nan, *[zero] * 4)
+        return ShrinkageState(zero + 1, zero, zero, zero, zero + jnp.nan, *[zero] * 4)
 
     def start(
         self, gain: jax.Array, offset: jax.Array, size: jax.Array, rows: jax.Array
@@ -59,16 +64,16 @@ class Shrinkage:
         return jnp.where(known, state.anchor + state.gain * (shape[0] - state.shape), state.held)
 
     def update(
-        self, state: ShrinkageState, shape: jax.Array, seen: tuple[jax.Array, jax.Array, jax.Array]
+        self, state: ShrinkageState, shape: jax.Array, evidence: Evidence
     ) -> tuple[ShrinkageState, None]:
-        """``seen`` is the data, the period in rows, and whether the data has a new level."""
-        (data, steps, moved), rows = seen, state.rows + 1
+        (data, reach, steps, moved), rows = evidence, state.rows + 1
         held = self.predict(state, (shape, jnp.array(True)))
         means = select(jnp.isnan(state.data), (shape, data), (state.shape, state.data))
         swing = shape - means[0]
-        swing, change = computed_once(
-            (swing, jnp.where(moved, state.gain * swing, data - means[1]))
+        change = jnp.clip(
+            data - means[1], jnp.minimum(swing, 0) - reach, jnp.maximum(swing, 0) + reach
         )
+        swing, change = computed_once((swing, jnp.where(moved, state.gain * swing, change)))
         rate = 1 / jnp.minimum(rows, jnp.maximum(self.memory * steps, self.least_memory))
         size = computed_once(jnp.sqrt((1 - rate) * state.size**2 + rate * swing**2))
         spread = computed_once(jnp.sqrt((1 - rate) * state.spread**2 + rate * change**2))
@@ -82,7 +87,7 @@ class Shrinkage:
             anchor=held - stay * state.gain * swing,
             held=held,
             shape=shape - stay * swing,
-            data=data - stay * change,
+            data=jnp.where(moved, data - change, means[1]) + (1 - stay) * change,
             size=size,
             spread=spread,
             correlation=per(product, size * spread),
