@@ -49,7 +49,8 @@ class SeriesScorer:
         return state | ({"counter": counter.init()} if self.counter else {})
 
     def step(self, state: State, row: jax.Array) -> tuple[State, Outputs]:
-        value, tick = row[0], self.clock.predict(state["clock"], Stamp(*row[1:]))
+        stamp = Stamp(row[1], row[2]) if self.clock.time else Stamp()
+        value, tick = row[0], self.clock.predict(state["clock"], stamp)
         timing, outputs = (
             {"clock": self.clock.update(state["clock"], tick, jnp.isfinite(value))[0]},
             {},

@@ -59,7 +59,7 @@ def _as_held(held: Arrays) -> Arrays:
 
 def _cycles(held: Arrays) -> Arrays:
     """Cycle k adds ``offset[k] + gain[k] · shape``, and is learned around ``level[k]``."""
-    table = held["table.array"]
+    table = held["table.array"].reshape(*held["params"].shape, -1, knots.COLUMNS)
     gain, anchor, mean, size, rows = (
         held[f"shrinkage.{name}"][..., knots.SLOW]
         for name in ("gain", "anchor", "shape", "size", "rows")

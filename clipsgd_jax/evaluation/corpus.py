@@ -53,6 +53,12 @@ class Labelled(NamedTuple):
         return values.to_numpy(float), frame["label"].to_numpy(bool)
 
 
+def times(path: Path) -> np.ndarray | None:
+    """The times of a file's rows, if it has them."""
+    column = pd.read_parquet(path).get("time")
+    return None if column is None else column.to_numpy()
+
+
 def fingerprint(path: Path) -> str:
     return digest(path.read_bytes())
 

@@ -1,5 +1,6 @@
 """Every call that the scoreboards make to the library."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import jax
@@ -42,25 +43,37 @@ def multiclass(X: pd.DataFrame, y: pd.Series) -> Predicted:
 MODELS = {"regression": regression, "binary": binary, "multiclass": multiclass}
 
 
-def next_values(values: np.ndarray) -> np.ndarray:
+def next_values(values: np.ndarray, time: np.ndarray | None) -> Predicted:
     """Each row's prediction from the rows before it."""
-    return cs.track(values).expected
+    result = cs.track(values, time=time)
+    return Predicted(result.expected, (result.lower, result.upper))
 
 
-def forecasts(values: np.ndarray, origins: np.ndarray) -> np.ndarray:
-    """The forecast made after each row in ``origins``. At any horizon, it is the last estimate."""
-    return cs.track(values).estimate[origins]
+def forecasts(
+    values: np.ndarray, time: np.ndarray | None, origins: np.ndarray, horizon: int
+) -> Predicted:
+    """The forecast made after each row in ``origins``, for the row ``horizon`` later."""
+    state, found = None, []
+    for start, stop in itertools.pairwise([0, *origins + 1]):
+        times = None if time is None else time[start:stop]
+        state = cs.track(values[start:stop], time=times, state=state).state
+        future = cs.forecast(state, horizon)
+        found.append((future.mean[-1], future.lower[-1], future.upper[-1]))
+    mean, lower, upper = np.transpose(found)
+    return Predicted(mean, (lower, upper))
 
 
-def series_alarms(values: np.ndarray, false_alarm_rate: float | None = None) -> Watched:
+def series_alarms(
+    values: np.ndarray, time: np.ndarray | None = None, false_alarm_rate: float | None = None
+) -> Watched:
     """The scores and alarms of one series, or of each column by itself."""
-    result = cs.track(values, false_alarm_rate=false_alarm_rate)
+    result = cs.track(values, time=time, false_alarm_rate=false_alarm_rate)
     return Watched(result.score, result.alarm)
 
 
-def joint_alarms(values: np.ndarray) -> Watched:
+def joint_alarms(values: np.ndarray, time: np.ndarray | None) -> Watched:
     """One score and one alarm for each row of several columns."""
-    result = cs.track(values, joint=True)
+    result = cs.track(values, time=time, joint=True)
     return Watched(result.score, result.alarm)
 
 

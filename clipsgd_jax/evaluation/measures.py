@@ -47,6 +47,24 @@ def coverage(lower: np.ndarray, upper: np.ndarray, truth: np.ndarray) -> float:
     return float(((lower <= truth) & (truth <= upper))[np.isfinite(truth)].mean())
 
 
+def interval_score(lower: np.ndarray, upper: np.ndarray, truth: np.ndarray) -> float:
+    """A 95% band's mean width, plus 40 times its mean miss (Gneiting and Raftery, 2007).
+
+    >>> interval_score(np.zeros(2), np.ones(2), np.array([0.5, 1.5]))
+    11.0
+    """
+    miss = np.maximum(lower - truth, 0) + np.maximum(truth - upper, 0)
+    return float((upper - lower + 40 * miss)[np.isfinite(truth)].mean())
+
+
+def with_outliers(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Move a seeded 2% of the rows ten ranges up or down. Also gives the others, among NaNs."""
+    random = np.random.default_rng(len(values))
+    chosen, signs = random.random(len(values)) < 0.02, random.choice([-1, 1], len(values))
+    distance = 10 * (np.nanmax(values) - np.nanmin(values))
+    return values + chosen * signs * distance, np.where(chosen, np.nan, values)
+
+
 def first_judged(rows: int) -> int:
     """Forecasts are judged on the last two thirds of a series."""
     return rows // 3

@@ -60,6 +60,8 @@ def test_the_estimate_holds_across_a_missing_row():
 def test_units_and_chunks_do_not_matter():
     values = NOISE + PEAK * (CYCLE != 15)
     whole = track(values)
-    np.testing.assert_allclose(track(values * -1e-6 + 3e-4).score, whole.score, atol=1e-6)
+    np.testing.assert_allclose(track(values * 1e-6).score, whole.score, atol=1e-6)
+    moved = track(values * -1e-6 + 3e-4)  # These are positive, so their logarithms take part.
+    assert moved.alarm[1550].mean() > 0.8 and moved.alarm.mean() < 2e-3
     rest = cs.track(values[137:], state=track(values[:137]).state)
     np.testing.assert_array_equal(rest.score, whole.score[137:])

@@ -66,11 +66,16 @@ def test_losses_are_divided_by_the_better_rivals_and_averaged_by_half(run, monke
 
 
 def test_forecasts_are_judged_on_the_same_rows_as_the_baselines(run, monkeypatch):
-    monkeypatch.setattr(library, "next_values", lambda values: np.roll(values, 1))
-    monkeypatch.setattr(library, "forecasts", lambda values, origins: values[origins])
+    def banded(values):
+        return library.Predicted(values, (values - 1e6, values + 1e6))
+
+    monkeypatch.setattr(library, "next_values", lambda values, _: banded(np.roll(values, 1)))
+    monkeypatch.setattr(library, "forecasts", lambda values, _, origins, h: banded(values[origins]))
     summary = run("--sections", "forecasts").loc["forecasts"]
     ours, last = (summary.xs(method, level="method") for method in ("clipsgd", "last value"))
-    pd.testing.assert_frame_equal(ours, last)
+    pd.testing.assert_frame_equal(ours.loc[last.index], last)
+    assert ours.loc["overall", "covered ahead"].tolist() == [1, 1, 1]
+    assert ours.loc["a", "with outliers"]["tune"] > 2  # Each is repeated on the next row.
     assert summary.loc["b", "next", "seasonal naive"]["check"] < 2 < ours.loc["b", "next"]["check"]
 
 

@@ -123,6 +123,9 @@ def test_a_commands_job_carries_on(name, tmp_path, monkeypatch, capsys):
     for column in ours.filter(regex="_estimate$|_prediction$"):
         value = ours[column.rpartition("_")[0]]
         value = value == "yes" if name == "classify" else value
+        if column.endswith("_estimate"):  # It has seen the value, so it is held to the truth.
+            load = 50 + 5 * np.sin(ours["ts"] / 60)
+            value = load if "load" in column else np.where(ours["host"] == "web", 20, 45) + load / 2
         assert (ours[column] - value).abs().mean() < 1.15 * (theirs[column] - value).abs().mean()
     assert (ours.filter(like="_alarm") <= theirs.filter(like="_alarm")).all(axis=None)
 

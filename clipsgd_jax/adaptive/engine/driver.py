@@ -49,7 +49,8 @@ def _numbers(monitor: Monitor) -> int:
 def _widest(monitor: Monitor) -> int:
     """The lanes of a full tile: a power of two."""
     budget = TILE_STATE * (1 if jax.default_backend() == "cpu" else WIDER_ON_ACCELERATORS)
-    return 2 ** (budget // _numbers(monitor)).bit_length()
+    touched = _numbers(monitor) - tiles.numbers_in_place(monitor)
+    return 2 ** min(budget // touched, 8 * budget // _numbers(monitor)).bit_length()
 
 
 def _workers() -> int:
@@ -132,10 +133,10 @@ def run_interleaved(
     starts = np.flatnonzero(np.append(True, grouped[1:] != grouped[:-1]))
     names, counts = grouped[starts], np.diff(np.append(starts, len(order)))
     busiest = np.argsort(-counts)  # Streams with similar counts share a tile, so few lanes idle.
-    early = names[busiest] < FIRST_STREAMS
     # Keys take their rare branches at different rows, which a narrower tile meets less often.
     width, wide = rows.shape[1], max(_widest(monitor) // 2, 1)
     narrow, most = min(FIRST_STREAMS, wide), max(CALL_STATE // (wide * _numbers(monitor)), 1)
+    early = (names[busiest] < FIRST_STREAMS) & (narrow < wide)
     tiers = (
         (busiest[early], narrow, Shape(1, _steps(monitor, narrow, width), ragged=True)),
         (busiest[~early], wide, Shape(most, 2 * _steps(monitor, wide, width), ragged=True)),

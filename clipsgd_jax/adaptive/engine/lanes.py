@@ -19,6 +19,7 @@ from clipsgd_jax.core.branching import in_any_lane
 _ELEMENTWISE = {"abs", "add", "div", "exp", "integer_pow", "log", "mul", "neg", "sqrt", "sub"}
 _ELEMENTWISE |= {"sign", "and", "eq", "ge", "gt", "is_finite", "le", "lt", "ne", "not", "or"}
 _ELEMENTWISE |= {"clamp", "convert_element_type", "max", "min", "select_n", "stop_gradient"}
+_ELEMENTWISE |= {"ceil", "floor", "pow", "rem", "round"}
 _ON_LEADING_AXES = {"concatenate", "optimization_barrier", "split", "stack", "unstack"}
 _ON_LEADING_AXES |= {"reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_sum"}
 
@@ -48,6 +49,14 @@ def _widen(value: _Value, lanes: int, shape: tuple[int, ...] | None = None) -> j
     shape = array.shape[:rank] if shape is None else shape
     axes = [*range(rank), len(shape)][: array.ndim]
     return jax.lax.broadcast_in_dim(array, (*shape, lanes), axes)
+
+
+def _by_single_numbers(equation: Any) -> bool:
+    """Whether a gather or a scatter is ``vector.at[indices]``, promised to be in bounds."""
+    table, indices = (each.aval.shape for each in equation.invars[:2])
+    windows, dropped, *_ = equation.params["dimension_numbers"]
+    promised = equation.params["mode"] == jax.lax.GatherScatterMode.PROMISE_IN_BOUNDS
+    return promised and (len(table), indices[-1], windows, dropped) == (1, 1, (), (0,))
 
 
 def _apply(equation: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
@@ -86,6 +95,18 @@ def _apply(equation: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
         return batched(jax.lax.broadcast_in_dim(arrays[0], (*shape, lanes), axes))
     if name == "squeeze" or (name == "reshape" and params["dimensions"] is None):
         return batched(jax.lax.reshape(arrays[0], (*shape, lanes)))
+    if name in ("gather", "scatter") and _by_single_numbers(equation):
+        table, indices, *updates = (_widen(value, lanes) for value in inputs)
+        # Under vmap the table would be transposed, and so copied.
+        places = table.ravel().at[
+            indices[..., 0, :] * lanes + jnp.arange(lanes).reshape(*[1] * (indices.ndim - 2), lanes)
+        ]
+        mode = jax.lax.GatherScatterMode.PROMISE_IN_BOUNDS
+        return batched(
+            places.set(*updates, mode=mode).reshape(table.shape)
+            if updates
+            else places.get(mode=mode)
+        )
     return batched(*jax.vmap(bind, tuple(-1 if flag else None for flag in flags), -1)(*arrays))
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from clipsgd_jax.adaptive.engine import programs
 from clipsgd_jax.adaptive.engine.lanes import over_lanes
-from clipsgd_jax.adaptive.protocol import Monitor, select_state
+from clipsgd_jax.adaptive.protocol import InPlace, Monitor, select_state
 
 Arrays = dict[str, np.ndarray]
 
@@ -45,6 +45,16 @@ def first_state(monitor: Monitor) -> Arrays:
     """One stream's first state, as named arrays in the order of packing."""
     with jax.enable_x64():
         return named_arrays(_first(monitor))
+
+
+@functools.lru_cache(maxsize=64)
+def numbers_in_place(monitor: Monitor) -> int:
+    """How many numbers of a state lie in tables, of which a row touches only a few."""
+    return sum(
+        one.size
+        for name, one in first_state(monitor).items()
+        if name.endswith(f".{InPlace._fields[0]}")
+    )
 
 
 def pack(monitor: Monitor, arrays: Arrays, streams: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from clipsgd_jax.adaptive.fusion import computed_once
 from clipsgd_jax.adaptive.protocol import InPlace
 from clipsgd_jax.adaptive.series import periods
 from clipsgd_jax.adaptive.series.clock import Tick
-from clipsgd_jax.adaptive.series.knots import CHANNELS, IS_LOG, SLOW, Hand, Knot, Knots
+from clipsgd_jax.adaptive.series.knots import CHANNELS, COLUMNS, IS_LOG, SLOW, Hand, Knot, Knots
 from clipsgd_jax.adaptive.series.periods import Period, Place
 from clipsgd_jax.adaptive.series.shrinkage import Evidence, Shrinkage, ShrinkageState
 from clipsgd_jax.core.pytree import Scalar, component, static
@@ -75,7 +75,7 @@ class Cycles:
 
     def init(self) -> CyclesState:
         each = jnp.zeros((len(self.periods), len(CHANNELS)))
-        table = InPlace(Knot.unvisited(sum(period.knots for period in self.periods)).cells())
+        table = InPlace(jnp.zeros(COLUMNS * sum(period.knots for period in self.periods)))
         hand = self.knots.init(len(self.periods))
         return CyclesState(table, hand, each, each, self.shrinkage.init(each))
 
@@ -87,22 +87,24 @@ class Cycles:
             for name in ("shape", "level", "scale", "gain", "offset", "rows")
         )
         knots = Knot.unvisited(len(shape))._replace(shape=shape, visits=summary["visits"])
-        hand = first.hand._replace(knots=Knot.of(knots.cells()[self._rows(first.hand.numbers)]))
+        table = knots.cells().ravel()
+        hand = first.hand._replace(knots=Knot.of(table[self._cells(first.hand.numbers)]))
         shrinkage = self.shrinkage.start(gain, offset, summary["size"][:, None] * adds, rows)
-        return CyclesState(InPlace(knots.cells()), hand, level, scale, shrinkage)
+        return CyclesState(InPlace(table), hand, level, scale, shrinkage)
 
-    def _rows(self, numbers: jax.Array) -> jax.Array:
-        """Where (K, 2) knots lie in the one table that holds all the cycles."""
+    def _cells(self, numbers: jax.Array) -> jax.Array:
+        """Where the columns of (K, 2) knots lie in the one table that holds all the cycles."""
         sizes = np.array([[period.knots] for period in self.periods])
-        return (numbers % sizes).astype(int) + (np.cumsum(sizes)[:, None] - sizes)
+        rows = computed_once((numbers % sizes).astype(int) + (np.cumsum(sizes)[:, None] - sizes))
+        return COLUMNS * rows[..., None] + np.arange(COLUMNS)[None, None]
 
     def advance(self, state: CyclesState, tick: Tick) -> tuple[CyclesState, Place]:
         """Write the knots in hand to the table, and take those on either side of a row."""
         place = computed_once(periods.place(self.periods, tick, self.dates))
-        written = state.table.array.at[self._rows(state.hand.numbers)].set(
+        written = state.table.array.at[self._cells(state.hand.numbers)].set(
             self.knots.taught(state.hand).cells(), mode="promise_in_bounds", unique_indices=True
         )
-        read = Knot.of(written.at[self._rows(place.numbers)].get(mode="promise_in_bounds"))
+        read = Knot.of(written.at[self._cells(place.numbers)].get(mode="promise_in_bounds"))
         hand = computed_once(self.knots.moved(state.hand, place.numbers, read))
         return state._replace(table=InPlace(written), hand=hand), place
 
@@ -122,7 +124,9 @@ class Cycles:
             known, weights = computed_once((jnp.sum(weights) > 0, per(weights, jnp.sum(weights))))
             shape = jnp.sum(weights[:, None] * knot.shape, axis=0)
             shrunk = computed_once(self.shrinkage.predict(shrinkage, (shape, known)))
-            vouched = jnp.where(jnp.sum(weights * knot.visits) > 1, weights @ values, jnp.nan)
+            vouched = jnp.where(
+                jnp.sum(weights * knot.visits) > 1, jnp.sum(weights * values), jnp.nan
+            )
             each.append((believed, known, shape, shrunk, earlier, vouched))
             earlier = earlier + shrunk
         return computed_once(Shaped(place, *map(jnp.stack, zip(*each, strict=True))))

@@ -9,7 +9,7 @@ from clipsgd_jax.adaptive.blend.arithmetic import per
 from clipsgd_jax.adaptive.fusion import computed_once
 from clipsgd_jax.core.pytree import Scalar, component
 
-EXPERTS = LAST, QUICK, SLOW, REVERTING, DAMPED, TREND, AUTOREGRESSION = range(7)
+EXPERTS = LAST, SLOW, DAMPED, TREND, AUTOREGRESSION = range(5)
 LAGS = 3
 
 
@@ -17,15 +17,13 @@ class ExpertsState(NamedTuple):
     """Each array has a last axis for the shapes."""
 
     last: jax.Array
-    quick: jax.Array
+    quick: jax.Array  # An average that only the autoregression uses.
     slow: jax.Array
     damped: jax.Array
     trend: jax.Array
     damped_slope: jax.Array
     slope: jax.Array
-    covariance: jax.Array  # Of successive departures from the slow level,
-    variance: jax.Array  # their mean square,
-    scale: jax.Array  # and their mean size.
+    scale: jax.Array  # The mean size of the slow level's errors.
     power: jax.Array  # The mean square of the autoregression's features.
     rows: jax.Array
     changes: jax.Array  # The last few, the newest first.
@@ -43,18 +41,17 @@ def _toward(mean: jax.Array, value: jax.Array, rate: Scalar, rows: jax.Array) ->
 
 @component
 class Experts:
-    """The last value; two exponential averages; the slow one with an AR(1) error; Holt's trend,
-    damped and not; and an autoregression of the changes, by normalised least mean squares.
+    """The last value; a slow exponential average; Holt's trend, damped and not; and an
+    autoregression of the changes, by normalised least mean squares.
 
     Attributes:
-        quick, slow, reversion, autoregression, scale_rate: rates per row.
+        quick, slow, autoregression, scale_rate: rates per row.
         damped, damped_slope, damping: Holt's α, β and δ. ``trend`` and ``slope`` are α and β.
         clip: in scales, for the errors of the averages, the undamped trend and the autoregression.
     """
 
     quick: Scalar = 0.15
     slow: Scalar = 0.03
-    reversion: Scalar = 0.01
     damped: Scalar = 0.3
     damped_slope: Scalar = 0.05
     damping: Scalar = 0.98
@@ -66,7 +63,7 @@ class Experts:
 
     def init(self, rests: jax.Array) -> ExpertsState:
         changes, weights = (jnp.zeros((count, len(rests))) for count in (LAGS, LAGS + 2))
-        return ExpertsState._make([rests] * 5 + [jnp.zeros_like(rests)] * 7 + [changes, weights])
+        return ExpertsState._make([rests] * 5 + [jnp.zeros_like(rests)] * 5 + [changes, weights])
 
     def moved(self, state: ExpertsState, rests: jax.Array) -> ExpertsState:
         """Put every level at a new place, and keep the rest."""
@@ -74,15 +71,12 @@ class Experts:
 
     def predict(self, state: ExpertsState, steps: jax.Array) -> jax.Array:
         """(experts, shapes) predictions, some steps after the last value."""
-        reversion = jnp.clip(per(state.covariance, state.variance), 0, 1)
         reach = self.damping * (1 - self.damping**steps) / (1 - self.damping)
         change = jnp.sum(state.weights * _features(state), axis=0)
         return jnp.stack(
             [
                 state.last,
-                state.quick,
                 state.slow,
-                state.slow + reversion**steps * (state.last - state.slow),
                 state.damped + reach * state.damped_slope,
                 state.trend + steps * state.slope,
                 state.last + change + (steps - 1) * state.slope,
@@ -97,7 +91,7 @@ class Experts:
         errors = rests[None] - predicted
         limit = jnp.where(state.scale > 0, self.clip * state.scale, jnp.inf)
         clipped = computed_once(jnp.clip(errors, -limit[None], limit[None]))
-        before, features = jnp.clip(state.last - state.slow, -limit, limit), _features(state)
+        features = _features(state)
         square = computed_once(jnp.sum(features**2, axis=0))
         power = _toward(state.power, square, self.scale_rate, rows)
         norm = jnp.sqrt(jnp.maximum(square, power))
@@ -111,14 +105,12 @@ class Experts:
         turn = self.damped * self.damped_slope * errors[DAMPED] / steps
         return ExpertsState(
             last=rests,
-            quick=state.quick + jnp.maximum(self.quick, 1 / (rows + 1)) * clipped[QUICK],
+            quick=state.quick + self.quick * jnp.clip(rests - state.quick, -limit, limit),
             slow=state.slow + jnp.maximum(self.slow, 1 / (rows + 1)) * clipped[SLOW],
             damped=predicted[DAMPED] + self.damped * errors[DAMPED],
             trend=predicted[TREND] + trend_rate * clipped[TREND],
             damped_slope=self.damping**steps * state.damped_slope + turn,
             slope=state.slope + slope_rate * clipped[TREND] / steps,
-            covariance=_toward(state.covariance, before * clipped[SLOW], self.reversion, rows),
-            variance=_toward(state.variance, before**2, self.reversion, rows),
             scale=_toward(state.scale, jnp.abs(clipped[SLOW]), self.scale_rate, rows),
             power=power,
             rows=rows,

@@ -10,7 +10,15 @@ from clipsgd_jax.adaptive.blend.band import Band, Edges
 from clipsgd_jax.adaptive.blend.ml_poly import Blended, MLPoly
 from clipsgd_jax.adaptive.fusion import computed_once
 from clipsgd_jax.adaptive.series.envelope import Verdict
-from clipsgd_jax.adaptive.series.experts import EXPERTS, LAST, QUICK, SLOW, Experts, ExpertsState
+from clipsgd_jax.adaptive.series.experts import (
+    DAMPED,
+    EXPERTS,
+    LAST,
+    SLOW,
+    TREND,
+    Experts,
+    ExpertsState,
+)
 from clipsgd_jax.adaptive.series.frame import Frame
 from clipsgd_jax.adaptive.series.judge import Judge, Judged, JudgeState
 from clipsgd_jax.core.pytree import Scalar, component, select, static
@@ -90,7 +98,7 @@ class Forecaster:
     def start(self, rests: jax.Array, level: dict[str, jax.Array]) -> ForecasterState:
         """Carry on from what remains under each shape, and the summary of the robust level."""
         first, rows, gain = self.init(), level["rows"], level["gain"]
-        nearest = jnp.where(gain > 0.6, LAST, jnp.where(gain > 0.07, QUICK, SLOW))
+        nearest = jnp.select([gain > 1, gain > 0.2, gain > 0.04], [LAST, DAMPED, TREND], SLOW)
         regrets = self.near.blend.favouring(nearest * self.shapes + (self.shapes > 1), rows)
         near = JudgeState(regrets, first.near.multiples, level["scale"], level["scale"], rows)
         scales = jnp.where(jnp.arange(self.shapes) < 3, level["scale"], 0)  # Not of logarithms.
@@ -118,8 +126,11 @@ class Forecaster:
     ) -> JudgeState:
         """Judge the forecast that falls due now, if one does."""
         due = state.pending.due == state.steps
-        rests = jnp.sum(jnp.where(due[:, None, None], state.pending.rests, 0), axis=0)
-        widths = jnp.sum(jnp.where(due[:, None], state.pending.widths, 0), axis=0)
+        # A sum this large would be a library call, and XLA could not compile the scan to one loop.
+        rests, widths = (
+            sum(jnp.where(due[slot], each[slot], 0) for slot in range(PENDING))
+            for each in state.pending[:2]
+        )
         blended = self.far.predict(state.far, computed_once(frame.restore(rests).ravel()))
         far, _ = self.far.update(
             state.far, Judged(blended, _band(blended.mean, widths, frame)), seen

@@ -18,7 +18,7 @@ from clipsgd_jax.core.pytree import Scalar, component, select, static
 CHANNELS = SLOW, FAST, SLOW_LOG, FAST_LOG = range(4)
 IS_LOG = np.array([False, False, True, True])
 IS_FAST = np.array([False, True, False, True])
-VISITS = len(CHANNELS)  # Its column in the table.
+VISITS, COLUMNS = len(CHANNELS), len(CHANNELS) + 3  # Of the table.
 
 
 class Knot(NamedTuple):
@@ -33,7 +33,7 @@ class Knot(NamedTuple):
 
     @classmethod
     def unvisited(cls, *counts: int) -> "Knot":
-        return cls.of(jnp.zeros((*counts, VISITS + 3)))
+        return cls.of(jnp.zeros((*counts, COLUMNS)))
 
     def cells(self) -> jax.Array:
         return jnp.concatenate([self.shape, *(each[..., None] for each in self[1:])], axis=-1)

@@ -90,10 +90,11 @@ class Series:
         """Move the robust level and its drift."""
         before, drift = state["level"], self.drift.predict(state["drift"], steps)
         carried = select(jnp.isfinite(rest), self.level.carried(before, drift, steps), before)
-        level, info = computed_once(self.level.step(carried, rest))
+        level, info = self.level.step(carried, rest)
+        info = computed_once(info)
         move = (level.bank.center - before.bank.center) / steps
         drifting = select(info.learned, self.drift.update(state["drift"], move)[0], state["drift"])
-        return {"level": level, "drift": select(info.restart, self.drift.init(), drifting)}, info
+        return {"level": level, "drift": select(info.shift, self.drift.init(), drifting)}, info
 
     def update(
         self, state: SeriesState, expected: Expected, value: jax.Array
@@ -137,4 +138,5 @@ class Series:
                 value=jnp.where(blind, jnp.nan, rest), shift=info.shift & ~blind
             )
             told = SeriesInfo(reading, info.memory, settled & present)
-        return select_state(present, after, {name: state[name] for name in after}), told
+        idle = {name: state[name] for name in after if name not in ("level", "drift")}
+        return after | select_state(present, {name: after[name] for name in idle}, idle), told

@@ -88,7 +88,7 @@ class HoltWinters:
 
 
 def _errors(
-    values: np.ndarray, periods: Sequence[float], horizon: int, logarithms: bool
+    values: np.ndarray, truths: np.ndarray, periods: Sequence[float], horizon: int, logarithms: bool
 ) -> np.ndarray:
     """Each setting's mean absolute error, one row ahead and ``horizon`` rows ahead: (2, n)."""
     axes: list = list(GRID.values())[: 3 + len(periods)]
@@ -103,7 +103,7 @@ def _errors(
     totals, counts = np.zeros((2, len(settings))), np.zeros((2, 1))
 
     def judge(kind: int, steps: int) -> None:
-        if math.isfinite(truth := values[model.rows + steps - 1]):
+        if math.isfinite(truth := truths[model.rows + steps - 1]):
             totals[kind] += np.abs(restore(model.predict(steps)) - truth)
             counts[kind] += 1
 
@@ -117,12 +117,18 @@ def _errors(
     return totals / counts
 
 
-def best_errors(values: np.ndarray, periods: Sequence[float], horizon: int) -> dict[str, float]:
+def best_errors(
+    values: np.ndarray, periods: Sequence[float], horizon: int, truths: np.ndarray | None = None
+) -> dict[str, float]:
     """The least errors ``next`` and ``ahead``, each at its own best setting.
 
     The two shortest periods are used, and logarithms are tried if every value is positive.
+    Errors are against ``truths``, by default the values.
     """
     used = [period for period in sorted(periods)[:2] if LEAST_CYCLES * period <= len(values)]
     choices = [False, True] if np.nanmin(values) > 0 else [False]
-    errors = np.hstack([_errors(values, used, horizon, logarithms) for logarithms in choices])
+    truths = values if truths is None else truths
+    errors = np.hstack(
+        [_errors(values, truths, used, horizon, logarithms) for logarithms in choices]
+    )
     return dict(zip(("next", "ahead"), np.nanmin(errors, axis=1).tolist(), strict=True))

@@ -19,7 +19,10 @@ PEAKS = ["score", "alarm", "plain"]
 
 def _measure(stream: corpus.Labelled, joint: bool) -> Row:
     values, labels = stream.read()
-    ours = library.joint_alarms(values) if joint else library.series_alarms(values[:, 0])
+    time = corpus.times(stream.path)
+    ours = (
+        library.joint_alarms(values, time) if joint else library.series_alarms(values[:, 0], time)
+    )
     scores, alarms, plain = (
         measures.peaks(each, labels, stream.first_scored_row)
         for each in (ours.score, ours.alarm, baselines.plain_z_score(values))

@@ -17,32 +17,54 @@ METHODS = (OURS, "last value", "seasonal naive")
 RIVAL = "Holt-Winters"
 
 
-def rival(series: corpus.Series, cache: Cache) -> Scores:
+def rival(series: corpus.Series, cache: Cache, outliers: bool = False) -> Scores:
     """The errors ``next`` and ``ahead`` of Holt-Winters at its best settings."""
+
+    def compute() -> Scores:
+        values, truths = (
+            measures.with_outliers(series.read()) if outliers else (series.read(), None)
+        )
+        return holt_winters.best_errors(values, series.periods, series.horizon, truths)
+
     problem = [corpus.fingerprint(series.path), series.periods, series.horizon, measures.ORIGINS]
-    return cache.get(
-        f"forecasts/{series.path.stem}",
-        [problem, holt_winters.GRID, holt_winters.LEAST_CYCLES],
-        lambda: holt_winters.best_errors(series.read(), series.periods, series.horizon),
-    )
+    name = f"forecasts/{series.path.stem}{'-outliers' * outliers}"
+    return cache.get(name, [problem, holt_winters.GRID, holt_winters.LEAST_CYCLES], compute)
 
 
 def _measure(series: corpus.Series, cache: Cache) -> Row:
-    values, best = series.read(), rival(series, cache)
+    values, time, best = series.read(), corpus.times(series.path), rival(series, cache)
     judged = np.arange(measures.first_judged(len(values)), len(values))
     origins = measures.forecast_origins(len(values), series.horizon)
     period = round(min(series.periods, default=1))
+    following, ahead = (
+        library.next_values(values, time),
+        library.forecasts(values, time, origins, series.horizon),
+    )
     row: Row = {"family": series.family, "name": series.name, "half": series.half}
     for measure, steps, targets, ours in (
-        ("next", 1, judged, library.next_values(values)[judged]),
-        ("ahead", series.horizon, origins + series.horizon, library.forecasts(values, origins)),
+        ("next", 1, judged, following.values[judged]),
+        ("ahead", series.horizon, origins + series.horizon, ahead.values),
     ):
         last = baselines.last_value(values, steps)[targets]
         seasonal = baselines.seasonal_naive(values, period, steps)[targets]
         for method, predictions in zip(METHODS, (ours, last, seasonal), strict=True):
             row[f"{measure}: {method}"] = measures.absolute_error(predictions, values[targets])
         row[f"{measure}: {RIVAL}"] = best[measure]
-    return row
+
+    assert following.band and ahead.band
+    band = following.band[0][judged], following.band[1][judged], values[judged]
+    corrupt, others = measures.with_outliers(values)
+    harmed, unharmed = (
+        measures.absolute_error(each.values[judged], others[judged])
+        for each in (library.next_values(corrupt, time), following)
+    )
+    return row | {
+        f"covered: {OURS}": measures.coverage(*band),
+        f"covered ahead: {OURS}": measures.coverage(*ahead.band, values[origins + series.horizon]),
+        f"interval score: {OURS}": measures.interval_score(*band) / best["next"],
+        f"with outliers: {OURS}": harmed / unharmed,
+        f"with outliers: {RIVAL}": rival(series, cache, outliers=True)["next"] / best["next"],
+    }
 
 
 def _figures(streams: pd.DataFrame) -> Iterator[Figure]:
@@ -52,13 +74,16 @@ def _figures(streams: pd.DataFrame) -> Iterator[Figure]:
             for measure, method in itertools.product(("next", "ahead"), METHODS)
         }
     )
+    for name in streams.filter(regex="^(covered|interval|with outliers)"):
+        ratios[tuple(name.split(": "))] = streams[name]
     families = ratios.groupby(streams["family"]).agg(measures.geometric_mean)
     for family, row in families.iterrows():
         for (measure, method), ratio in row.items():
             yield Figure(family, measure, method, ratio)
     for (measure, method), column in families.items():
         yield Figure("overall", measure, method, measures.geometric_mean(column))
-        worst = ratios[measure, method].max(skipna=False)
+        each = ratios[measure, method]
+        worst = each.min(skipna=False) if "covered" in measure else each.max(skipna=False)
         yield Figure("overall", f"{measure}, worst", method, worst)
 
 
