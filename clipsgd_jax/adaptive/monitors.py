@@ -49,12 +49,10 @@ class SeriesScorer:
         return state | ({"counter": counter.init()} if self.counter else {})
 
     def step(self, state: State, row: jax.Array) -> tuple[State, Outputs]:
-        stamp = Stamp(row[1], row[2]) if self.clock.time else Stamp()
+        stamp = Stamp(*(row[1:] if self.clock.time else jnp.array([jnp.nan, 0])))
         value, tick = row[0], self.clock.predict(state["clock"], stamp)
-        timing, outputs = (
-            {"clock": self.clock.update(state["clock"], tick, jnp.isfinite(value))[0]},
-            {},
-        )
+        timing: State = {"clock": self.clock.update(state["clock"], tick, jnp.isfinite(value))[0]}
+        outputs: Outputs = {}
         if self.counter:
             timing["counter"], value = counter.step(state["counter"], tick, value)
             outputs["rate"] = value

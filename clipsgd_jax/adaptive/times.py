@@ -26,7 +26,7 @@ class Times(NamedTuple):
 
 
 def _seconds(column: pa.Array) -> np.ndarray:
-    """Whole seconds and their fractions are split as integers, so that every unit gives the same."""
+    """Fractions are split off as integers, so that every unit gives the same floats."""
     whole, part = np.divmod(column.cast(pa.int64()).fill_null(0), _PER_SECOND[column.type.unit])
     missing = column.is_null().to_numpy(zero_copy_only=False)
     return np.where(missing, np.nan, whole + part / _PER_SECOND[column.type.unit])

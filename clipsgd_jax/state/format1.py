@@ -1,6 +1,6 @@
 """Format 1 held a stream's arrays alone. This gives them the revisions and summary of format 2.
 
-Its levels and scores are revision 1 of today's parts. Its repeating shapes and its linear models are
+Its levels and scores are revision 1 of today's parts. Its repeating shapes and linear models are
 gone, and are summarised; so are the parts that it lacked.
 """
 
@@ -54,8 +54,8 @@ def _series(old: Arrays, summary: Arrays) -> Arrays:
         found = {f"cycles.{name}": value[..., None] for name, value in each.items()}
         found |= {"cycles.shape": shape, "cycles.visits": visits}
     return found | {
-        "clock.count": count,
-        "clock.last_count": count,
+        "clock.position": count,
+        "clock.last_position": count,
         **{f"drift.{name}": zero for name in ("mean", "size", "rows")},
         "envelope.low": low - reach,
         "envelope.high": high + reach,

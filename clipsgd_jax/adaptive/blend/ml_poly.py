@@ -55,7 +55,7 @@ class MLPoly:
     def init(self) -> Regrets:
         return Regrets(jnp.zeros(self.experts), jnp.zeros(self.experts))
 
-    def favouring(self, expert: int, rows: jax.Array, sizes: Scalar = 1.0) -> Regrets:
+    def favouring(self, expert: int | jax.Array, rows: jax.Array, sizes: Scalar = 1.0) -> Regrets:
         """A state as if one expert had led, over some rows with regrets of these sizes."""
         rows = jnp.minimum(rows, 1 / (1 - self.discount**2))
         leader = jnp.zeros(self.experts).at[expert].set(1)

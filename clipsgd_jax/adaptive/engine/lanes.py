@@ -59,6 +59,16 @@ def _by_single_numbers(equation: Any) -> bool:
     return promised and (len(table), indices[-1], windows, dropped) == (1, 1, (), (0,))
 
 
+def _at_flat_places(table: jax.Array, indices: jax.Array, new: Any = None) -> jax.Array:
+    """Read or write a (size, lanes) table as one vector. Under ``vmap`` it would be copied."""
+    rows = indices[..., 0, :]
+    lane = jax.lax.broadcasted_iota(rows.dtype, rows.shape, rows.ndim - 1)
+    places = table.ravel().at[rows * table.shape[1] + lane]
+    if new is None:
+        return places.get(mode="promise_in_bounds")
+    return places.set(new, mode="promise_in_bounds").reshape(table.shape)
+
+
 def _apply(equation: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
     name, params = equation.primitive.name, equation.params
     if equation.effects or not equation.outvars:
@@ -96,17 +106,7 @@ def _apply(equation: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
     if name == "squeeze" or (name == "reshape" and params["dimensions"] is None):
         return batched(jax.lax.reshape(arrays[0], (*shape, lanes)))
     if name in ("gather", "scatter") and _by_single_numbers(equation):
-        table, indices, *updates = (_widen(value, lanes) for value in inputs)
-        # Under vmap the table would be transposed, and so copied.
-        places = table.ravel().at[
-            indices[..., 0, :] * lanes + jnp.arange(lanes).reshape(*[1] * (indices.ndim - 2), lanes)
-        ]
-        mode = jax.lax.GatherScatterMode.PROMISE_IN_BOUNDS
-        return batched(
-            places.set(*updates, mode=mode).reshape(table.shape)
-            if updates
-            else places.get(mode=mode)
-        )
+        return batched(_at_flat_places(*(_widen(value, lanes) for value in inputs)))
     return batched(*jax.vmap(bind, tuple(-1 if flag else None for flag in flags), -1)(*arrays))
 
 

@@ -33,9 +33,9 @@ class ClockState(NamedTuple):
     now: jax.Array  # and of the last row.
     offset: jax.Array
     origin: jax.Array  # The wall clock at the first value with a time,
-    origin_count: jax.Array  # and the count there.
-    count: jax.Array  # Of the last row, from zero, in the steps at which the series is open.
-    last_count: jax.Array  # Of the last value.
+    origin_position: jax.Array  # and the position there.
+    position: jax.Array  # Of the last row, from zero, in the steps at which the series is open.
+    last_position: jax.Array  # Of the last value.
     hours: jax.Array  # A bit for each half hour of the day that has had a row,
     days: jax.Array  # and for each day of the week.
     gaps: jax.Array
@@ -44,8 +44,8 @@ class ClockState(NamedTuple):
 class Stamp(NamedTuple):
     """A row's time, as in ``Times``."""
 
-    instant: Scalar = jnp.nan
-    offset: Scalar = 0.0
+    instant: jax.Array
+    offset: jax.Array
 
 
 class Tick(NamedTuple):
@@ -55,9 +55,9 @@ class Tick(NamedTuple):
     step: jax.Array
     span: jax.Array  # Usual steps since the last value,
     elapsed: jax.Array  # and that as a whole number, at least one.
-    count: jax.Array
+    position: jax.Array
     wall: jax.Array  # Seconds on the wall clock since the origin; NaN if there is none.
-    origin_count: jax.Array
+    origin_position: jax.Array
 
 
 def _below(bit: jax.Array) -> jax.Array:
@@ -133,34 +133,36 @@ class Clock:
 
     def predict(self, state: ClockState, stamp: Stamp) -> Tick:
         if self.time is None:
-            count = state.count + 1
-            elapsed = count - state.last_count if self.counts_rows else jnp.ones(())
+            position = state.position + 1
+            elapsed = position - state.last_position if self.counts_rows else jnp.ones(())
             return Tick(
-                stamp, state.step, elapsed, elapsed, count, state.origin, state.origin_count
+                stamp, state.step, elapsed, elapsed, position, state.origin, state.origin_position
             )
         known = jnp.isfinite(stamp.instant)
         stamp = select(known, stamp, Stamp(state.now + state.step, state.offset))
         interval = stamp.instant - state.last
         second = (state.step == 0) & (interval > 0)
         step = rarely(second, lambda: self._rounded(interval), state.step)
-        count = state.count + self._own_steps(state, stamp, state.step)
+        position = state.position + self._own_steps(state, stamp, state.step)
         wall = stamp.instant + stamp.offset
         first = jnp.isnan(state.origin)
-        wall, origin_count = select(
-            first, (wall - wall, count), (wall - state.origin, state.origin_count)
+        wall, origin_position = select(
+            first, (wall - wall, position), (wall - state.origin, state.origin_position)
         )
         span = jnp.where(
-            known & jnp.isfinite(interval), per(interval, step), count - state.last_count
+            known & jnp.isfinite(interval), per(interval, step), position - state.last_position
         )
         elapsed = jnp.clip(jnp.round(span), 1, _MOST_STEPS)
-        return computed_once(Tick(stamp, step, span, elapsed, count, wall, origin_count))
+        return computed_once(Tick(stamp, step, span, elapsed, position, wall, origin_position))
 
     def later(self, state: ClockState, stamp: Stamp, rows: jax.Array) -> Tick:
         """The tick of a row that comes some of the series' own steps after the last."""
-        tick = self.predict(state._replace(count=state.count + rows - 1), stamp)
-        count = state.count + rows
-        elapsed = jnp.where(jnp.isfinite(stamp.instant), tick.elapsed, count - state.last_count)
-        return tick._replace(elapsed=elapsed, count=count)
+        tick = self.predict(state._replace(position=state.position + rows - 1), stamp)
+        position = state.position + rows
+        elapsed = jnp.where(
+            jnp.isfinite(stamp.instant), tick.elapsed, position - state.last_position
+        )
+        return tick._replace(elapsed=elapsed, position=position)
 
     def _step(self, step: jax.Array, intervals: jax.Array) -> jax.Array:
         present = jnp.sum(~jnp.isnan(intervals))
@@ -185,12 +187,12 @@ class Clock:
         """``present`` is whether the row had a value."""
         counted = present | self.counts_rows | (self.time is not None)
         after = state._replace(
-            count=jnp.where(counted, tick.count, state.count),
-            last_count=jnp.where(present, tick.count, state.last_count),
+            position=jnp.where(counted, tick.position, state.position),
+            last_position=jnp.where(present, tick.position, state.last_position),
         )
         if self.time is None:
             return after, None
-        instant, offset = (jnp.asarray(each) for each in tick.stamp)
+        instant, offset = tick.stamp
         interval = instant - state.last
         later = present & (interval > 0)
         intervals = jnp.where(later, window.push(state.intervals, interval), state.intervals)
@@ -210,6 +212,7 @@ class Clock:
             now=instant,
             offset=offset,
             origin=jnp.where(begins, instant + offset, state.origin),
-            origin_count=jnp.where(begins, tick.count, state.origin_count),
-            gaps=state.gaps + (later & (tick.count - state.last_count > 1) & (tick.elapsed > 1)),
+            origin_position=jnp.where(begins, tick.position, state.origin_position),
+            gaps=state.gaps
+            + (later & (tick.position - state.last_position > 1) & (tick.elapsed > 1)),
         ), None

@@ -1,5 +1,6 @@
 """The prediction of a series at any horizon, with its band: experts on each shape, blended."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -128,7 +129,7 @@ class Forecaster:
         due = state.pending.due == state.steps
         # A sum this large would be a library call, and XLA could not compile the scan to one loop.
         rests, widths = (
-            sum(jnp.where(due[slot], each[slot], 0) for slot in range(PENDING))
+            functools.reduce(jnp.add, [jnp.where(due[k], each[k], 0) for k in range(PENDING)])
             for each in state.pending[:2]
         )
         blended = self.far.predict(state.far, computed_once(frame.restore(rests).ravel()))

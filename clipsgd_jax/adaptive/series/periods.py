@@ -55,11 +55,13 @@ class Place(NamedTuple):
 
 def _place(period: Period, tick: Tick, dates: bool) -> Place:
     if period.counted:
-        steps, position = jnp.asarray(period.length, float), tick.count
+        steps, position = jnp.asarray(period.length, float), tick.position
         if dates:  # A day or a week follows the wall clock, through lost rows and clock changes.
             length = period.length * tick.step
             by_wall = ((length == DAY) | (length == WEEK)) & jnp.isfinite(tick.wall)
-            position = jnp.where(by_wall, tick.origin_count + per(tick.wall, tick.step), position)
+            position = jnp.where(
+                by_wall, tick.origin_position + per(tick.wall, tick.step), position
+            )
         phase = position / steps
     else:
         steps = jnp.where(tick.step > 0, per(period.length, tick.step), period.knots)
