@@ -59,7 +59,6 @@ class Cycles:
         follow: per pass, which is too slow to follow the cycle itself.
         clip, far: in scales. A far error teaches no knot, so an outage stays out of the shape.
         least_memory: in rows. A scale remembers one pass, or this if it is longer.
-        strong: a correlation. Rows judged without such a shape say little of those after.
     """
 
     periods: tuple[Period, ...] = static()
@@ -71,7 +70,6 @@ class Cycles:
     clip: Scalar = 4.0
     far: Scalar = 10.0
     least_memory: Scalar = 25.0
-    strong: Scalar = 0.5
 
     def init(self) -> CyclesState:
         each = jnp.zeros((len(self.periods), len(CHANNELS)))
@@ -144,7 +142,7 @@ class Cycles:
     def update(
         self, state: CyclesState, shaped: Shaped, lesson: Lesson
     ) -> tuple[CyclesState, jax.Array]:
-        """Learn from a value. Also says whether a strong shape has just passed its first test."""
+        """Learn from a value. Also says whether a named cycle has just ended its second pass."""
         place, rests = shaped.place, lesson.values[None] - shaped.earlier
         learning, first = shaped.known[:, None], state.shrinkage.rows == 0
         anchored = learning & (first | lesson.moved)
@@ -177,5 +175,4 @@ class Cycles:
         )
         kept = jax.tree.map(lambda new, old: jnp.where(learning, new, old), learned, state[2:])
         tested = learning & (shrinkage.rows == jnp.round(period))
-        settled = jnp.any((tested & (self.given | (shrinkage.correlation > self.strong)))[:, SLOW])
-        return CyclesState(state.table, hand, *kept), settled
+        return CyclesState(state.table, hand, *kept), self.given & jnp.any(tested[:, SLOW])
