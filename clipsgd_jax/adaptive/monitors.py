@@ -62,7 +62,7 @@ class SeriesScorer:
         )
         after, info = self.series.update(state, expected, value)
         watching, score = detector.step(state["detector"], info.reading)
-        if info.settled is not False:
+        if info.settled is not None:
             watching = select(info.settled, detector.init(), watching)
         return after | timing | {"detector": watching}, outputs | {
             "estimate": after["params"],

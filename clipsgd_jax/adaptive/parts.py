@@ -87,6 +87,12 @@ def _start_cycles(settings: Settings, summary: Summary) -> Any:
     return cycles and cycles.start(summary)
 
 
+def _forecaster(held: Arrays) -> Arrays:
+    """The trend is that of the values less the slow shape that adds, if there is one."""
+    trend, slope = (held[f"experts.{name}"][..., :2][..., -1] for name in ("trend", "slope"))
+    return {"estimate": held["params"], "trend": trend, "slope": slope}
+
+
 def _start_forecaster(settings: Settings, summary: Summary) -> Any:
     """The level is that of the values less the shape that adds."""
     series, level = monitors.series_for(settings).series, within("level", summary)
@@ -97,7 +103,9 @@ def _start_forecaster(settings: Settings, summary: Summary) -> Any:
     shapes = jnp.zeros(series.forecaster.shapes).at[1:3].set(value - rest)
     floor, limits = series.floor * summary["envelope.size"], Limits(value, value)
     frame = Frame(shapes, floor, summary["envelope.positive"], limits)
-    return series.forecaster.start(frame.reduce(value), level)
+    lead = jnp.clip(summary["trend"] - rest, -level["scale"], level["scale"])
+    trend = {"lead": lead, "slope": summary["slope"]}
+    return series.forecaster.start(frame.reduce(value), level | trend)
 
 
 def _detector(held: Arrays) -> Arrays:
@@ -150,9 +158,7 @@ PARTS = {
     "level": Part(1, _level, _start_within_series("level"), True),
     "drift": Part(1, _as_held, _start_within_series("drift"), True),
     "envelope": Part(1, _as_held, _start_within_series("envelope"), True),
-    "forecaster": Part(
-        1, lambda held: {"estimate": held["params"]}, _start_forecaster, True, ("level", "envelope")
-    ),
+    "forecaster": Part(1, _forecaster, _start_forecaster, True, ("level", "envelope")),
     "detector": Part(1, _detector, lambda _, summary: detector.start(summary), True),
     "joint": Part(1, _joint, lambda _, summary: joint.start(summary)),
     "mistakes": Part(1, _mistakes, lambda _, summary: mistakes.start(summary)),
@@ -222,7 +228,8 @@ def refitted(state: StreamState, settings: Settings) -> StreamState:
     summary = summarise(kept)
     shape = np.nan_to_num(kept["params"] - summary["level.level"])
     summary["level.level"] = kept["params"]
-    summary["detector.center"] = summary["detector.center"] + shape
+    for name in ("detector.center", "forecaster.trend"):
+        summary[name] = summary[name] + shape
     arrays = driver.reserve(monitors.for_settings(settings), {}, len(shape)) | kept
     for part in ["forecaster", *["level", "detector"] * bool(shape.any())]:
         arrays |= start(part, settings, summary)

@@ -63,6 +63,8 @@ def _series(old: Arrays, summary: Arrays) -> Arrays:
         "envelope.rows": rows,
         "envelope.positive": ~(np.minimum(low, np.fmin.reduce(old["level.window"], -1)) < 0),
         "forecaster.estimate": old["params"],
+        "forecaster.trend": level,
+        "forecaster.slope": zero,
     }
 
 

@@ -161,6 +161,14 @@ def test_the_band_is_the_noises_own_interval(coverage):
     assert width == pytest.approx(2 * norm.ppf((1 + coverage) / 2), rel=0.1)
 
 
+@pytest.mark.parametrize("rate", [0.01, 0.1])
+def test_the_band_of_sparse_counts_covers_them(rate):
+    values = np.random.default_rng(0).poisson(rate, 20_000)
+    result = cs.track(values)
+    assert np.mean((result.lower <= values) & (values <= result.upper)) > 0.94
+    assert result.upper[1000:].mean() < 2
+
+
 def test_a_walks_band_widens_as_the_root_of_the_horizon():
     widths, state = [], None
     for part in np.split(noise(20_000).cumsum() + 1e4, 20):

@@ -58,3 +58,13 @@ def test_an_effect_happens_once_for_each_lane():
 def test_a_rare_branch_stays_a_branch():
     step = over_lanes(lambda value: rarely(value > 1, lambda: jnp.exp(value), value))
     assert "cond" in str(jax.make_jaxpr(step)(jnp.arange(3.0)))
+
+
+def test_a_table_is_read_and_written_lane_by_lane():
+    def shuffle(table, places):
+        table = table.at[places].set(table[:2] + 100, mode="promise_in_bounds")
+        return table, table.at[places[::-1] - 1].get(mode="promise_in_bounds")
+
+    table, places = jnp.arange(15.0).reshape(5, 3), jnp.array([[1, 2, 4], [3, 1, 2]])
+    expected = jax.vmap(shuffle, -1, -1)(table, places)
+    jax.tree.map(np.testing.assert_array_equal, over_lanes(shuffle)(table, places), expected)

@@ -204,7 +204,7 @@ def test_a_state_without_times_may_be_given_them():
 def test_numbers_give_gaps_and_no_calendar():
     time = np.delete(np.arange(600) * 2.5, [100, 300, 301])
     result = cs.track(3 * time + noise(len(time)) / 100, time=time)
-    assert np.abs(result.expected - 3 * time)[200:].max() < 0.5
+    assert np.abs(result.expected - 3 * time)[90:].max() < 2  # A step is 7.5.
     assert (findings(result.state).gaps, result.periods) == (2, ())
     np.testing.assert_array_equal(cs.forecast(result.state, 2).time, [1500, 1502.5])
 

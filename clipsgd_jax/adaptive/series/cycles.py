@@ -130,8 +130,8 @@ class Cycles:
         return computed_once(Shaped(place, *map(jnp.stack, zip(*each, strict=True))))
 
     def is_blind(self, shaped: Shaped) -> jax.Array:
-        """Whether a row falls where a shape that the user named has yet to be seen."""
-        return self.given & jnp.any(shaped.place.active) & ~jnp.any(shaped.known)
+        """Whether a row falls where no shape has yet been seen."""
+        return jnp.any(shaped.place.active) & ~jnp.any(shaped.known)
 
     def explains(self, state: CyclesState, shaped: Shaped, value: jax.Array) -> jax.Array:
         """Whether a value repeats a far one, at a knot that is new or is about to give way."""
@@ -142,7 +142,7 @@ class Cycles:
     def update(
         self, state: CyclesState, shaped: Shaped, lesson: Lesson
     ) -> tuple[CyclesState, jax.Array]:
-        """Learn from a value. Also says whether a named cycle has just ended its second pass."""
+        """Learn from a value. Also says whether a cycle has just ended its second pass."""
         place, rests = shaped.place, lesson.values[None] - shaped.earlier
         learning, first = shaped.known[:, None], state.shrinkage.rows == 0
         anchored = learning & (first | lesson.moved)
@@ -175,4 +175,4 @@ class Cycles:
         )
         kept = jax.tree.map(lambda new, old: jnp.where(learning, new, old), learned, state[2:])
         tested = learning & (shrinkage.rows == jnp.round(period))
-        return CyclesState(state.table, hand, *kept), self.given & jnp.any(tested[:, SLOW])
+        return CyclesState(state.table, hand, *kept), jnp.any(tested[:, SLOW])

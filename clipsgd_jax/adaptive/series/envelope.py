@@ -38,13 +38,13 @@ class Verdict(NamedTuple):
 
 @component
 class Envelope:
-    """The range also takes in the robust estimate, so it follows a shift once that does.
+    """The range also takes in the robust estimate and its noise, so it follows what they do.
 
     Attributes:
         margin: in widths of the range, on either side.
         fading: the share of the way that each end moves toward each value.
         size_rate: per row.
-        first: in scales: how far a new range reaches.
+        first: in scales: how far that noise reaches.
         young, wild: in rows and in magnitudes. So wide a range so early is a bad start, and is
             forgotten when the estimate starts again.
     """
@@ -85,7 +85,9 @@ class Envelope:
         )
         state = select(renewed, fresh, state)._replace(rows=state.rows + 1)
 
-        trusted = jnp.append(jnp.where(renewed, jnp.nan, seen.vouched), estimate)
+        trusted = jnp.append(
+            jnp.where(renewed, jnp.nan, seen.vouched), jnp.stack([fresh.low, fresh.high])
+        )
         suspect = computed_once(self.predict(state, trusted).exclude(value))
         verdict = Verdict(~suspect, suspect & state.suspect, renewed)
         low, high = (end + self.fading * (value - end) for end in (state.low, state.high))

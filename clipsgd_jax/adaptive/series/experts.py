@@ -48,6 +48,7 @@ class Experts:
         quick, slow, autoregression, scale_rate: rates per row.
         damped, damped_slope, damping: Holt's α, β and δ. ``trend`` and ``slope`` are α and β.
         clip: in scales, for the errors of the averages, the undamped trend and the autoregression.
+        least_share: of an error that the scale takes in, so that it wakes after a flat stretch.
     """
 
     quick: Scalar = 0.15
@@ -60,6 +61,7 @@ class Experts:
     autoregression: Scalar = 0.04
     clip: Scalar = 2.0
     scale_rate: Scalar = 0.05
+    least_share: Scalar = 0.01
 
     def init(self, rests: jax.Array) -> ExpertsState:
         changes, weights = (jnp.zeros((count, len(rests))) for count in (LAGS, LAGS + 2))
@@ -91,6 +93,7 @@ class Experts:
         errors = rests[None] - predicted
         limit = jnp.where(state.scale > 0, self.clip * state.scale, jnp.inf)
         clipped = computed_once(jnp.clip(errors, -limit[None], limit[None]))
+        size = jnp.maximum(jnp.abs(clipped[SLOW]), self.least_share * jnp.abs(errors[SLOW]))
         features = _features(state)
         square = computed_once(jnp.sum(features**2, axis=0))
         power = _toward(state.power, square, self.scale_rate, rows)
@@ -102,16 +105,17 @@ class Experts:
         pairs = (rows + 1) * (rows + 2)
         trend_rate = jnp.maximum(self.trend, (4 * rows + 2) / pairs)
         slope_rate = jnp.maximum(self.trend * self.slope, 6 / pairs * (rows > 4))
+        lost = (steps - 1) * jnp.abs(state.slope) > limit  # Clipped steps could not bring it back.
         turn = self.damped * self.damped_slope * errors[DAMPED] / steps
         return ExpertsState(
             last=rests,
             quick=state.quick + self.quick * jnp.clip(rests - state.quick, -limit, limit),
             slow=state.slow + jnp.maximum(self.slow, 1 / (rows + 1)) * clipped[SLOW],
             damped=predicted[DAMPED] + self.damped * errors[DAMPED],
-            trend=predicted[TREND] + trend_rate * clipped[TREND],
+            trend=jnp.where(lost, rests, predicted[TREND] + trend_rate * clipped[TREND]),
             damped_slope=self.damping**steps * state.damped_slope + turn,
             slope=state.slope + slope_rate * clipped[TREND] / steps,
-            scale=_toward(state.scale, jnp.abs(clipped[SLOW]), self.scale_rate, rows),
+            scale=_toward(state.scale, size, self.scale_rate, rows),
             power=power,
             rows=rows,
             changes=jnp.concatenate([((rests - state.last) / steps)[None], state.changes[:-1]]),

@@ -96,14 +96,19 @@ class Forecaster:
         experts = self.experts.init(jnp.zeros(self.shapes))
         return ForecasterState(experts, self.near.init(), self.far.init(), pending, jnp.zeros(()))
 
-    def start(self, rests: jax.Array, level: dict[str, jax.Array]) -> ForecasterState:
-        """Carry on from what remains under each shape, and the summary of the robust level."""
-        first, rows, gain = self.init(), level["rows"], level["gain"]
+    def start(self, rests: jax.Array, summary: dict[str, jax.Array]) -> ForecasterState:
+        """Carry on from what remains under each shape, and the summary of a robust level.
+
+        Its "lead" and "slope" are the trend's.
+        """
+        first, rows, gain = self.init(), summary["rows"], summary["gain"]
         nearest = jnp.select([gain > 1, gain > 0.2, gain > 0.04], [LAST, DAMPED, TREND], SLOW)
         regrets = self.near.blend.favouring(nearest * self.shapes + (self.shapes > 1), rows)
-        near = JudgeState(regrets, first.near.multiples, level["scale"], level["scale"], rows)
-        scales = jnp.where(jnp.arange(self.shapes) < 3, level["scale"], 0)  # Not of logarithms.
-        experts = self.experts.init(rests)._replace(rows=rows * (scales > 0), scale=scales)
+        near = JudgeState(regrets, first.near.multiples, summary["scale"], summary["scale"], rows)
+        adds = jnp.arange(self.shapes) < 3
+        scale, lead, slope = (summary[name] * adds for name in ("scale", "lead", "slope"))
+        known = {"rows": rows * (scale > 0), "scale": scale, "trend": rests + lead, "slope": slope}
+        experts = self.experts.init(rests)._replace(**known)
         return first._replace(experts=experts, near=near, far=first.far._replace(regrets=regrets))
 
     def _widths(self, state: ForecasterState, distance: Scalar, horizon: jax.Array) -> jax.Array:

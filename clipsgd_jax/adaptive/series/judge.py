@@ -64,5 +64,7 @@ class Judge:
         gradient = computed_once(per(jnp.sign(error), usual))
         regrets, _ = self.blend.update(state.regrets, made.blended, gradient)
         after = select(accepted, JudgeState(regrets, state.multiples, recent, usual, rows), state)
-        multiples, _ = self.band.update(state.multiples, made.edges, value)
+        multiples, _ = self.band.update(
+            state.multiples, made.edges, jnp.where(state.usual > 0, value, jnp.nan)
+        )
         return after._replace(multiples=multiples), None

@@ -31,7 +31,7 @@ class Expected(NamedTuple):
 class SeriesInfo(NamedTuple):
     reading: Reading  # Of the row less its shape. Its value is missing where it cannot be judged.
     memory: jax.Array
-    settled: jax.Array | bool = False  # What came before this row was still learning a shape.
+    settled: jax.Array | None  # What came before this row was still learning a named shape.
 
 
 @component
@@ -96,47 +96,51 @@ class Series:
         drifting = select(info.learned, self.drift.update(state["drift"], move)[0], state["drift"])
         return {"level": level, "drift": select(info.shift, self.drift.init(), drifting)}, info
 
+    def _learn(
+        self, state: SeriesState, made: Predicted, seen: Sighting, shift: jax.Array
+    ) -> tuple[SeriesState, Lesson]:
+        """Vet a value, teach the forecaster, and say what the cycles may learn."""
+        envelope, verdict = self.envelope.update(state["envelope"], seen)
+        frame, moved = made.ask.frame, verdict.renewed | shift
+        floor = jnp.where(verdict.renewed, self.floor * envelope.size, frame.floor)
+        frame = frame._replace(floor=floor)
+        stand_in = jnp.where(verdict.renewed, seen.estimate, made.mean)
+        cleaned = jnp.where(verdict.accepted, seen.value, stand_in)
+        forecaster, _ = self.forecaster.update(
+            state["forecaster"],
+            made._replace(ask=made.ask._replace(frame=frame)),
+            Outcome(
+                seen.value, jnp.where(moved, seen.estimate, cleaned), seen.scale, shift, verdict
+            ),
+        )
+        raw, values = frame.channels(seen.value)[1:], frame.channels(cleaned)[1:]
+        noise = jnp.where(IS_LOG, per(seen.scale, envelope.size), seen.scale)
+        lesson = Lesson(values, raw - values, noise, moved)
+        return {"envelope": envelope, "forecaster": forecaster}, lesson
+
     def update(
         self, state: SeriesState, expected: Expected, value: jax.Array
     ) -> tuple[SeriesState, SeriesInfo]:
-        made, present, frame = expected.made, jnp.isfinite(value), expected.made.ask.frame
+        made, present = expected.made, jnp.isfinite(value)
         shape, vouched, excused = jnp.zeros(()), jnp.full(1, jnp.nan), jnp.array(False)
         if self.cycles and expected.cycles:
             held, shaped = expected.cycles
-            shape, vouched = frame.shapes[1 + SLOW], shaped.vouched
-            excused = self.cycles.explains(held, shaped, value)
+            shape, vouched = made.ask.frame.shapes[1 + SLOW], shaped.vouched
+            state, excused = state | {"cycles": held}, self.cycles.explains(held, shaped, value)
         rest = jnp.where(excused, jnp.nan, value - shape)
-        after, info = self._follow(state, rest, made.ask.steps)
+        followed, info = self._follow(state, rest, made.ask.steps)
+        sizes = value, info.estimate + shape, followed["level"].gate.scale
+        value, estimate, scale = (jnp.clip(each, -LARGEST, LARGEST) for each in sizes)
+        seen = Sighting(value, estimate, scale, info.restart, vouched)
+        after, lesson = self._learn(state, made, seen, info.shift)
         after["params"] = info.estimate + shape
 
-        value, estimate, scale = (
-            jnp.clip(each, -LARGEST, LARGEST)
-            for each in (value, after["params"], after["level"].gate.scale)
-        )
-        sighting = Sighting(value, estimate, scale, info.restart, vouched)
-        after["envelope"], verdict = self.envelope.update(state["envelope"], sighting)
-        size = after["envelope"].size
-        frame = frame._replace(floor=jnp.where(verdict.renewed, self.floor * size, frame.floor))
-        moved = verdict.renewed | info.shift
-        cleaned = jnp.where(
-            verdict.accepted, value, jnp.where(verdict.renewed, estimate, made.mean)
-        )
-        after["forecaster"], _ = self.forecaster.update(
-            state["forecaster"],
-            made._replace(ask=made.ask._replace(frame=frame)),
-            Outcome(value, jnp.where(moved, estimate, cleaned), scale, info.shift, verdict),
-        )
-        reading = Reading(rest, info.expected, info.estimate, info.scale, info.shift)
-        told = SeriesInfo(reading, info.memory)
+        blind, settled = jnp.array(False), None
         if self.cycles and expected.cycles:
-            noise = jnp.where(IS_LOG, per(scale, size), scale)
-            raw, values = frame.channels(value)[1:], frame.channels(cleaned)[1:]
-            lesson = Lesson(values, raw - values, noise, moved)
-            after["cycles"], settled = self.cycles.update(held, shaped, lesson)
-            state, blind = state | {"cycles": held}, self.cycles.is_blind(shaped)
-            reading = reading._replace(
-                value=jnp.where(blind, jnp.nan, rest), shift=info.shift & ~blind
-            )
-            told = SeriesInfo(reading, info.memory, settled & present)
-        idle = {name: state[name] for name in after if name not in ("level", "drift")}
-        return after | select_state(present, {name: after[name] for name in idle}, idle), told
+            after["cycles"], tested = self.cycles.update(held, shaped, lesson)
+            if self.cycles.given:
+                blind, settled = self.cycles.is_blind(shaped), tested & present
+        judged, shift = jnp.where(blind, jnp.nan, rest), info.shift & ~blind
+        reading = Reading(judged, info.expected, info.estimate, info.scale, shift)
+        after = select_state(present, after, {name: state[name] for name in after})
+        return followed | after, SeriesInfo(reading, info.memory, settled)
