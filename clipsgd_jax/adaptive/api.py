@@ -1,6 +1,7 @@
 """``track``, ``regress`` and ``classify``: NumPy in and out, in float64, with no settings."""
 
 import dataclasses
+import logging
 import warnings
 from collections.abc import Iterable
 from typing import Any
@@ -16,6 +17,8 @@ from clipsgd_jax.adaptive.settings import Settings, contradiction, settle, with_
 from clipsgd_jax.adaptive.state import StreamState, in_column_order
 from clipsgd_jax.adaptive.times import Times, as_times
 
+MOST_SERIES_WITH_FOUND_CYCLES = 80_000  # About 4 GB.
+
 
 def _settings_of(state: StreamState | None) -> Settings | None:
     if not isinstance(state, StreamState | None):
@@ -27,6 +30,10 @@ def _settings_of(state: StreamState | None) -> Settings | None:
 def _facts(kind: str, table: inputs.Table, keys: Any) -> dict[str, Any]:
     shape = {"columns": table.values.shape[1], "names": table.names, "text": table.text}
     return {"kind": kind, **shape, "keyed": keys is not None}
+
+
+def _keys_after(settings: Settings, keys: np.ndarray | None) -> int:
+    return 1 if keys is None else max(settings.keys, int(keys.max(initial=0)) + 1)
 
 
 def _advance(
@@ -41,7 +48,7 @@ def _advance(
     """Run (T, streams, width) rows; the outputs are (T, streams, ...)."""
     monitor = monitors.for_settings(settings, history)
     length, streams, width = rows.shape
-    known = 1 if keys is None else max(settings.keys, int(keys.max(initial=0)) + 1)
+    known = _keys_after(settings, keys)
     arrays = {} if state is None else state.arrays
     if not in_place:
         arrays = {name: array.copy() for name, array in arrays.items()}
@@ -67,6 +74,16 @@ def _series_rows(values: np.ndarray, times: Times | None, settings: Settings) ->
     if times is not None:
         stamps[..., 0], stamps[..., 1] = times.instants[:, None], times.offsets[:, None]
     return np.concatenate([rows, stamps], axis=2)
+
+
+def _within_memory(settings: Settings, keys: np.ndarray | None) -> Settings:
+    """Give up cycles that nobody asked for, which are most of a state, rather than the job."""
+    series, most = _keys_after(settings, keys) * settings.columns, MOST_SERIES_WITH_FOUND_CYCLES
+    if settings.period is not None or not settings.cycles or series <= most:
+        return settings
+    message = f"{series:,} series are past the limit of {most:,} for cycles: going on with period=0"
+    logging.getLogger("clipsgd_jax").warning(message)
+    return dataclasses.replace(settings, period=0)
 
 
 def without_cycles(state: StreamState) -> StreamState:
@@ -121,6 +138,7 @@ def track(
     facts = _facts("track", table, keys) | {"flat": table.flat}
     times, keys = as_times(time, values, length), inputs.as_keys(keys, length)
     settings = with_times(settle(_settings_of(state), facts, options), times)
+    settings = _within_memory(settings, keys)
     rows = _series_rows(table.values, times, settings)
     state = state and parts.refitted(state, settings)
     outputs, state = _advance(settings, state, rows, keys, in_place=in_place)

@@ -122,7 +122,7 @@ def test_a_shift_keeps_the_shape(size):
     assert np.isfinite(result.upper[20:]).all()
 
 
-@pytest.mark.parametrize("factor", [1e-9, 1e9])
+@pytest.mark.parametrize("factor", [1e-200, 1e9, 1e200])
 def test_units_do_not_matter(factor):
     values = 100 + 50 * DAILY + noise()
     plain, scaled = hourly(values), hourly(values * factor)
@@ -202,11 +202,13 @@ def test_a_forecast_refuses_what_it_cannot_do():
         cs.forecast(result.state, 10**9)
 
 
-def test_a_state_is_small_and_can_drop_its_cycles():
+def test_a_state_is_small_and_drops_its_cycles_past_the_limit(monkeypatch, caplog):
     values = 100 + 50 * DAILY + noise()
     state = hourly(values[:996]).state
     assert sum(array.nbytes for array in state.arrays.values()) < 64_000
-    smaller = api.without_cycles(state)
+    monkeypatch.setattr(api, "MOST_SERIES_WITH_FOUND_CYCLES", 0)
+    smaller = cs.track([], state=state).state
+    assert "going on with period=0" in caplog.text
     assert sum(array.nbytes for array in smaller.arrays.values()) < 3000
     np.testing.assert_array_equal(smaller.params, state.params)
     assert cs.forecast(smaller, 1).mean == pytest.approx(values[995], abs=3)

@@ -23,6 +23,12 @@ def per(amount: Scalar, unit: Scalar) -> jax.Array:
     return jnp.where(unit > 0, amount / jnp.where(unit > 0, unit, 1), 0)
 
 
+def root_mean_square(old: jax.Array, new: jax.Array, rate: Scalar) -> jax.Array:
+    """One step of an exponential average of squares, kept as its root so that none overflows."""
+    unit = jnp.maximum(old, jnp.abs(new))
+    return unit * jnp.sqrt((1 - rate) * per(old, unit) ** 2 + rate * per(new, unit) ** 2)
+
+
 def run_length(run: jax.Array, continues: jax.Array) -> jax.Array:
     """Count rows in succession. One that breaks a run only shortens it, so a dense run counts."""
     return jnp.where(continues, run + 1, 0.75 * run)

@@ -10,7 +10,7 @@ from clipsgd_jax.adaptive.blend.arithmetic import Limits
 from clipsgd_jax.adaptive.fusion import computed_once
 from clipsgd_jax.core.pytree import Scalar, component, select
 
-LARGEST = 1e140  # Predictions are held within this, so that squares of their errors are finite.
+LARGEST = 1e290  # Values are held within this, so that what is extrapolated from them is finite.
 
 
 class EnvelopeState(NamedTuple):

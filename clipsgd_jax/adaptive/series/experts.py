@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive.blend.arithmetic import per
+from clipsgd_jax.adaptive.blend.arithmetic import per, root_mean_square
 from clipsgd_jax.adaptive.fusion import computed_once
 from clipsgd_jax.core.pytree import Scalar, component
 
@@ -24,7 +24,7 @@ class ExpertsState(NamedTuple):
     damped_slope: jax.Array
     slope: jax.Array
     scale: jax.Array  # The mean size of the slow level's errors.
-    power: jax.Array  # The mean square of the autoregression's features.
+    length: jax.Array  # The root mean square length of the autoregression's features.
     rows: jax.Array
     changes: jax.Array  # The last few, the newest first.
     weights: jax.Array
@@ -33,10 +33,6 @@ class ExpertsState(NamedTuple):
 def _features(state: ExpertsState) -> jax.Array:
     departures = jnp.stack([state.last - state.quick, state.quick - state.slow])
     return jnp.concatenate([state.changes, departures])
-
-
-def _toward(mean: jax.Array, value: jax.Array, rate: Scalar, rows: jax.Array) -> jax.Array:
-    return mean + jnp.maximum(rate, 1 / rows) * (value - mean)
 
 
 @component
@@ -94,12 +90,13 @@ class Experts:
         limit = jnp.where(state.scale > 0, self.clip * state.scale, jnp.inf)
         clipped = computed_once(jnp.clip(errors, -limit[None], limit[None]))
         size = jnp.maximum(jnp.abs(clipped[SLOW]), self.least_share * jnp.abs(errors[SLOW]))
-        features = _features(state)
-        square = computed_once(jnp.sum(features**2, axis=0))
-        power = _toward(state.power, square, self.scale_rate, rows)
-        norm = jnp.sqrt(jnp.maximum(square, power))
+        features, scale_rate = _features(state), jnp.maximum(self.scale_rate, 1 / rows)
+        largest = jnp.max(jnp.abs(features), axis=0)
+        length = largest * jnp.sqrt(jnp.sum(per(features, largest[None]) ** 2, axis=0))
+        usual = root_mean_square(state.length, length, scale_rate)
+        usual, norm = computed_once((usual, jnp.maximum(length, usual)))
         miss = jnp.clip(per(errors[AUTOREGRESSION], norm), -self.clip, self.clip)
-        pull = self.autoregression * per(miss, norm)
+        pull = self.autoregression * miss[None] * per(features, norm[None])
 
         # At first these gains give the least-squares line through the rows so far.
         pairs = (rows + 1) * (rows + 2)
@@ -115,9 +112,9 @@ class Experts:
             trend=jnp.where(lost, rests, predicted[TREND] + trend_rate * clipped[TREND]),
             damped_slope=self.damping**steps * state.damped_slope + turn,
             slope=state.slope + slope_rate * clipped[TREND] / steps,
-            scale=_toward(state.scale, size, self.scale_rate, rows),
-            power=power,
+            scale=state.scale + scale_rate * (size - state.scale),
+            length=usual,
             rows=rows,
             changes=jnp.concatenate([((rests - state.last) / steps)[None], state.changes[:-1]]),
-            weights=state.weights + computed_once(pull)[None] * features,
+            weights=state.weights + pull,
         ), None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive.blend.arithmetic import per
+from clipsgd_jax.adaptive.blend.arithmetic import per, root_mean_square
 from clipsgd_jax.adaptive.fusion import computed_once
 from clipsgd_jax.core.pytree import Scalar, component, select
 
@@ -75,12 +75,12 @@ class Shrinkage:
         )
         swing, change = computed_once((swing, jnp.where(moved, state.gain * swing, change)))
         rate = 1 / jnp.minimum(rows, jnp.maximum(self.memory * steps, self.least_memory))
-        size = computed_once(jnp.sqrt((1 - rate) * state.size**2 + rate * swing**2))
-        spread = computed_once(jnp.sqrt((1 - rate) * state.spread**2 + rate * change**2))
-        product = (1 - rate) * state.correlation * state.size * state.spread + rate * swing * change
-        gain = jnp.where(
-            size > 0, jnp.clip(self.lenience * per(product, size**2), 0, 1), state.gain
-        )
+        size = computed_once(root_mean_square(state.size, swing, rate))
+        spread = computed_once(root_mean_square(state.spread, change, rate))
+        kept = (1 - rate) * state.correlation * per(state.size, size) * per(state.spread, spread)
+        correlation = kept + rate * per(swing, size) * per(change, spread)
+        slope = self.lenience * correlation * per(spread, size)
+        gain = jnp.where(size > 0, jnp.clip(slope, 0, 1), state.gain)
         stay = 1 - 1 / jnp.maximum(self.span * steps, self.least_span)
         return ShrinkageState(
             gain=gain,
@@ -90,6 +90,6 @@ class Shrinkage:
             data=jnp.where(moved, data - change, means[1]) + (1 - stay) * change,
             size=size,
             spread=spread,
-            correlation=per(product, size * spread),
+            correlation=correlation,
             rows=rows,
         ), None
