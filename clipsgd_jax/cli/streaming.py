@@ -40,10 +40,10 @@ def request(options: argparse.Namespace) -> Request:
 
 
 def order_warning(table: Table) -> str | None:
-    if table.order.line is None:
+    if (line := table.backwards_line) is None:
         return None
     return (
-        f"warning: {table.roles.time} runs backwards at {table.source.unit} {table.order.line:,}; "
+        f"warning: {table.roles.time} runs backwards at {table.source.unit} {line:,}; "
         "rows are taken in file order, so sort a newest-first export first"
     )
 

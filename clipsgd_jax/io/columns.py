@@ -29,6 +29,8 @@ class Request:
         task: "classify" or "regress", for a target.
         has_classes: the target's labels are listed, so it is read as text whatever it holds.
         takes_words: columns of text, or of true and false, may be features.
+        timezone: whose wall clock the times are to follow.
+        date_order: "dmy", "mdy" or "ymd".
     """
 
     columns: list[str] | None = None
@@ -38,6 +40,8 @@ class Request:
     task: str | None = None
     has_classes: bool = False
     takes_words: bool = False
+    timezone: str | None = None
+    date_order: str | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import numpy as np
@@ -124,6 +124,11 @@ class TextInput:
             else:
                 yield None
 
+    def again(self) -> Generator[Rows, None, None]:
+        """A file's sample and then all its rows, read apart from this pass."""
+        with contextlib.closing(Source(self.name, self.source.encoding)) as source:
+            yield from _from_the_start(TextInput(source, **self._options, growing=self._growing))
+
     @property
     def unfinished_line(self) -> int | None:
         """The line that was left for a later run."""
@@ -182,7 +187,7 @@ class ParquetInput:
     def __init__(self, source: Source) -> None:
         import pyarrow.parquet
 
-        self.name = source.name
+        self._source, self.name = source, source.name
         with self._naming_errors():
             self._file = pyarrow.parquet.ParquetFile(
                 source.name, buffer_size=1 << 16, pre_buffer=False
@@ -227,6 +232,9 @@ class ParquetInput:
             self._done += len(rows)
             yield rows
 
+    def again(self) -> Generator[Rows, None, None]:
+        yield from _from_the_start(ParquetInput(self._source))
+
     def mark(self) -> Mark:
         head, tail = (digest("".join(rows).encode()) for rows in (self._first, self._last))
         return {"rows": self._done, "head": head, "tail": tail}
@@ -255,6 +263,14 @@ class ParquetInput:
 
     def fraction_read(self) -> float:
         return self._done / max(self._total, 1)
+
+
+def _from_the_start(source: TextInput | ParquetInput) -> Iterator[Rows]:
+    if sample := source.sample(0):
+        yield sample
+        source.start()
+        with contextlib.suppress(ValueError):  # The main pass reports it, after the rows before.
+            yield from filter(None, source.blocks())
 
 
 def _describe(rows: Rows, start: int, count: int) -> list[str]:

@@ -37,6 +37,7 @@ class Problems:
         self._roles, self._unit = roles, unit
         self.rows = 0
         self.ragged, self.skipped = _Tally(), _Tally()
+        self._times = _Tally()
         self._bad = collections.defaultdict[str, _Tally](_Tally)
         self._good = collections.Counter[str]()
 
@@ -48,6 +49,21 @@ class Problems:
             tally = self._bad[name]
             tally.example = tally.example or str(cells[int(bad.argmax())].as_py())[:40]
             tally.add(lines[bad])
+
+    def count_times(self, lines: np.ndarray, cells: pa.Array, bad: np.ndarray) -> None:
+        if bad.any():
+            cell = cells[int(bad.argmax())].cast(pa.string()).as_py() or ""
+            self._times.example = self._times.example or cell[:40]
+            self._times.add(lines[bad])
+
+    def time_notes(self) -> list[str]:
+        """The times that could not be read, for a command that uses them."""
+        tally = self._times
+        note = (
+            f"{counted(tally.count, 'unreadable time')} in {self._roles.time} taken as one step "
+            f"after the row before, such as {tally.example!r}: {tally.where(self._unit)}"
+        )
+        return [note] if tally.count else []
 
     def notes(self) -> list[str]:
         """What could not be read so far."""

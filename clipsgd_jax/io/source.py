@@ -40,7 +40,7 @@ class Source:
         except LookupError:
             raise ValueError(f"--encoding {encoding} is not a known text encoding") from None
         is_utf8 = codecs.lookup(encoding or "utf-8").name == "utf-8"
-        self._encoding = None if is_utf8 else encoding
+        self.encoding = None if is_utf8 else encoding
         descriptor = sys.stdin.fileno() if path == "-" else path
         self._file = cast(io.BufferedReader, open(descriptor, "rb", closefd=path != "-"))  # noqa: SIM115
         self.live = path == "-" or not Path(path).is_file()
@@ -56,7 +56,7 @@ class Source:
         self.buffer, self.offset, self.ended = b"", 0, False
         self._head, self.tail = b"", b""
         self._stream: Any = None
-        self._decoder = self._encoding and codecs.getincrementaldecoder(self._encoding)()
+        self._decoder = self.encoding and codecs.getincrementaldecoder(self.encoding)()
 
     def _read(self, size: int) -> bytes:
         """Read what is there, waiting only for the first byte. Nothing means the end."""
@@ -73,7 +73,7 @@ class Source:
             raise ValueError(f"{self.name} is a damaged or unfinished gzip file: {error}") from None
         except UnicodeError as error:
             raise ValueError(
-                f"{self.name} is not {self._encoding} text ({error}); check --encoding"
+                f"{self.name} is not {self.encoding} text ({error}); check --encoding"
             ) from None
 
     def _pump(self) -> None:

@@ -28,7 +28,7 @@ from clipsgd_jax.io.numbers import is_missing, is_text, read_numbers
 from clipsgd_jax.io.problems import Problems
 from clipsgd_jax.io.records import Rows, matches, to_numpy
 from clipsgd_jax.io.source import IDLE_SECONDS
-from clipsgd_jax.io.times import TimeOrder
+from clipsgd_jax.io.time_column import Reading, RowTimes, TimeColumn
 
 MAX_KEYS = 500_000
 MAX_KEY_LENGTH = 1000
@@ -42,10 +42,11 @@ class NoRowsError(ValueError):
 
 
 class Position(NamedTuple):
-    """A place in the input, and the number of keys met before it."""
+    """A place in the input, the number of keys met before it, and how times were read there."""
 
     mark: dict[str, Any]
     keys: int
+    reading: Reading | None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -53,13 +54,14 @@ class Batch:
     """Consecutive rows. ``values`` is (rows, columns), with NaN where a cell was not read.
 
     A text feature's values are hashes. ``target`` holds numbers or text labels, and ``key_numbers``
-    counts keys as they first appear.
+    counts keys as they first appear. ``time`` is as it was typed, and ``times`` as it was read.
     """
 
     values: np.ndarray
     lines: np.ndarray
     target: np.ndarray | None
     time: pa.Array | None
+    times: RowTimes | None
     key: pa.Array | None
     key_numbers: np.ndarray | None
     end: Position
@@ -92,17 +94,22 @@ class Table:
         self._marks: list[dict[str, Any]] = list(memory["files"]) if memory else []
         mark = None if source.live else source.resume(self._marks)
         self.resumed = mark is not None
+        sample = None
         if mark is not None:
             self._marks.remove(mark)
             self.roles = with_decimal(Roles.from_json(mark["roles"]), decimal)
             require_same_request(request, self.roles)
         else:
             earlier = Roles.from_json(memory["roles"]) if memory else None
-            self.roles = self._decide(request, decimal, earlier, give_up)
+            self.roles, sample = self._decide(request, decimal, earlier, give_up)
             source.start()
         self._index = {name: index for index, name in enumerate(self.roles.names)}
+        self.clock: TimeColumn | None = None
+        if self.roles.time:
+            stored = (mark or {}).get("reading") or (memory or {}).get("reading")
+            reached = memory["times"] if memory and not self.resumed else None
+            self.clock = TimeColumn(source, self.roles, request, sample, stored, reached)
         self.start = self._position()
-        self.order = TimeOrder(memory["times"] if memory and not self.resumed else None)
         self.problems = Problems(self.roles, source.unit)
 
     def _decide(
@@ -111,7 +118,7 @@ class Table:
         decimal: str | None,
         earlier: Roles | None,
         give_up: Callable[[], bool],
-    ) -> Roles:
+    ) -> tuple[Roles, Rows]:
         source = self.source
         while True:
             sample = source.sample(IDLE_SECONDS)
@@ -127,26 +134,35 @@ class Table:
                 if earlier is None:
                     roles = choose_roles(source.header, sample, request, **options)
                     self._likely_key = likely_key(sample, roles)
-                    return roles
+                    return roles, sample
                 require_same_request(request, earlier)
                 if request.columns:
                     earlier = dataclasses.replace(earlier, by_default=False)
-                return same_roles(source.header, sample, earlier, options)
+                return same_roles(source.header, sample, earlier, options), sample
             except (NoRowsError, TooFewRowsError):
                 if not source.can_wait or len(sample or ()) >= ENOUGH_CELLS or give_up():
                     raise
 
     def _position(self) -> Position:
-        return Position(self.source.mark(), len(self.keys))
+        return Position(
+            self.source.mark(), len(self.keys), self.clock.reading if self.clock else None
+        )
+
+    @property
+    def backwards_line(self) -> int | None:
+        """Where the time was first seen to run backwards within a key."""
+        return self.clock.order.line if self.clock else None
 
     def remember(self, position: Position) -> dict[str, Any]:
         """What a later run needs to go on from ``start`` or a batch's ``end``, as JSON values."""
         roles = dataclasses.asdict(self.roles)
-        here = [] if self.source.live else [position.mark | {"roles": roles}]
+        reading = position.reading and dataclasses.asdict(position.reading)
+        here = [] if self.source.live else [position.mark | {"roles": roles, "reading": reading}]
         return {
             "roles": roles,
             "keys": self.keys[: position.keys],
-            "times": self.order.reached(),
+            "reading": reading,
+            "times": self.clock.order.reached() if self.clock else {},
             "files": (here + self._marks)[:_REMEMBERED_FILES],
         }
 
@@ -243,7 +259,7 @@ class Table:
     def _convert(self, rows: Rows) -> Batch:
         roles = self.roles
         values = self._values(rows)
-        target = time = key = numbers = None
+        target = time = times = key = numbers = None
         if roles.target in roles.formats:
             target = self._numbers(rows, [roles.target])[:, 0]
         elif roles.target:
@@ -257,8 +273,9 @@ class Table:
         if roles.time:
             time = rows.columns[self._index[roles.time]]
             time = as_text(time) if is_text(time) else time
-            if self.order.line is None:
-                self.order.check(time, numbers, rows.lines)
+        if self.clock:
+            unread = functools.partial(self.problems.count_times, rows.lines)
+            times = self.clock.read(rows, numbers, unread)
         self.problems.rows += len(rows)
         self.problems.ragged.add(rows.lines[rows.ragged])
         return Batch(
@@ -266,6 +283,7 @@ class Table:
             lines=rows.lines,
             target=target,
             time=time,
+            times=times,
             key=key,
             key_numbers=numbers,
             end=self._position(),
@@ -281,14 +299,15 @@ class Table:
             f"target: {roles.target}; features: {values}" if roles.target else f"series: {values}"
         ]
         parts += [f"key: {roles.key}"] * bool(roles.key)
-        parts += [f"time: {roles.time}"] * bool(roles.time)
+        parts += [f"time: {self.clock.description()}"] if self.clock else []
         if any(form.decimal == "," for form in roles.formats.values()):
             parts.append("decimal mark: comma")
         if not any(self.source.header):
             parts.append("no header")
         elif not self.resumed and (line := self.start.mark.get("line", 0)) > 2:
             parts.append(f"data starts on line {line}")
-        unused = listed([f"{name} ({reason})" for name, reason in roles.unused.items()])
+        hours = self.clock.reading.hours if self.clock and self.clock.is_used else None
+        unused = listed([f"{name} ({why})" for name, why in roles.unused.items() if name != hours])
         notes = ["; ".join(parts), *([f"not used: {unused}"] if unused else [])]
         if suggest_key and (key := self._likely_key):
             notes.append(f"warning: each time has a row per {key}; pass --by {key} to part them")

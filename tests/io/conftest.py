@@ -33,6 +33,7 @@ def read(tmp_path):
                 rows=[[None if np.isnan(x) else x for x in row] for row in values.tolist()],
                 lines=[line for batch in batches for line in batch.lines.tolist()],
                 times=[time for b in batches if b.time for time in b.time.to_pylist()],
+                read=[batch.times for batch in batches],
                 keys=[key for b in batches if b.key for key in b.key_numbers.tolist()],
                 notes="\n".join(table.describe(suggest_key=True) + table.problems.notes()),
                 memory=table.remember(batches[-1].end if batches else table.start),

@@ -231,7 +231,7 @@ def test_long_format_without_a_key_gets_a_hint(read):
 def test_time_that_runs_backwards(read, times, keys, line):
     rows = "".join(f"{time},{key},1\n" for time, key in zip(times, keys, strict=True))
     result = read("timestamp,k,v\n" + rows, key="k")
-    assert (result.times, result.table.order.line) == (times, line)
+    assert (result.times, result.table.backwards_line) == (times, line)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,283 @@
+"""Reading the time column of one input, the same way however its rows fall into batches."""
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Callable, Generator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from clipsgd_jax.io import spellings
+from clipsgd_jax.io.columns import Request, Roles
+from clipsgd_jax.io.inputs import Input, as_text
+from clipsgd_jax.io.numbers import decimal_votes, is_text
+from clipsgd_jax.io.order import TimeOrder
+from clipsgd_jax.io.records import Rows, matches
+from clipsgd_jax.io.stamps import (
+    COMPACT,
+    NUMBER,
+    TIME_OF_DAY,
+    UNIX,
+    Stamps,
+    offset_name,
+    offsets_in,
+    read_stamps,
+)
+from clipsgd_jax.io.times import is_date
+
+_DAY = 86_400
+_ORDERS = {"dmy": "day, month, year", "mdy": "month, day, year", "ymd": "year, month, day"}
+
+
+class RowTimes(NamedTuple):
+    """A batch's times, with the fields of the library's ``Times``."""
+
+    instants: np.ndarray
+    offsets: np.ndarray
+    calendar: bool
+    zone: str | None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Reading:
+    """How the times are read. It is stored with the state, as JSON values.
+
+    Attributes:
+        spellings: those that the cells so far leave open. Times are used while there is one.
+        calendar: whether the job's times are dates; None until it has had any.
+        hours: a second column, which holds the time of day.
+        whole_days: the dates have no time of day, so that no zone applies to them.
+        stored_zone: that of a Parquet column.
+        has_zone: the cells give their zone. None until one has been read.
+        timezone, order: the user's options.
+        offset: the latest that a cell gave.
+    """
+
+    spellings: list[str] = dataclasses.field(default_factory=list)
+    decimal: str = "."
+    calendar: bool | None = None
+    hours: str | None = None
+    whole_days: bool = False
+    stored_zone: str | None = None
+    has_zone: bool | None = None
+    timezone: str | None = None
+    order: str | None = None
+    offset: str | None = None
+
+
+def _with_options(reading: Reading | None, request: Request) -> Reading:
+    """An option that is left out follows the state. A new zone would shift every cycle."""
+    held = reading or Reading()
+    if held.calendar and request.timezone not in (None, held.timezone):
+        before = f"--timezone {held.timezone}" if held.timezone else "no --timezone"
+        raise ValueError(f"the state was made with {before}; use the same, or a new state")
+    timezone, order = request.timezone or held.timezone, request.date_order or held.order
+    return dataclasses.replace(held, timezone=timezone, order=order)
+
+
+class TimeColumn:
+    """Chooses a spelling, and then reads each batch's times and checks their order.
+
+    A file is read ahead, where need be, to tell day from month. A pipe cannot be, so its rows have
+    no time up to the first that shows the order.
+
+    ``stored`` is an earlier run's ``Reading``: of this input if there is no ``sample``, since it
+    is resumed, and otherwise of the input before it. ``reached`` is ``TimeOrder``'s memory.
+    """
+
+    def __init__(
+        self,
+        source: Input,
+        roles: Roles,
+        request: Request,
+        sample: Rows | None,
+        stored: dict[str, Any] | None,
+        reached: dict[str, float] | None,
+    ) -> None:
+        self._source, self._roles, self.name = source, roles, str(roles.time)
+        self.order = TimeOrder(reached)
+        self.reading = _with_options(Reading(**stored) if stored else None, request)
+        self.example, self._tried = "", 0
+        self._preferred = self.reading.spellings
+        held = [spellings.date_order(each) for each in self._preferred]
+        is_overruled = request.date_order and any(held) and request.date_order not in held
+        if sample is None and len(self._preferred) == 1 and not is_overruled:
+            return
+        self._change(spellings=[], has_zone=None, hours=None, offset=None)
+        if sample is None:
+            with contextlib.closing(source.again()) as blocks:
+                sample = next(blocks, None)
+        if sample is not None and len(sample.columns) == len(roles.names):
+            self._choose(sample.without(sample.ragged))
+
+    def _change(self, **fields: Any) -> None:
+        self.reading = dataclasses.replace(self.reading, **fields)
+
+    def _column(self, rows: Rows, name: str) -> pa.Array:
+        cells = rows.columns[self._roles.names.index(name)]
+        return as_text(cells) if is_text(cells) else cells
+
+    def _cells(self, rows: Rows) -> pa.Array:
+        cells = self._column(rows, self.name)
+        if self.reading.hours:
+            hours = as_text(self._column(rows, self.reading.hours))
+            cells = pc.binary_join_element_wise(as_text(cells), hours, " ")
+        return cells
+
+    def _hours_column(self, sample: Rows) -> str | None:
+        """The column after one of days, if it holds times of day."""
+        names = self._roles.names
+        for name in names[names.index(self.name) + 1 :][:1]:
+            cells = pa.array(spellings.present(self._column(sample, name)), pa.string())
+            is_free = name in self._roles.unused and len(cells)
+            if is_free and is_text(sample.columns[names.index(name)]):
+                return name if matches(cells, TIME_OF_DAY).all() else None
+        return None
+
+    def _choose(self, sample: Rows) -> None:
+        first = spellings.present(self._cells(sample))
+        self.example = first[0] if first else ""
+        marks = [form.decimal for form in self._roles.formats.values() if form.decimal]
+        votes = [mark for mark, _ in decimal_votes(first).most_common()]
+        self._change(decimal=[*votes, *marks, "."][0])
+        if is_date(self.example) and ":" not in self.example:
+            self._change(hours=self._hours_column(sample))
+        cells = self._cells(sample)
+        if self._source.live:
+            self._try_cells(cells)
+        else:
+            with contextlib.closing(self._all_cells(sample)) as blocks:
+                self._take(spellings.of_file(self.name, cells, blocks, **self._choices()), cells)
+
+    def _all_cells(self, sample: Rows) -> Generator[pa.Array, None, None]:
+        yield self._cells(sample)
+        with contextlib.closing(self._source.again()) as blocks:
+            for rows in blocks:
+                if rest := rows.without(rows.ragged | (rows.lines <= sample.lines[-1])):
+                    yield self._cells(rest)
+
+    def _choices(self) -> dict[str, Any]:
+        reading = self.reading
+        return {"decimal": reading.decimal, "order": reading.order, "preferred": self._preferred}
+
+    def _try_cells(self, cells: pa.Array) -> None:
+        """Take a pipe's spellings from its first readable time."""
+        for cell in itertools.islice(spellings.present(cells), spellings.TRIED_CELLS - self._tried):
+            self._tried += 1
+            if found := spellings.of_cell(self.name, cell, **self._choices()):
+                self._take(found, pa.array([cell]))
+                return
+
+    def _take(self, found: list[str], cells: pa.Array) -> None:
+        self._change(spellings=found)
+        if not found:
+            return
+        stamps = read_stamps(cells, found[0], self.reading.decimal)
+        is_read = ~np.isnan(stamps.instants)
+        has_zone = bool(2 * np.sum(~np.isnan(stamps.offsets[is_read])) > is_read.sum())
+        stored_zone = getattr(cells.type, "tz", None)
+        has_clock = "%H" in found[0] or any(":" in cell for cell in spellings.present(cells))
+        whole_days = not (has_zone or has_clock or np.any(stamps.instants[is_read] % _DAY))
+        self._change(has_zone=has_zone, stored_zone=stored_zone, whole_days=whole_days)
+        if self.reading.calendar is None and (len(found) == 1 or self._source.live):
+            self._change(calendar=found != [NUMBER])
+
+    @property
+    def is_used(self) -> bool:
+        """Whether batches carry times, if only unknown ones until a pipe shows its order."""
+        found = self.reading.spellings
+        is_sure = len(found) == 1 or (self._source.live and bool(found))
+        return is_sure and self.reading.calendar == (found != [NUMBER])
+
+    def unknown(self, count: int) -> RowTimes | None:
+        """Times of this column's kind that are all unknown, or None if rows are counted."""
+        return self._on_the_wall(Stamps(*np.full((2, count), np.nan))) if self.is_used else None
+
+    def _settle(self, readings: dict[str, Stamps]) -> Stamps:
+        """On a pipe, keep the spelling of the first cell that fits only one."""
+        fits = np.array([~np.isnan(each.instants) for each in readings.values()])
+        telling = np.flatnonzero(fits.sum(axis=0) == 1)
+        row = telling[0] if len(telling) else fits.shape[1]
+        spelling = list(readings)[fits[:, row].argmax() if len(telling) else 0]
+        if len(telling):
+            self._change(spellings=[spelling])
+        instants, offsets = readings[spelling]
+        return Stamps(np.where(np.arange(len(instants)) < row, np.nan, instants), offsets)
+
+    def _on_the_wall(self, stamps: Stamps) -> RowTimes:
+        reading, (instants, offsets) = self.reading, stamps
+        zone = None if reading.whole_days else reading.timezone or reading.stored_zone
+        if not reading.calendar or (zone is None and not reading.has_zone):
+            return RowTimes(instants, np.zeros(len(instants)), bool(reading.calendar), None)
+        if zone:
+            offsets = offsets_in(zone, instants)
+        elif len(given := offsets[~np.isnan(instants)]):
+            self._change(offset=offset_name(given[-1]))
+        offsets = np.where(np.isnan(instants), 0.0, offsets)
+        return RowTimes(instants, offsets, True, zone or self.reading.offset or "+00:00")
+
+    def read(
+        self, rows: Rows, keys: np.ndarray | None, unread: Callable[[pa.Array, np.ndarray], None]
+    ) -> RowTimes | None:
+        """The next rows' times, or None if rows are counted. ``unread`` is told of bad cells."""
+        cells = self._cells(rows)
+        if self._source.live and not self.reading.spellings:
+            self._try_cells(cells)
+        reading, readings = self.reading, {}
+        for spelling in reading.spellings:
+            instants, offsets = read_stamps(cells, spelling, reading.decimal)
+            # Among stamps with a zone, one without could be hours out, and so could the reverse.
+            is_unfit = rows.ragged | (np.isnan(offsets) == reading.has_zone)
+            readings[spelling] = Stamps(np.where(is_unfit, np.nan, instants), offsets)
+        if self.order.line is None:
+            self.order.check(
+                {name: each.instants for name, each in readings.items()}, keys, rows.lines
+            )
+        if not self.is_used:
+            return None
+        is_unread = np.all([np.isnan(each.instants) for each in readings.values()], axis=0)
+        if len(readings) > 1:
+            stamps = self._settle(readings)
+            is_unread |= np.isnan(stamps.instants) & (np.cumsum(~np.isnan(stamps.instants)) > 0)
+        else:
+            [stamps] = readings.values()
+        unread(cells, is_unread & ~rows.ragged)
+        return self._on_the_wall(stamps)
+
+    def description(self) -> str:
+        """The column's name, with whatever was chosen that a reader could doubt."""
+        reading, notes = self.reading, []
+        if len(reading.spellings) == 1:
+            [spelling] = reading.spellings
+            notes += [f"Unix time in {spelling.split()[-1]}"] * (spelling in UNIX)
+            notes += ["digits of a date"] * (spelling in COMPACT)
+            notes += [_ORDERS[order]] if (order := spellings.date_order(spelling)) else []
+        name = f"{self.name} and {reading.hours}" if reading.hours and self.is_used else self.name
+        return name + "".join(f" ({note})" for note in notes)
+
+    def notes(self) -> list[str]:
+        """Why rows are counted, or what ``--timezone`` does, where that may come as a surprise."""
+        reading, counted = self.reading, "so rows are counted as equal steps"
+        example = f", such as {self.example[:40]!r}," * bool(self.example)
+        if not reading.spellings:
+            return [f"the times in {self.name}{example} cannot be read, {counted}"]
+        if len(reading.spellings) > 1:
+            orders = " or ".join(sorted(map(str, map(spellings.date_order, reading.spellings))))
+            return [
+                f"day and month cannot be told apart in {self.name}{example} {counted}"
+                f"{' until a date shows the order' * self._source.live}; pass --date-order {orders}"
+            ]
+        if not self.is_used:
+            kinds = ["numbers", "dates"][:: 1 if reading.calendar else -1]
+            return [f"{self.name} holds {kinds[0]} where the state has had {kinds[1]}, {counted}"]
+        if reading.timezone and (reading.whole_days or not reading.calendar):
+            return [f"--timezone has no effect: {self.name} has no time of day"]
+        if reading.timezone and not (reading.has_zone or reading.stored_zone):
+            return [
+                f"{self.name} has no zone and is taken as UTC; if it is already the local time in "
+                f"{reading.timezone}, leave out --timezone"
+            ]
+        return []
