@@ -3,6 +3,7 @@
 import argparse
 
 from clipsgd_jax.cli.options import (
+    add_bands_option,
     add_stream_options,
     add_table_options,
     add_target_options,
@@ -25,9 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="LABEL",
         help="all the target's labels, where it has more than two",
     )
-    parser.add_argument(
-        "--bands", action="store_true", help="also write a 95%% band around each prediction"
-    )
+    add_bands_option(parser)
     parser.set_defaults(takes_words=True)
 
 

@@ -3,7 +3,6 @@
 import argparse
 import unicodedata
 import warnings
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,11 +11,12 @@ from clipsgd_jax.adaptive import api, inputs
 from clipsgd_jax.adaptive.models import labels
 from clipsgd_jax.adaptive.results import Fitted
 from clipsgd_jax.adaptive.state import StreamState
-from clipsgd_jax.cli.models import Answer, Model, positive_label
+from clipsgd_jax.cli.models import BAND_ENDINGS, Answer, Inputs, Model, finite, positive_label
 from clipsgd_jax.cli.options import say
 from clipsgd_jax.io.columns import Roles
 from clipsgd_jax.io.names import listed
 from clipsgd_jax.io.table import Batch
+from clipsgd_jax.io.time_column import TimeColumn
 from clipsgd_jax.io.writers import numbers
 
 
@@ -32,10 +32,14 @@ def _listed_classes(options: argparse.Namespace) -> list[str] | None:
 
 class Fitter(Model):
     curve = "prediction"
-    room = 4  # A model has many experts, and must still take as many keys as a series.
 
     def __init__(
-        self, options: argparse.Namespace, roles: Roles, state: StreamState | None, unit: str
+        self,
+        options: argparse.Namespace,
+        roles: Roles,
+        state: StreamState | None,
+        unit: str,
+        clock: TimeColumn | None = None,
     ) -> None:
         if options.bands and roles.task == "classify":
             raise ValueError(f"--bands needs a quantity, and {roles.target} holds labels")
@@ -45,14 +49,14 @@ class Fitter(Model):
         self._text = tuple(map(roles.values.index, roles.texts))
         self._scored, self._error = 0, 0.0
         self._may_be_codes = roles.task == "regress" and not (options.task or state)
-        super().__init__(options, roles, state, unit)
+        super().__init__(options, roles, state, unit, clock)
         self._classes = held or self._classes  # They agree, and keep their first spelling.
 
-    def _call(self, state: Any, values: np.ndarray, target: Any, keys: np.ndarray | None) -> Any:
+    def _call(self, state: StreamState | None, rows: Inputs) -> Fitted:
         positive = positive_label(self.options, self.roles)
-        features = inputs.Table(values, text=self._text)
+        features, target = inputs.Table(rows.values, text=self._text), rows.target
         settings = {name: self._setting(name) for name in ("patience", "false_alarm_rate")}
-        settings |= {"state": state, "keys": keys, "history": False, "in_place": True}
+        settings |= {"state": state, "keys": rows.keys, "history": False, "in_place": True}
         if self.roles.task == "classify":
             return api.classify(
                 features, target, positive=positive, classes=self._classes, **settings
@@ -62,7 +66,7 @@ class Fitter(Model):
 
     def names(self) -> list[str]:
         chances = [f"_probability_{label}" for label in self._classes or ()]
-        edges = ["_lower", "_upper"] * self.options.bands
+        edges = BAND_ENDINGS * self.options.bands
         endings = ["", "_prediction", *chances, "_score", "_alarm", *edges]
         return [self.series[0] + ending for ending in endings]
 
@@ -93,14 +97,17 @@ class Fitter(Model):
         self._scored += int(np.count_nonzero(~np.isnan(errors)))
         self._error += float(np.nansum(errors))
         columns = [read, *predicted, numbers(result.score), numbers(result.alarm)]
-        if self.options.bands:
-            edges = np.array([result.lower, result.upper])
-            columns += map(numbers, np.where(np.isinf(edges), np.nan, edges))
+        band = None
+        if result.lower is not None and result.upper is not None:
+            band = result.lower[:, None], result.upper[:, None]
+            if self.options.bands:
+                columns += map(numbers, (expected, finite(result.lower), finite(result.upper)))
         return Answer(
             columns=columns,
             values=target[:, None],
             estimate=expected[:, None],
             expected=expected[:, None],
+            band=band,
             score=result.score[:, None],
             alarm=result.alarm[:, None],
             classes=classes,

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from clipsgd_jax.adaptive.models import labels
-from clipsgd_jax.cli.chart import any_script, label
 from clipsgd_jax.cli.grid import FEATURE_LIMIT, Grid, Scores
 from clipsgd_jax.cli.models import positive_label, unknown_label
 from clipsgd_jax.cli.options import printable, say
+from clipsgd_jax.cli.panels import any_script, label
 from clipsgd_jax.cli.streaming import dialect, order_warning, reading_progress, request
 from clipsgd_jax.io.columns import ENOUGH_CELLS
 from clipsgd_jax.io.inputs import open_input

@@ -2,20 +2,30 @@
 
 import argparse
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from clipsgd_jax.adaptive.models import labels
-from clipsgd_jax.adaptive.settings import MOST_PERIOD
 from clipsgd_jax.adaptive.state import StreamState
 from clipsgd_jax.io.columns import Roles
 from clipsgd_jax.io.names import fold, listed
 from clipsgd_jax.io.problems import counted
 from clipsgd_jax.io.table import Batch
+from clipsgd_jax.io.time_column import RowTimes, TimeColumn
 
-MAX_STATE_BYTES = 4 << 30
+MAX_STATE_BYTES = 16 << 30
+BAND_ENDINGS = ["_expected", "_lower", "_upper"]
+
+
+class Inputs(NamedTuple):
+    """What a model is given of some rows."""
+
+    values: np.ndarray
+    target: np.ndarray | None
+    keys: np.ndarray | None
+    times: RowTimes | None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -29,9 +39,19 @@ class Answer:
     values: np.ndarray
     estimate: np.ndarray
     expected: np.ndarray
+    band: tuple[np.ndarray, np.ndarray] | None
     score: np.ndarray
     alarm: np.ndarray
     classes: tuple[str, ...] = ()
+
+
+def finite(edges: np.ndarray) -> np.ndarray:
+    """A band's edges, with NaN where there is none yet."""
+    return np.where(np.isinf(edges), np.nan, edges)
+
+
+def size_of(state: StreamState) -> int:
+    return sum(array.nbytes for array in state.arrays.values())
 
 
 def unknown_label(
@@ -63,32 +83,41 @@ class Model:
 
     series: list[str]
     curve: str
-    room = 1  # In multiples of MAX_STATE_BYTES.
+    coverage = 0.95
+    uses_times = False
 
     def __init__(
-        self, options: argparse.Namespace, roles: Roles, state: StreamState | None, unit: str
+        self,
+        options: argparse.Namespace,
+        roles: Roles,
+        state: StreamState | None,
+        unit: str,
+        clock: TimeColumn | None = None,
     ) -> None:
         self.options, self.roles, self.state, self.unit = options, roles, state, unit
-        period = getattr(options, "period", None) or 0
-        self._bytes_per_key = 8 * len(roles.values) * min(period, MOST_PERIOD)
-        self._require_room(1)
+        self._times = clock.unknown(0) if clock and self.uses_times else None
+        self._measure()
         if state is not None:
-            self._call(state, *self._missing_rows(0))
+            self._make_room(state.settings.keys)  # Given times, a state grows.
+            self.state = self._call(self.state, self._missing_rows(0)).state
             held = state.settings.names  # Those of a data frame, in a state from Python.
             if held and list(map(fold, held)) != list(map(fold, roles.values)):
                 raise ValueError(f"the state was made with other columns: {listed(list(held))}")
-        arrays = self._call(None, *self._missing_rows(1)).state.arrays
-        self._bytes_per_key = sum(array.nbytes for array in arrays.values())
 
-    def _missing_rows(self, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    def _missing_rows(self, count: int) -> Inputs:
         values = np.full((count, len(self.roles.values)), np.nan)
-        return values, values[:, 0], np.arange(count) if self.roles.key else None
+        times = self._times and self._times._replace(instants=values[:, 0], offsets=np.zeros(count))
+        return Inputs(values, values[:, 0], np.arange(count) if self.roles.key else None, times)
+
+    def _measure(self) -> None:
+        """Make the state of one key, to know its size."""
+        self._sample: StreamState = self._call(None, self._missing_rows(1)).state
 
     def _setting(self, name: str) -> Any:
         given = getattr(self.options, name)
         return getattr(self.state.settings, name) if given is None and self.state else given
 
-    def _call(self, state: Any, values: np.ndarray, target: Any, keys: np.ndarray | None) -> Any:
+    def _call(self, state: StreamState | None, rows: Inputs) -> Any:
         raise NotImplementedError
 
     def _answer(self, batch: Batch, result: Any) -> Answer:
@@ -102,21 +131,25 @@ class Model:
 
     def warm_up(self) -> None:
         """Compile for many keys as well as for few, so that no later row of a pipe waits."""
-        if 32 * self._bytes_per_key < MAX_STATE_BYTES / 16:
-            self._call(None, *self._missing_rows(32))
+        if 32 * size_of(self._sample) < MAX_STATE_BYTES / 64:
+            self._call(None, self._missing_rows(32))
 
-    def _require_room(self, keys: int) -> None:
-        if keys * self._bytes_per_key > (limit := self.room * MAX_STATE_BYTES):
+    def _make_room(self, keys: int) -> None:
+        if keys * size_of(self._sample) > MAX_STATE_BYTES:
             raise ValueError(
                 f"the state of {counted(keys, 'key')} would pass the limit of "
-                f"{limit >> 30} GiB; use fewer keys or --columns, or a shorter --period"
+                f"{MAX_STATE_BYTES >> 30} GiB; use fewer keys or --columns"
             )
 
     def step(self, batch: Batch) -> Answer:
         """Learn from a batch. A ValueError leaves the state as it was."""
-        self._require_room(batch.end.keys)
+        if self.uses_times and batch.times and not self._times:  # A pipe's first were unreadable.
+            self._times = batch.times
+            self._measure()
+        self._make_room(batch.end.keys)
+        rows = Inputs(batch.values, batch.target, batch.key_numbers, batch.times)
         try:
-            result = self._call(self.state, batch.values, batch.target, batch.key_numbers)
+            result = self._call(self.state, rows)
         except labels.UnknownLabelError as error:
             raise unknown_label(error, batch, self.roles, self.unit) from None
         self.state = result.state

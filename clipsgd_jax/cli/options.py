@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -54,11 +55,32 @@ def _table(text: str) -> Path | None:
     return None if text == "-" else Path(text)
 
 
-def add_table_options(parser: argparse.ArgumentParser, *, columns: str, plot: str) -> None:
+def _periods(text: str) -> list[int | str]:
+    """Counts of steps become numbers. Durations are left for the library to read."""
+    parts = [part.strip() for part in text.split(",")]
+    return [int(part) if re.fullmatch(r"[+-]?\d+", part) else part for part in parts]
+
+
+def _zone(text: str) -> str:
+    from clipsgd_jax.io.stamps import zone_named
+
+    try:
+        zone_named(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return "UTC" if text.upper() == "UTC" else text
+
+
+def add_table_options(
+    parser: argparse.ArgumentParser, *, columns: str, plot: str, needs_file: bool = True
+) -> None:
     parser.add_argument(
-        "file", metavar="FILE", help="CSV, TSV, gzip or Parquet; - for standard input"
+        "file",
+        nargs=None if needs_file else "?",
+        metavar="FILE",
+        help="CSV, TSV, gzip or Parquet; - for standard input",
     )
-    parser.set_defaults(classes=None, takes_words=False)
+    parser.set_defaults(classes=None, takes_words=False, timezone=None, date_order=None)
     parser.add_argument("--columns", nargs="+", action="extend", metavar="COL", help=columns)
     parser.add_argument("--time", metavar="COL", help="the time column (default: found)")
     parser.add_argument(
@@ -90,19 +112,20 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_stream_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
-    """Add the options of ``track`` and ``fit``, and return their group of settings."""
+def add_stream_options(
+    parser: argparse.ArgumentParser,
+    *,
+    state: str = "continue from this file, and save to it; rows already done are skipped",
+    alarms: bool = True,
+) -> argparse._ArgumentGroup:
+    """Add the options of a command that keeps a state, and return its group of settings."""
     parser.add_argument("--by", metavar="KEY", help="keep a separate state for each value of KEY")
-    parser.add_argument(
-        "--state",
-        type=Path,
-        metavar="FILE",
-        help="continue from this file, and save to it; rows already done are skipped",
-    )
+    parser.add_argument("--state", type=Path, metavar="FILE", help=state)
     settings = parser.add_argument_group("settings (none is needed)")
-    settings.add_argument(
-        "--false-alarm-rate", type=float, metavar="RATE", help="alarms per row on clean data"
-    )
+    if alarms:
+        settings.add_argument(
+            "--false-alarm-rate", type=float, metavar="RATE", help="alarms per row on clean data"
+        )
     settings.add_argument(
         "--patience",
         type=int,
@@ -110,3 +133,40 @@ def add_stream_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGro
         help="a shorter burst is ignored, and a longer one is a new level",
     )
     return settings
+
+
+def add_series_options(parser: argparse.ArgumentParser, settings: argparse._ArgumentGroup) -> None:
+    """Add what ``track`` and ``forecast`` share."""
+    settings.add_argument(
+        "--period",
+        type=_periods,
+        action="extend",
+        metavar="LENGTH",
+        help="cycles, as steps or durations: 24, 1d or 1d,1w; 0 for none (default: found)",
+    )
+    settings.add_argument(
+        "--counter",
+        action="store_true",
+        default=None,
+        help="the series are running totals: follow their increase per step",
+    )
+    settings.add_argument(
+        "--coverage", type=float, metavar="SHARE", help="of values within the band (default: 0.95)"
+    )
+    times = parser.add_argument_group("times")
+    times.add_argument(
+        "--timezone",
+        type=_zone,
+        metavar="ZONE",
+        help="whose clock the cycles follow, such as Europe/Berlin; times without a zone are UTC",
+    )
+    times.add_argument(
+        "--date-order", choices=["dmy", "mdy", "ymd"], help="of 01/02/03 (default: found)"
+    )
+    parser.set_defaults(target=None, task=None)
+
+
+def add_bands_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--bands", action="store_true", help="also write what was expected, and the band around it"
+    )

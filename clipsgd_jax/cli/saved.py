@@ -19,10 +19,18 @@ _LARGEST_SHARE_OF_TIME = 0.1
 
 
 class StateFile:
-    """Saves happen on a copy in another thread, so that a slow disk holds up no row."""
+    """Saves happen on a copy in another thread, so that a slow disk holds up no row.
 
-    def __init__(self, path: Path, out: Path | None, pool: ThreadPoolExecutor) -> None:
-        self._path, self._pool = path, pool
+    Without a ``pool`` for that thread, the file is only read.
+
+    Attributes:
+        has_output: the stored rows were answered one by one, as ``forecast``'s are not.
+    """
+
+    def __init__(
+        self, path: Path, out: Path | None, pool: ThreadPoolExecutor | None, *, writes_rows: bool
+    ) -> None:
+        self._path, self._pool, self._writes_rows = path, pool, writes_rows
         self._out = out and os.path.relpath(out.resolve(), path.resolve().parent)
         self._pending: Future[None] | None = None
         self._due = time.monotonic() + _SECONDS_BETWEEN_SAVES
@@ -33,8 +41,14 @@ class StateFile:
         self.input: dict[str, Any] | None = document.get("input")
         if self.state and self.state.settings.keyed and not self.input:
             raise ValueError(f"{path} was saved from Python, and has no names for its keys")
+        self.has_output = bool(document) and document.get("command") != "forecast"
         output = document.get("output", {})
         self.undo: dict[str, Any] = output["undo"] if output and output["path"] == self._out else {}
+
+    @property
+    def is_read_only(self) -> bool:
+        """``track`` would skip the rows that ``forecast`` had added to its state."""
+        return self._pool is None or (self.has_output and not self._writes_rows)
 
     @property
     def is_due(self) -> bool:
@@ -48,6 +62,7 @@ class StateFile:
         self, state: StreamState | None, memory: dict[str, Any], undo: dict[str, Any], *, wait: bool
     ) -> None:
         """``undo`` is where the output ends now; the next run cuts off what lies beyond it."""
+        assert self._pool is not None
         self.wait()
         started = time.monotonic()
         if state and not wait:
@@ -55,6 +70,8 @@ class StateFile:
             state = dataclasses.replace(state, arrays=copies)
         document, arrays = streams.pack(state) if state else ({}, [])
         document |= {"input": memory, "output": {"path": self._out, "undo": undo}}
+        if not self._writes_rows:
+            document["command"] = "forecast"
 
         def write() -> None:
             checkpoint.write(self._path, document, arrays, locked=True)
@@ -68,6 +85,17 @@ class StateFile:
 
 
 @contextlib.contextmanager
-def open_state(path: Path, out: Path | None) -> Iterator[StateFile]:
+def open_state(path: Path, out: Path | None, *, writes_rows: bool = True) -> Iterator[StateFile]:
     with checkpoint.locked(path), ThreadPoolExecutor(1) as pool:
-        yield StateFile(path, out, pool)
+        yield StateFile(path, out, pool, writes_rows=writes_rows)
+
+
+@contextlib.contextmanager
+def open_for_forecast(path: Path) -> Iterator[StateFile]:
+    """Another job's state is read without a lock, so that the job may run meanwhile."""
+    if (found := StateFile(path, None, None, writes_rows=False)).has_output:
+        yield found
+    else:
+        del found
+        with open_state(path, None, writes_rows=False) as saved:
+            yield saved

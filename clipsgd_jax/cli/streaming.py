@@ -1,4 +1,4 @@
-"""The loop that ``track`` and ``fit`` share: read, learn, write and save, until told to stop."""
+"""The loop that the commands share: read, learn, write and save, until told to stop."""
 
 import argparse
 import contextlib
@@ -6,12 +6,13 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import pyarrow as pa
 
+from clipsgd_jax.cli.chart import Chart
 from clipsgd_jax.cli.incidents import Incidents
-from clipsgd_jax.cli.models import Model
+from clipsgd_jax.cli.models import Answer, Model
 from clipsgd_jax.cli.options import say
 from clipsgd_jax.cli.progress import progress
 from clipsgd_jax.cli.saved import StateFile, open_state
@@ -36,6 +37,8 @@ def request(options: argparse.Namespace) -> Request:
         task="classify" if options.classes else options.task,
         has_classes=bool(options.classes),
         takes_words=options.takes_words,
+        timezone=options.timezone,
+        date_order=options.date_order,
     )
 
 
@@ -59,7 +62,7 @@ def reading_progress(source: Input, *, rows_on_stdout: bool) -> Iterator[Callabl
 
 
 @contextlib.contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
+def deferred_signals() -> Iterator[list[int]]:
     """Note Ctrl-C and its kin in a list, so that a run stops between batches. Twice ends it."""
     received: list[int] = []
 
@@ -89,23 +92,22 @@ def _output_names(model: Model) -> list[str]:
     return unique_names(leading + model.names())
 
 
-class _Run:
+class Observer(Protocol):
+    def add(self, batch: Batch, answer: Answer) -> None: ...
+
+
+class Run:
     """One pass over a table. The state is saved only where it agrees with input and output."""
 
     def __init__(
-        self, options: argparse.Namespace, table: Table, model: Model, saved: StateFile | None
+        self, table: Table, model: Model, saved: StateFile | None, observers: list[Observer]
     ) -> None:
-        self.table, self.model, self.saved = table, model, saved
+        self.table, self.model, self._observers = table, model, observers
+        self._is_continued = bool(saved and saved.input)
+        self.saved = saved if saved and not saved.is_read_only else None
         self.names = _output_names(model)
         self.position, self.rows, self.unsaved = table.start, 0, False
         self._in_agreement, self._has_warned = True, False
-        joint = "joint_causes" in model.names()
-        self.incidents = Incidents(model.series, table.source.unit, joint=joint)
-        self.chart = None
-        if options.plot:
-            from clipsgd_jax.cli.chart import Chart
-
-            self.chart = Chart(model.series, model.curve, table)
 
     def _save(self, undo: dict[str, Any], *, wait: bool) -> None:
         if self.saved:
@@ -122,7 +124,8 @@ class _Run:
             self._in_agreement = True
             raise
         self.position, self.rows, self.unsaved = batch.end, self.rows + len(batch), True
-        self.incidents.add(batch, answer)
+        for observer in self._observers:
+            observer.add(batch, answer)
         leading = [column for column in (batch.time, batch.key) if column is not None]
         try:
             writer.write(pa.record_batch(leading + answer.columns, self.names))
@@ -130,10 +133,22 @@ class _Run:
             self._in_agreement = True
             raise
         self._in_agreement = True
-        if self.chart:
-            self.chart.add(batch, answer)
 
-    def follow(self, writer: Writer, signals: list[int], advance: Callable[[], None]) -> None:
+    def _introduce(self) -> None:
+        table = self.table
+        notes = table.describe(suggest_key=True)
+        if table.clock and self.model.uses_times:
+            notes += table.clock.notes()
+        if self._is_continued:
+            notes.append(
+                "skipping the rows that are already done"
+                if table.resumed
+                else "this input is new to the state: continuing the series with all its rows"
+            )
+        for line in notes:
+            say(line)
+
+    def _read(self, writer: Writer, signals: list[int], advance: Callable[[], None]) -> None:
         batches = self.table.batches()
         try:
             for batch in batches:
@@ -157,19 +172,30 @@ class _Run:
                 writer.commit()
                 self._save({}, wait=True)
 
-    def summary(self) -> list[str]:
+    def follow(self, writer: Writer, signals: list[int], *, rows_on_stdout: bool) -> None:
+        """Say what is read, and go to the end of the input or to a signal."""
+        self._introduce()
+        with reading_progress(self.table.source, rows_on_stdout=rows_on_stdout) as advance:
+            self._read(writer, signals, advance)
+        self.table.problems.require_readable(ENOUGH_CELLS)
+
+    def finish(self, signals: list[int], report: list[str]) -> int:
+        """Print the closing notes, and return the exit status."""
         table = self.table
         rows = counted(self.rows, "new row" if table.resumed else "row")
         keys = f", {counted(self.position.keys, 'key')}" if table.roles.key else ""
-        return [
-            rows + keys,
-            *table.problems.notes(),
-            *self.model.summary(),
-            *self.incidents.report(),
-        ]
+        times = table.problems.time_notes() if self.model.uses_times else []
+        for line in [rows + keys, *table.problems.notes(), *times, *self.model.summary(), *report]:
+            say(line)
+        if signals:
+            kept = "; the state is saved" * bool(self.saved)
+            say(f"stopped by {signal.Signals(signals[0]).name}{kept}")
+            return 128 + signals[0]
+        note_unfinished_line(table.source)
+        return 0
 
 
-def _note_unfinished_line(source: Input) -> None:
+def note_unfinished_line(source: Input) -> None:
     if line := source.unfinished_line:
         say(
             f"line {line:,} is unfinished (no newline, or an open quote): it waits for the next run"
@@ -184,11 +210,31 @@ def _nothing_yet(
         model = kind(options, Roles.from_json(saved.input["roles"]), saved.state, source.unit)
         with open_output(None, _output_names(model)):
             pass
-    _note_unfinished_line(source)
+    note_unfinished_line(source)
+
+
+def require_same_command(options: argparse.Namespace, saved: StateFile) -> None:
+    if saved.input and (saved.input["roles"]["target"] is None) != (options.target is None):
+        other = "fit" if options.target is None else "track" if saved.has_output else "forecast"
+        raise ValueError(f"the state {options.state} was made by clipsgd {other}")
+
+
+def open_table(
+    options: argparse.Namespace, source: Input, saved: StateFile | None, signals: list[int]
+) -> Table:
+    if saved:
+        require_same_command(options, saved)
+    return Table(
+        source,
+        request(options),
+        decimal=options.decimal,
+        memory=saved.input if saved else None,
+        give_up=lambda: bool(signals),
+    )
 
 
 def stream(options: argparse.Namespace, kind: type[Model]) -> int:
-    """Run a model over the input; return the exit status."""
+    """Run a model over the input and write its answer to each row; return the exit status."""
     outputs = {"--out": options.out, "--state": options.state, "--plot": options.plot}
     require_distinct(options.file, outputs)
     with contextlib.ExitStack() as stack:
@@ -196,19 +242,9 @@ def stream(options: argparse.Namespace, kind: type[Model]) -> int:
         source = stack.enter_context(
             open_input(options.file, dialect(options), growing=bool(saved))
         )
-        signals = stack.enter_context(_deferred_signals())
-        memory = saved.input if saved else None
-        if memory and (memory["roles"]["target"] is None) != (options.target is None):
-            other = "fit" if options.target is None else "track"
-            raise ValueError(f"the state {options.state} was made by clipsgd {other}")
+        signals = stack.enter_context(deferred_signals())
         try:
-            table = Table(
-                source,
-                request(options),
-                decimal=options.decimal,
-                memory=memory,
-                give_up=lambda: bool(signals),
-            )
+            table = open_table(options, source, saved, signals)
         except NoRowsError as error:
             if not (saved or signals):
                 raise
@@ -216,33 +252,23 @@ def stream(options: argparse.Namespace, kind: type[Model]) -> int:
             if saved:
                 _nothing_yet(options, kind, saved, source)
             return 128 + signals[0] if signals else 0
-        model = kind(options, table.roles, saved.state if saved else None, source.unit)
+        if table.resumed and not saved.has_output:
+            raise ValueError(
+                f"the state {options.state} was made by clipsgd forecast, and track would skip the "
+                "rows that it has read; give track a new state, which forecast can then use"
+            )
+        state = saved.state if saved else None
+        model = kind(options, table.roles, state, source.unit, table.clock)
         if source.live and table.roles.key:
             model.warm_up()
-        run = _Run(options, table, model, saved)
+        incidents = Incidents(model.series, source.unit, joint="joint_causes" in model.names())
+        chart = Chart(model, table) if options.plot else None
+        run = Run(table, model, saved, [incidents, chart] if chart else [incidents])
         with open_output(
             options.out, run.names, live=source.live, undo=saved.undo if saved else None
         ) as writer:
-            for line in table.describe(suggest_key=True):
-                say(line)
-            if memory:
-                say(
-                    "skipping the rows that are already done"
-                    if table.resumed
-                    else "this input is new to the state: continuing the series with all its rows"
-                )
-            with reading_progress(source, rows_on_stdout=options.out is None) as advance:
-                run.follow(writer, signals, advance)
-            table.problems.require_readable(ENOUGH_CELLS)
-        for line in run.summary():
-            say(line)
-        if signals:
-            say(
-                f"stopped by {signal.Signals(signals[0]).name}"
-                + "; the state is saved" * bool(saved)
-            )
-        elif saved:
-            _note_unfinished_line(source)
-        if run.chart and run.rows:
-            run.chart.draw(options.plot)
-        return 128 + signals[0] if signals else 0
+            run.follow(writer, signals, rows_on_stdout=options.out is None)
+        status = run.finish(signals, incidents.report())
+        if chart and run.rows:
+            chart.draw(options.plot)
+        return status

@@ -2,26 +2,30 @@
 
 import argparse
 
-from clipsgd_jax.cli.options import add_stream_options, add_table_options, set_up_jax
+from clipsgd_jax.cli.options import (
+    add_bands_option,
+    add_series_options,
+    add_stream_options,
+    add_table_options,
+    set_up_jax,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_table_options(
         parser,
         columns="the series (default: every numeric column)",
-        plot="draw the values, the estimate and the alarms",
+        plot="draw the values, the estimate, the band and the alarms",
     )
     settings = add_stream_options(parser)
-    settings.add_argument(
-        "--period", type=int, metavar="ROWS", help="learn a shape that repeats, such as a day"
-    )
+    add_series_options(parser, settings)
+    add_bands_option(parser)
     settings.add_argument(
         "--joint",
         action="store_true",
         default=None,
         help="give each row one score, and name the columns behind each alarm",
     )
-    parser.set_defaults(target=None, task=None)
 
 
 def run(options: argparse.Namespace) -> int:

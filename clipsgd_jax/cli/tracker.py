@@ -1,5 +1,6 @@
 """What ``clipsgd track`` does with a batch of rows, and the columns that it writes."""
 
+import argparse
 import itertools
 from typing import Any
 
@@ -8,46 +9,110 @@ import pyarrow as pa
 
 from clipsgd_jax.adaptive import api
 from clipsgd_jax.adaptive.results import Tracked
-from clipsgd_jax.cli.models import Answer, Model
+from clipsgd_jax.adaptive.state import StreamState
+from clipsgd_jax.adaptive.times import Times
+from clipsgd_jax.cli.counters import Counters
+from clipsgd_jax.cli.models import BAND_ENDINGS, Answer, Inputs, Model, finite, size_of
+from clipsgd_jax.cli.options import say
+from clipsgd_jax.cli.time_notes import time_note
+from clipsgd_jax.io.columns import Roles
+from clipsgd_jax.io.names import listed
+from clipsgd_jax.io.problems import counted
 from clipsgd_jax.io.table import Batch
+from clipsgd_jax.io.time_column import TimeColumn
 from clipsgd_jax.io.writers import number_columns, numbers
+
+MAX_BYTES_WITH_CYCLES = 4 << 30
 
 
 class Tracker(Model):
     curve = "estimate"
+    uses_times = True
+
+    def __init__(
+        self,
+        options: argparse.Namespace,
+        roles: Roles,
+        state: StreamState | None,
+        unit: str,
+        clock: TimeColumn | None = None,
+    ) -> None:
+        self._counters, self._has_dropped_cycles = Counters(len(roles.values)), False
+        super().__init__(options, roles, state, unit, clock)
+        self.series = [name + " (increase)" * self._is_counter for name in roles.values]
+        self.coverage = self._sample.settings.coverage
 
     @property
-    def series(self) -> list[str]:  # type: ignore[override]
-        return self.roles.values
+    def _is_counter(self) -> bool:
+        return bool(self._setting("counter"))
 
-    def _call(self, state: Any, values: np.ndarray, target: Any, keys: np.ndarray | None) -> Any:
-        names = "patience", "false_alarm_rate", "period", "joint"
-        settings = {name: self._setting(name) for name in names}
-        return api.track(values, state=state, keys=keys, in_place=True, **settings)
+    def _call(self, state: StreamState | None, rows: Inputs) -> Tracked:
+        names = "patience", "false_alarm_rate", "period", "joint", "coverage", "counter"
+        settings: dict[str, Any] = {name: self._setting(name) for name in names}
+        if self._has_dropped_cycles:
+            settings["period"] = None if state else 0
+        elif len(self.options.period or ()) == 1:
+            [settings["period"]] = self.options.period
+        time = rows.times and Times(*rows.times)
+        return api.track(
+            rows.values, time=time, state=state, keys=rows.keys, in_place=True, **settings
+        )
+
+    def _make_room(self, keys: int) -> None:
+        """Give up the cycles, which are most of a state, rather than the job."""
+        if self._sample.settings.cycles and keys * size_of(self._sample) > MAX_BYTES_WITH_CYCLES:
+            self._sample = api.without_cycles(self._sample)
+            super()._make_room(keys)
+            self.state = self.state and api.without_cycles(self.state)
+            self._has_dropped_cycles = True
+            say(
+                f"warning: with cycles, the state of {counted(keys, 'key')} would pass the limit "
+                f"of {MAX_BYTES_WITH_CYCLES >> 30} GiB: going on without cycles; to have them, "
+                "part the keys or --columns among several jobs"
+            )
+        super()._make_room(keys)
 
     def names(self) -> list[str]:
         joint = self._setting("joint")
         endings = ["", "_estimate", *([] if joint else ["_score", "_alarm"]), "_shift"]
-        names = [name + ending for name in self.series for ending in endings]
+        endings += ["_rate"] * self._is_counter + BAND_ENDINGS * self.options.bands
+        names = [name + ending for name in self.roles.values for ending in endings]
         return names + (["joint_score", "joint_alarm", "joint_causes"] if joint else [])
 
     def _answer(self, batch: Batch, result: Tracked) -> Answer:
         score, alarm, causes = result.score, result.alarm, result.causes
         each = [batch.values, result.estimate, *([score, alarm] * (causes is None)), result.shift]
+        if result.rate is None:
+            self._counters.add(batch.values, batch.key_numbers)
+        else:
+            each.append(result.rate)
+        if self.options.bands:
+            each += [result.expected, finite(result.lower), finite(result.upper)]
         columns = [*itertools.chain(*zip(*map(number_columns, each), strict=True))]
         if causes is not None:
-            blamed = np.full(len(batch), "", object)
+            blamed, names = np.full(len(batch), "", object), self.roles.values
             for row in np.flatnonzero(alarm):
-                blamed[row] = "|".join(self.series[index] for index in np.flatnonzero(causes[row]))
+                blamed[row] = "|".join(names[index] for index in np.flatnonzero(causes[row]))
             columns += [numbers(score), numbers(alarm), pa.array(blamed, pa.string())]
             # An alarm with no single cause is marked on every series.
             alarm = alarm[:, None] & (causes | ~causes.any(axis=1, keepdims=True))
             score = np.broadcast_to(score[:, None], alarm.shape)
         return Answer(
             columns=columns,
-            values=batch.values,
+            values=batch.values if result.rate is None else result.rate,
             estimate=result.estimate,
             expected=result.expected,
+            band=(result.lower, result.upper),
             score=score,
             alarm=alarm,
         )
+
+    def summary(self) -> list[str]:
+        notes = [self.state and time_note(self.state)]
+        if names := [self.roles.values[index] for index in self._counters.found()]:
+            only = f" --columns {','.join(names[:12])}" * (names != self.roles.values)
+            notes.append(
+                f"{listed(names)} {'look' if names[1:] else 'looks'} like a running total; to "
+                f"follow the increase, pass --counter{only}"
+            )
+        return [note for note in notes if note]

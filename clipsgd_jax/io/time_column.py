@@ -67,8 +67,13 @@ class Reading:
     order: str | None = None
     offset: str | None = None
 
+    @property
+    def zone(self) -> str | None:
+        """The zone whose wall clock the times follow, where one is named."""
+        return self.timezone or self.stored_zone if self.calendar and not self.whole_days else None
 
-def _with_options(reading: Reading | None, request: Request) -> Reading:
+
+def with_options(reading: Reading | None, request: Request) -> Reading:
     """An option that is left out follows the state. A new zone would shift every cycle."""
     held = reading or Reading()
     if held.calendar and request.timezone not in (None, held.timezone):
@@ -99,7 +104,7 @@ class TimeColumn:
     ) -> None:
         self._source, self._roles, self.name = source, roles, str(roles.time)
         self.order = TimeOrder(reached)
-        self.reading = _with_options(Reading(**stored) if stored else None, request)
+        self.reading = with_options(Reading(**stored) if stored else None, request)
         self.example, self._tried = "", 0
         self._preferred = self.reading.spellings
         held = [spellings.date_order(each) for each in self._preferred]
@@ -209,7 +214,7 @@ class TimeColumn:
 
     def _on_the_wall(self, stamps: Stamps) -> RowTimes:
         reading, (instants, offsets) = self.reading, stamps
-        zone = None if reading.whole_days else reading.timezone or reading.stored_zone
+        zone = reading.zone
         if not reading.calendar or (zone is None and not reading.has_zone):
             return RowTimes(instants, np.zeros(len(instants)), bool(reading.calendar), None)
         if zone:

@@ -251,7 +251,7 @@ def open_output(
             yield writer
 
 
-def require_distinct(source: str, outputs: dict[str, Path | None]) -> None:
+def require_distinct(source: str | None, outputs: dict[str, Path | None]) -> None:
     """Refuse to write over the input, or two outputs to one path, by whatever link."""
 
     def identity(path: Path) -> object:
@@ -259,8 +259,9 @@ def require_distinct(source: str, outputs: dict[str, Path | None]) -> None:
 
     seen: dict[object, str] = {}
     with contextlib.suppress(OSError):
-        status = os.fstat(sys.stdin.fileno()) if source == "-" else Path(source).stat()
-        seen[status.st_dev, status.st_ino] = "the input"
+        if source is not None:
+            status = os.fstat(sys.stdin.fileno()) if source == "-" else Path(source).stat()
+            seen[status.st_dev, status.st_ino] = "the input"
     with contextlib.suppress(OSError):
         status = os.fstat(sys.stdout.fileno())
         if stat.S_ISREG(status.st_mode) and (status.st_dev, status.st_ino) in seen:

@@ -28,7 +28,7 @@ def test_text_and_flags_are_features_as_in_python(clipsgd, name):
     assert "features: shop (text), x, open" in result.err.lower()
     assert "weights: x " in result.err.lower()
     direct, names = cs.regress(FEATURES, TABLE["y"], history=False), list(result.rows[0])
-    assert [each.lower() for each in names[-3:]] == ["y_alarm", "y_lower", "y_upper"]
+    assert [each.lower() for each in names[-4:]] == ["y_alarm", "y_expected", "y_lower", "y_upper"]
     np.testing.assert_array_equal(result.column(names[1]), direct.prediction)
     np.testing.assert_array_equal(result.column(names[-1]), np.r_[np.nan, np.nan, direct.upper[2:]])
 

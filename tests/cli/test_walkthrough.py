@@ -22,8 +22,10 @@ def test_the_walkthrough_does_what_it_says(clipsgd, monkeypatch):
                 result = clipsgd(command)
             assert result.status == 0, result.err
             out, err = out + result.out, err + result.err
-    for time, host in [("01T10:00", "web"), ("01T16:40", "db"), ("02T00:00", "web")]:
-        assert f"{time}  latency_ms [{host}]" in err
-    assert out.splitlines()[1].startswith("2026-03-02T00:01,db,70.2,")
-    assert len(Path("followed.csv").read_text().splitlines()) == 2882
-    assert {path.name for path in Path().glob("*.png")} == {"tracked.png", "fitted.png", "grid.png"}
+    assert "step: 1 hour; cycles: 1 day; 2 gaps" in err
+    for incident in ("18T12:00  requests [web]", "23T00:00  latency_ms [db]", "29T00:00  latency"):
+        assert incident in err
+    assert out.splitlines()[1].startswith("2026-03-29T00:00,db,71.2,")
+    assert len(Path("followed.csv").read_text().splitlines()) == 1334
+    assert out.splitlines()[-1].startswith("2026-03-29 03:00:00,db,3,7")
+    assert {path.stem for path in Path().glob("*.png")} == {"tracked", "forecast", "fitted", "grid"}

@@ -1,0 +1,79 @@
+"""A forecast under the names of its input's columns and keys, and the table that it makes."""
+
+import datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from clipsgd_jax.adaptive.results import Forecast
+from clipsgd_jax.adaptive.settings import Settings
+from clipsgd_jax.cli.models import finite
+from clipsgd_jax.io.columns import Roles
+from clipsgd_jax.io.names import unique_names
+from clipsgd_jax.io.stamps import UNIX
+from clipsgd_jax.io.time_column import Reading
+from clipsgd_jax.io.writers import is_parquet, number_columns, numbers, open_output
+
+_BLOCK_CELLS = 500_000
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+
+
+class Future:
+    """``mean``, ``lower`` and ``upper`` are (steps, keys, series), and ``time`` (steps, keys).
+
+    ``memory`` is what the table that was read remembers.
+    """
+
+    def __init__(self, result: Forecast, settings: Settings, memory: dict[str, Any]) -> None:
+        self.roles, self.keys = Roles.from_json(memory["roles"]), list[str](memory["keys"])
+        self.reading = Reading(**memory.get("reading") or {})
+        steps = len(result.mean)
+        self.mean, self.lower, self.upper = (
+            finite(each).reshape(steps, -1, settings.columns)
+            for each in (result.mean, result.lower, result.upper)
+        )
+        has_times = result.time is not None and self.roles.time
+        self.time = np.reshape(result.time, (steps, -1)) if has_times else None
+
+    def _times(self, times: np.ndarray, *, as_text: bool) -> pa.Array:
+        """Numbers and Unix times as the input has them, and other dates in ISO 8601 or typed."""
+        if times.dtype.kind == "f":  # Fifteen digits drop the rounding of 0.1 + 0.2.
+            return numbers(np.array([float(f"{each:.15g}") for each in times]))
+        if times.dtype.kind == "O":
+            if per_second := UNIX.get("".join(self.reading.spellings)):
+                return _unix_times(times, per_second)
+            texts = (each and each.isoformat(" ") for each in times)
+            return pa.array(texts, pa.string()) if as_text else pa.array(times.tolist())
+        if self.reading.whole_days:
+            return pa.array((times + np.timedelta64(12, "h")).astype("datetime64[D]"))
+        seconds = times.astype("datetime64[s]")
+        return pa.array(seconds if np.array_equal(seconds, times, equal_nan=True) else times)
+
+    def write(self, path: Path | None) -> None:
+        """A row for each step and key, in that order."""
+        roles, (steps, keys, series) = self.roles, self.mean.shape
+        leading = {}
+        if self.time is not None:
+            as_text = not (path and is_parquet(path))
+            leading[roles.time] = self._times(self.time.ravel(), as_text=as_text)
+        if roles.key:
+            leading[roles.key] = pa.array(self.keys).take(np.tile(np.arange(keys), steps))
+        ahead = pa.array(np.repeat(np.arange(1, steps + 1), keys))
+        edges = (self.mean, self.lower, self.upper)
+        columns = zip(*(number_columns(each.reshape(-1, series)) for each in edges), strict=True)
+        names = [name + end for name in roles.values for end in ("_forecast", "_lower", "_upper")]
+        names = unique_names([*map(str, leading), "steps_ahead", *names])
+        cells = [*leading.values(), ahead, *(each for three in columns for each in three)]
+        with open_output(path, names) as writer:
+            for batch in pa.table(cells, names).to_batches(-(-_BLOCK_CELLS // len(names))):
+                writer.write(batch)
+
+
+def _unix_times(times: np.ndarray, per_second: int) -> pa.Array:
+    micro = datetime.timedelta(microseconds=1)
+    ticks = [each and (each - _EPOCH) // micro * per_second for each in times]
+    if all(each is None or (each % 10**6 == 0 and each < 2**63 * 10**6) for each in ticks):
+        return pa.array([each and each // 10**6 for each in ticks], pa.int64())
+    return pa.array([each and each / 10**6 for each in ticks], pa.float64())

@@ -1,0 +1,148 @@
+"""What the commands' plots share: a panel for each series, its scales, and the legend."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from clipsgd_jax.cli.options import printable
+from clipsgd_jax.io.columns import Roles
+from clipsgd_jax.io.time_column import Reading, RowTimes
+
+PANELS = 8
+LARGEST = 1e300  # Beyond this, an axis's span overflows.
+_DAY = 86_400
+_DRAWN_DATES = 2.5e11  # Seconds after 1970; matplotlib stops at the year 9999.
+
+
+def label(text: str, most: int = 70) -> str:
+    """A user's text, short and not typeset as mathematics."""
+    from clipsgd_jax.experiments.plotting import literal
+
+    return literal(printable(text if len(text) <= most else text[: most - 1] + "…"))
+
+
+@contextlib.contextmanager
+def any_script() -> Iterator[None]:
+    """Draw a box, without a warning, for each character that the font lacks."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
+
+
+@contextlib.contextmanager
+def panels(path: Path, count: int, title: str) -> Iterator[list[Any]]:
+    """Yield axes, one above the other, and then give them one legend and save them."""
+    from clipsgd_jax.experiments import plotting
+
+    size = (11, 1.6 + 1.9 * count)
+    with any_script(), plotting.figure(path, count, size=size, squeeze=False) as (figure, grid):
+        for axes in grid[:, 0]:
+            axes.ticklabel_format(useOffset=False, scilimits=(-5, 13))
+        yield list(grid[:, 0])
+        entries: dict[str, Any] = {}
+        for axes in grid[:, 0]:
+            handles, names = axes.get_legend_handles_labels()
+            entries |= dict(zip(names, handles, strict=True))
+        figure.suptitle(title)
+        place: Any = "outside lower center"
+        figure.legend(entries.values(), entries, loc=place, ncols=6)
+
+
+def wall_clock(times: RowTimes | None, rows: np.ndarray) -> np.ndarray:
+    """Some rows' local times in seconds, or their plain numbers; NaN where there is none."""
+    return times.instants[rows] + times.offsets[rows] if times else np.full(len(rows), np.nan)
+
+
+def time_name(roles: Roles, reading: Reading | None) -> str:
+    zone = reading and reading.zone
+    return (roles.time or "position in the input") + f" ({zone})" * bool(zone)
+
+
+def time_axis(axes: Any, times: np.ndarray, *, calendar: bool) -> np.ndarray | None:
+    """Make the x axis one of time and return the places on it, unless the times are unfit.
+
+    Unknown times are filled in, and small steps back, as when clocks change, are held.
+    """
+    import matplotlib.dates
+
+    known = np.flatnonzero(np.abs(times) < (_DRAWN_DATES if calendar else LARGEST))
+    if len(known) < max(2, 0.9 * len(times)) or known[-1] < len(times) - 2:
+        return None
+    times = np.interp(np.arange(len(times)), known, times[known])
+    places = np.maximum.accumulate(times)
+    if not np.max(places - times) < 0.05 * (places[-1] - places[0]):
+        return None
+    if not calendar:
+        return places
+    locator = matplotlib.dates.AutoDateLocator(minticks=4, maxticks=11)
+    axes.xaxis.set_major_locator(locator)
+    axes.xaxis.set_major_formatter(matplotlib.dates.ConciseDateFormatter(locator))
+    axes.margins(x=0.01)
+    return places / _DAY + matplotlib.dates.date2num(np.datetime64(0, "s"))
+
+
+def parted(places: np.ndarray, *curves: np.ndarray) -> list[np.ndarray]:
+    """Places and curves with NaN in each gap that is wide enough to see, so no line spans it."""
+    steps = np.diff(places)
+    wide = max(3 * np.median(steps), 0.01 * np.ptp(places)) if len(steps) else 0
+    gaps = np.flatnonzero(steps > wide) + 1
+    return [np.insert(each.astype(float), gaps, np.nan) for each in (places, *curves)]
+
+
+def draw_values(axes: Any, places: np.ndarray, values: np.ndarray) -> None:
+    from clipsgd_jax.experiments.plotting import GREY
+
+    size = 3.5 if len(values) < 300 else 2
+    axes.plot(places, values, ".", color=GREY, markersize=size, label="value")
+
+
+def draw_band(axes: Any, places: np.ndarray, edges: Any, color: str, name: str) -> None:
+    """Shade between two edges, within the limits that the axes already have."""
+    lower, upper = (np.clip(each, *axes.get_ylim()) for each in edges)
+    if not np.isnan(lower).all():
+        style = {"color": color, "alpha": 0.25, "linewidth": 0, "zorder": 1.5}
+        axes.fill_between(*parted(places, lower, upper), label=name, **style)
+
+
+def band_name(coverage: float) -> str:
+    return f"{100 * coverage:.6g}% band"
+
+
+def limits(
+    low: np.ndarray, high: np.ndarray, estimate: np.ndarray, *wanted: np.ndarray
+) -> tuple[float, float]:
+    """Show every value, except those so far out that the rest would be a flat line.
+
+    The ``wanted`` points are shown likewise.
+    """
+    curve = estimate if not np.isnan(estimate).all() else low
+    if np.isnan(curve).all():
+        return 0, 1
+    spreads = (np.append(each[~np.isnan(each)], 0) for each in (high - low, np.abs(high - curve)))
+    noise = sum(map(np.median, spreads))
+    bottom, top = np.nanquantile(curve, 0.01) - noise, np.nanquantile(curve, 0.99) + noise
+    reach = 3 * (top - bottom) or np.inf
+    points = np.concatenate([low, high, curve, *wanted])
+    near = points[(points >= bottom - reach) & (points <= top + reach)]
+    bottom, top = near.min(), near.max()
+    margin = max(0.06 * (top - bottom), 1e-12 * abs(top)) if top > bottom else 0.01 * abs(top) or 1
+    return bottom - margin, top + margin
+
+
+def mark_off_scale(axes: Any, places: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
+    """A triangle at the edge for each value beyond it, with the furthest one's size."""
+    from clipsgd_jax.experiments.plotting import GREY
+
+    bottom, top = axes.get_ylim()
+    for excess, edge, marker in ((high - top, top, "^"), (bottom - low, bottom, "v")):
+        if (beyond := excess > 0).any():
+            style = {"color": GREY, "clip_on": False, "label": "off the scale"}
+            axes.plot(places[beyond], np.full(beyond.sum(), edge), marker, **style)
+            furthest = int(np.nanargmax(excess))
+            value, side = (high[furthest], -1) if marker == "^" else (low[furthest], 1)
+            text = {"textcoords": "offset points", "va": "center", "fontsize": 8}
+            axes.annotate(f"{value:.6g}", (places[furthest], edge), (7, 6 * side), **text)

@@ -1,0 +1,55 @@
+"""What a state has found out about its times, in words."""
+
+import datetime
+
+import numpy as np
+
+from clipsgd_jax.adaptive.findings import findings
+from clipsgd_jax.adaptive.state import StreamState
+from clipsgd_jax.io.problems import counted
+
+_DAY, _YEAR = 86_400, 365.2425 * 86_400
+_UNITS = {
+    "year": _YEAR,
+    "month": _YEAR / 12,
+    "week": 7 * _DAY,
+    "day": _DAY,
+    "hour": 3600,
+    "minute": 60,
+}
+_ROUNDING = 0.005  # So that 365 days are a year, and 59.9 seconds with jitter a minute.
+
+
+def duration(seconds: float) -> str:
+    """In the largest unit of which it is a whole number, such as "90 minutes"."""
+    for unit, size in _UNITS.items():
+        count = round(seconds / size)
+        if count and abs(seconds / size - count) <= _ROUNDING:
+            return counted(count, unit)
+    for unit, size in _UNITS.items():
+        if size <= _DAY and seconds >= 3 * size:
+            return f"{seconds / size:,.1f} {unit}s"
+    text = f"{seconds:.3g}"
+    return f"{text} second{'s' * (text != '1')}"
+
+
+def _period(period: datetime.timedelta | int) -> str:
+    if isinstance(period, datetime.timedelta):
+        return duration(period.total_seconds())
+    return counted(period, "step")
+
+
+def time_note(state: StreamState) -> str | None:
+    """Such as "step: 1 hour; cycles: 1 day, 1 week; 3 gaps", over all that the state has seen."""
+    settings, found = state.settings, findings(state)
+    cycles = ", ".join(map(_period, found.periods))
+    if settings.time is None:
+        return f"cycles: {cycles}" if cycles else None
+    spell = duration if settings.time == "dates" else "{:.6g}".format
+    steps = found.steps[~np.isnan(found.steps)]
+    ends = dict.fromkeys(map(spell, (steps.min(), steps.max()))) if len(steps) else ["unknown"]
+    # The columns of a key share its rows, and so its gaps.
+    streams = 1 if settings.joint else settings.columns
+    gaps = int(found.gaps.reshape(-1, streams).max(axis=1).sum())
+    cycles = cycles or ("none found" if settings.cycles else "not looked for")
+    return f"step: {' to '.join(ends)}; cycles: {cycles}; {counted(gaps, 'gap')}"
