@@ -132,6 +132,8 @@ class Chart:
             style: dict[str, Any] = {"color": "#B0B0B0", "linewidth": 0.6, "zorder": 2}
             axes.fill_between(*panels.parted(places, low, high), label=name, **style)
         style = {"color": plotting.BLUE, "linewidth": 1.1, "zorder": 3}
+        if self._classes:  # Nothing lies between two classes.
+            style |= {"linestyle": "none", "marker": "|", "markersize": 10, "zorder": 1.8}
         axes.plot(*panels.parted(places, estimate), label=model.curve, **style)
         panels.draw_band(
             axes, places, (lower, upper), plotting.SKY, panels.band_name(model.coverage)

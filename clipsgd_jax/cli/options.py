@@ -80,7 +80,8 @@ def add_table_options(
         metavar="FILE",
         help="CSV, TSV, gzip or Parquet; - for standard input",
     )
-    parser.set_defaults(classes=None, takes_words=False, timezone=None, date_order=None)
+    parser.set_defaults(classes=None, takes_words=False)
+    parser.set_defaults(timezone=None, date_order=None, ignore_times=False)
     parser.add_argument("--columns", nargs="+", action="extend", metavar="COL", help=columns)
     parser.add_argument("--time", metavar="COL", help="the time column (default: found)")
     parser.add_argument(
@@ -163,6 +164,7 @@ def add_series_options(parser: argparse.ArgumentParser, settings: argparse._Argu
     times.add_argument(
         "--date-order", choices=["dmy", "mdy", "ymd"], help="of 01/02/03 (default: found)"
     )
+    times.add_argument("--ignore-times", action="store_true", help="count rows as equal steps")
     parser.set_defaults(target=None, task=None)
 
 

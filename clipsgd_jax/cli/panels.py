@@ -88,7 +88,7 @@ def time_axis(axes: Any, times: np.ndarray, *, calendar: bool) -> np.ndarray | N
 def parted(places: np.ndarray, *curves: np.ndarray) -> list[np.ndarray]:
     """Places and curves with NaN in each gap that is wide enough to see, so no line spans it."""
     steps = np.diff(places)
-    wide = max(3 * np.median(steps), 0.01 * np.ptp(places)) if len(steps) else 0
+    wide = max(3 * np.median(steps[steps > 0]), 0.01 * np.ptp(places)) if steps.any() else 0
     gaps = np.flatnonzero(steps > wide) + 1
     return [np.insert(each.astype(float), gaps, np.nan) for each in (places, *curves)]
 
@@ -104,7 +104,7 @@ def draw_band(axes: Any, places: np.ndarray, edges: Any, color: str, name: str) 
     """Shade between two edges, within the limits that the axes already have."""
     lower, upper = (np.clip(each, *axes.get_ylim()) for each in edges)
     if not np.isnan(lower).all():
-        style = {"color": color, "alpha": 0.25, "linewidth": 0, "zorder": 1.5}
+        style = {"color": color, "alpha": 0.33, "linewidth": 0, "zorder": 1.5}
         axes.fill_between(*parted(places, lower, upper), label=name, **style)
 
 

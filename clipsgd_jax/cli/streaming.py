@@ -39,6 +39,7 @@ def request(options: argparse.Namespace) -> Request:
         takes_words=options.takes_words,
         timezone=options.timezone,
         date_order=options.date_order,
+        ignore_times=options.ignore_times,
     )
 
 

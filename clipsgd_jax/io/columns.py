@@ -31,6 +31,7 @@ class Request:
         takes_words: columns of text, or of true and false, may be features.
         timezone: whose wall clock the times are to follow.
         date_order: "dmy", "mdy" or "ymd".
+        ignore_times: rows are to be counted, whatever their times.
     """
 
     columns: list[str] | None = None
@@ -42,6 +43,7 @@ class Request:
     takes_words: bool = False
     timezone: str | None = None
     date_order: str | None = None
+    ignore_times: bool = False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -138,11 +140,11 @@ def likely_key(sample: Rows, roles: Roles) -> str | None:
         return None
     cells = dict(zip(roles.names, sample.columns, strict=True))
     times = cells[roles.time].cast(pa.string()).to_pylist()
-    for name in roles.texts + [name for name, why in roles.unused.items() if why == "text"]:
-        keys = cells[name].to_pylist()
-        if len(set(zip(times, keys, strict=True))) >= 1.5 * len(set(times)):
-            return name
-    return None
+    texts = roles.texts + [name for name, why in roles.unused.items() if why == "text"]
+    pairs = {name: len(set(zip(times, cells[name].to_pylist(), strict=True))) for name in texts}
+    enough = [name for name in texts if pairs[name] >= 1.5 * len(set(times))]
+    # Of columns that do so equally, an identifier of rows has more values than a key.
+    return max(enough, key=lambda name: (pairs[name], -len(cells[name].unique())), default=None)
 
 
 def choose_roles(

@@ -9,8 +9,17 @@ import pyarrow as pa
 
 from clipsgd_jax.io import stamps
 from clipsgd_jax.io.numbers import is_missing
-from clipsgd_jax.io.stamps import COMPACT, NUMBER, STORED, UNIX, WRITTEN, YEAR_FIRST, read_stamps
-from clipsgd_jax.io.times import is_epoch, names_a_count
+from clipsgd_jax.io.stamps import (
+    COMPACT,
+    NUMBER,
+    SERIAL,
+    STORED,
+    UNIX,
+    WRITTEN,
+    YEAR_FIRST,
+    read_stamps,
+)
+from clipsgd_jax.io.times import is_epoch, is_serial_day, names_a_count
 
 TRIED_CELLS = 20
 _SURE_CELLS = 50  # So many that fit one spelling alone are no typing mistakes.
@@ -42,7 +51,7 @@ def fitting(cell: str, name: str, decimal: str) -> list[str]:
     units = [
         each for each, size in UNIX.items() if is_epoch(number) and 1 <= number / size / 1e9 < 3
     ]
-    return [*dates, *units, NUMBER]
+    return [*dates, *units, *[SERIAL] * is_serial_day(name, number), NUMBER]
 
 
 def _span(instants: np.ndarray) -> float:
@@ -111,7 +120,7 @@ def of_file(
     if not counts or 2 * max(counts.values()) < filled:
         return []
     best = max(counts, key=lambda each: counts[each])
-    if best in (NUMBER, *UNIX, *COMPACT):
+    if best in (NUMBER, SERIAL, *UNIX, *COMPACT):
         return _of_numbers(counts, preferred)
     others = [each for each in counts if each != best and date_order(each) and date_order(best)]
     left = _rivals(best, others, blocks) if others else [best]

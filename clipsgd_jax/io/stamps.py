@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from clipsgd_jax.io.numbers import NumberFormat, is_text, read_numbers
 from clipsgd_jax.io.records import matches, to_numpy
 
-STORED, NUMBER, ISO = "stored", "number", "%Y-%m-%d"
+STORED, NUMBER, SERIAL, ISO = "stored", "number", "serial", "%Y-%m-%d"
 UNIX = {"unix s": 1, "unix ms": 10**3, "unix us": 10**6, "unix ns": 10**9}
 COMPACT = ["%Y%m%d", "%Y%m", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"]
 YEAR_FIRST = [mark.join(("%y", "%m", "%d")) for mark in "-/."]
@@ -38,8 +38,15 @@ _CLOCK = (
     r"\s?(?P<half>[ap]m)? ?(?P<utc>Z|UTC|GMT)? ?"
     r"(?:(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?)?(?: [a-z]{1,4}[tc])?)?"
 )
+_REWRITES = {
+    "\u202f| @ ": " ",
+    r"(\d[T _]\d\d)[-.](\d\d)[-.](\d\dZ?)$": r"\1:\2:\3",  # 14-30-00, as in file names
+    r"^(\w{3} \w{3} +\d\d?) (\d\d:\d\d:\d\d(?: \w+)?) (\d{4})$": r"\1 \3 \2",  # As `date` prints it
+}
+_YEAR_2040, _CENTURY = 2_208_988_800, 36_525 * 86_400
 # The years 1678 to 2261. Dates beyond them, such as 0001-01-01, stand for "unknown".
 _EARLIEST, _LATEST = -9_214_560_000, 9_214_646_400
+_SERIAL_OF_1970 = 25_569
 _QUARTER_HOUR = 900  # Clocks change only at multiples of this many seconds.
 
 
@@ -115,7 +122,9 @@ def _pattern(spelling: str) -> str:
 
 def could_be(cell: str, spelling: str) -> bool:
     """Whether a cell has the form of a written spelling; its numbers may still be no date."""
-    return re.match(_pattern(spelling), cell.replace("\u202f", " ")) is not None
+    for pattern, replacement in _REWRITES.items():
+        cell = re.sub(pattern, replacement, cell)
+    return re.match(_pattern(spelling), cell) is not None
 
 
 def _written(cells: pa.Array, spelling: str) -> Stamps:
@@ -126,7 +135,9 @@ def _written(cells: pa.Array, spelling: str) -> Stamps:
             instants = _seconds(cells.cast(pa.timestamp("ns", "UTC" if in_utc else None)))
             return Stamps(instants, np.full(len(cells), 0.0 if in_utc else np.nan))
     encoded = cells.dictionary_encode()
-    distinct = pc.replace_substring(encoded.dictionary, "\u202f", " ")
+    distinct = encoded.dictionary
+    for pattern, replacement in _REWRITES.items():
+        distinct = pc.replace_substring_regex(distinct, pattern, replacement)
     found = pc.extract_regex(distinct, _pattern(spelling))
     parts = dict(
         zip(found.type.names, (each.fill_null("") for each in found.flatten()), strict=True)
@@ -143,6 +154,8 @@ def _written(cells: pa.Array, spelling: str) -> Stamps:
         month = r"(?i)\b(sep)t\b\.?|([a-z])\.([-/ ])|,"
         days = pc.replace_substring_regex(days, month, r"\1\2\3")
     midnight = _seconds(pc.strptime(days, spelling, "s", error_is_null=True))
+    if "%y" in spelling:  # strptime takes 60 for 2060.
+        midnight = midnight - _CENTURY * (midnight >= _YEAR_2040)
     hour, minute, second = number("hour"), number("minute"), number("second")
     is_valid = (minute < 60) & (second <= 60) & (60 * hour + minute <= 1440)
     is_valid &= (number("hours") < 24) & (number("minutes") < 60) & ~(has("half") & (hour > 12))
@@ -158,10 +171,13 @@ def read_stamps(cells: pa.Array, spelling: str, decimal: str = ".") -> Stamps:
     """Read trimmed text, numbers or stored times. A cell that does not fit the spelling is NaN."""
     if spelling == STORED or pa.types.is_temporal(cells.type):
         stamps = _stored(cells if spelling == STORED else pa.nulls(len(cells)))
-    elif spelling == NUMBER or spelling in UNIX:
+    elif spelling in (NUMBER, SERIAL, *UNIX):
         numbers = read_numbers(cells, NumberFormat(decimal), np.zeros(len(cells), int))[0]
         if spelling == NUMBER:
             return _without_zone(numbers)
+        if spelling == SERIAL:
+            days = np.where((numbers > 60) & (numbers < 1e5), numbers, np.nan)
+            return _without_zone(np.round(86_400 * (days - _SERIAL_OF_1970)))
         seconds = numbers / UNIX[spelling]
         # Before 1973, a number is a zero for "unknown", or is in another unit.
         stamps = Stamps(np.where(seconds >= 1e8, seconds, np.nan), np.zeros(len(cells)))

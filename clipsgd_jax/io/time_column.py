@@ -19,6 +19,7 @@ from clipsgd_jax.io.records import Rows, matches
 from clipsgd_jax.io.stamps import (
     COMPACT,
     NUMBER,
+    SERIAL,
     TIME_OF_DAY,
     UNIX,
     Stamps,
@@ -52,7 +53,7 @@ class Reading:
         whole_days: the dates have no time of day, so that no zone applies to them.
         stored_zone: that of a Parquet column.
         has_zone: the cells give their zone. None until one has been read.
-        timezone, order: the user's options.
+        timezone, order, is_ignored: the user's options.
         offset: the latest that a cell gave.
     """
 
@@ -65,6 +66,7 @@ class Reading:
     has_zone: bool | None = None
     timezone: str | None = None
     order: str | None = None
+    is_ignored: bool = False
     offset: str | None = None
 
     @property
@@ -80,7 +82,8 @@ def with_options(reading: Reading | None, request: Request) -> Reading:
         before = f"--timezone {held.timezone}" if held.timezone else "no --timezone"
         raise ValueError(f"the state was made with {before}; use the same, or a new state")
     timezone, order = request.timezone or held.timezone, request.date_order or held.order
-    return dataclasses.replace(held, timezone=timezone, order=order)
+    is_ignored = request.ignore_times or held.is_ignored
+    return dataclasses.replace(held, timezone=timezone, order=order, is_ignored=is_ignored)
 
 
 class TimeColumn:
@@ -195,7 +198,8 @@ class TimeColumn:
         """Whether batches carry times, if only unknown ones until a pipe shows its order."""
         found = self.reading.spellings
         is_sure = len(found) == 1 or (self._source.live and bool(found))
-        return is_sure and self.reading.calendar == (found != [NUMBER])
+        is_same_kind = self.reading.calendar == (found != [NUMBER])
+        return is_sure and is_same_kind and not self.reading.is_ignored
 
     def unknown(self, count: int) -> RowTimes | None:
         """Times of this column's kind that are all unknown, or None if rows are counted."""
@@ -258,6 +262,7 @@ class TimeColumn:
         if len(reading.spellings) == 1:
             [spelling] = reading.spellings
             notes += [f"Unix time in {spelling.split()[-1]}"] * (spelling in UNIX)
+            notes += ["a spreadsheet's day numbers"] * (spelling == SERIAL)
             notes += ["digits of a date"] * (spelling in COMPACT)
             notes += [_ORDERS[order]] if (order := spellings.date_order(spelling)) else []
         name = f"{self.name} and {reading.hours}" if reading.hours and self.is_used else self.name
@@ -267,6 +272,8 @@ class TimeColumn:
         """Why rows are counted, or what ``--timezone`` does, where that may come as a surprise."""
         reading, counted = self.reading, "so rows are counted as equal steps"
         example = f", such as {self.example[:40]!r}," * bool(self.example)
+        if reading.is_ignored:
+            return [f"the times in {self.name} are ignored, {counted}"]
         if not reading.spellings:
             return [f"the times in {self.name}{example} cannot be read, {counted}"]
         if len(reading.spellings) > 1:

@@ -39,6 +39,11 @@ def names_a_count(name: str) -> bool:
     return not {"step", "tick", "index", "instant", "t"}.isdisjoint(_words(name))
 
 
+def is_serial_day(name: str, value: float) -> bool:
+    """Whether a column of dates holds a spreadsheet's count of days, from 1927 to 2119."""
+    return not {"date", "datetime"}.isdisjoint(_words(name)) and 10_000 <= value < 80_000
+
+
 def is_epoch(value: float) -> bool:
     """Whether a number could be a Unix time from 2001 to 2065, in seconds or thousandths."""
     return any(1e9 * 1000**power <= value < 3e9 * 1000**power for power in range(4))

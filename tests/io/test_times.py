@@ -68,6 +68,7 @@ def piped(read, monkeypatch):
         *("%m/%d/%y %H:%M", "%d %b %Y %H:%M", "%B %d, %Y %I:%M%p", "%d-%b-%y %H:%M"),
         *("%a, %d %b %Y %H:%M:%S GMT", "[%d/%b/%Y:%H:%M:%S %z]", "%b. %d, %Y %H:%M"),
         *("%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S", "%Y%m%dT%H%M%SZ", "%Y-%m-%d %H:%M CET"),
+        *("%Y-%m-%d_%H-%M-%S", "%b %d, %Y @ %H:%M:%S.000", "%a %b %d %H:%M:%S UTC %Y"),
     ],
 )
 def test_spellings_of_a_time(read, spelling):
@@ -94,9 +95,26 @@ def test_unix_times_are_dates_in_utc(read, size):
     assert "1 unreadable time" in notes(result) and "Unix time" in result.notes
 
 
+def test_a_year_of_two_digits_is_from_1940_to_2039(read):
+    days = [hourly(1, (year, 3, 1))[0] for year in (1940, 1968, 1969, 2000, 2039)]
+    assert instants(read(spelled(days, "%d-%b-%y"))).tolist() == seconds(days)
+
+
+def test_times_stay_ignored(read):
+    first = read(text([202451, 202452]), ignore_times=True)
+    second = read(text([202501, 202502]), memory=first.memory)
+    assert first.read == second.read == [None] and "are ignored" in notes(second)
+
+
+def test_a_spreadsheets_day_numbers_are_dates(read):
+    result = read(text([45352, "45352,33333", "45352,66667"], "Date"))
+    assert instants(result).tolist() == seconds(hourly(3, hours=8))
+
+
 @pytest.mark.parametrize(
     ("name", "cells", "numbers"),
     [
+        ("timestamp", [45352, 45353], [45352, 45353]),
         ("t", ["0,5", "1", "1,5"], [0.5, 1, 1.5]),
         ("year", [2001, 2002, 2004], [2001, 2002, 2004]),
         ("step", [200001, 200002], [200001, 200002]),
