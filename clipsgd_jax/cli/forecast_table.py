@@ -34,8 +34,8 @@ class Future:
             finite(each).reshape(steps, -1, settings.columns)
             for each in (result.mean, result.lower, result.upper)
         )
-        has_times = result.time is not None and self.roles.time
-        self.time = np.reshape(result.time, (steps, -1)) if has_times else None
+        times = result.time if self.roles.time else None
+        self.time = None if times is None else times.reshape(steps, -1)
 
     def _times(self, times: np.ndarray, *, as_text: bool) -> pa.Array:
         """Numbers and Unix times as the input has them, and other dates in ISO 8601 or typed."""

@@ -96,6 +96,8 @@ class Model:
     ) -> None:
         self.options, self.roles, self.state, self.unit = options, roles, state, unit
         self._times = clock.unknown(0) if clock and self.uses_times else None
+        if state and (kind := state.settings.time) and not self._times:
+            self._times = RowTimes(np.empty(0), np.empty(0), kind == "dates", state.settings.zone)
         self._measure()
         if state is not None:
             self._make_room(state.settings.keys)  # Given times, a state grows.

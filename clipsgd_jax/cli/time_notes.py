@@ -4,19 +4,12 @@ import datetime
 
 import numpy as np
 
+from clipsgd_jax.adaptive.durations import DAY, HOUR, MONTH, WEEK, YEAR
 from clipsgd_jax.adaptive.findings import findings
 from clipsgd_jax.adaptive.state import StreamState
 from clipsgd_jax.io.problems import counted
 
-_DAY, _YEAR = 86_400, 365.2425 * 86_400
-_UNITS = {
-    "year": _YEAR,
-    "month": _YEAR / 12,
-    "week": 7 * _DAY,
-    "day": _DAY,
-    "hour": 3600,
-    "minute": 60,
-}
+_UNITS = {"year": YEAR, "month": MONTH, "week": WEEK, "day": DAY, "hour": HOUR, "minute": 60}
 _ROUNDING = 0.005  # So that 365 days are a year, and 59.9 seconds with jitter a minute.
 
 
@@ -27,7 +20,7 @@ def duration(seconds: float) -> str:
         if count and abs(seconds / size - count) <= _ROUNDING:
             return counted(count, unit)
     for unit, size in _UNITS.items():
-        if size <= _DAY and seconds >= 3 * size:
+        if size <= DAY and seconds >= 3 * size:
             return f"{seconds / size:,.1f} {unit}s"
     text = f"{seconds:.3g}"
     return f"{text} second{'s' * (text != '1')}"
@@ -49,7 +42,6 @@ def time_note(state: StreamState) -> str | None:
     steps = found.steps[~np.isnan(found.steps)]
     ends = dict.fromkeys(map(spell, (steps.min(), steps.max()))) if len(steps) else ["unknown"]
     # The columns of a key share its rows, and so its gaps.
-    streams = 1 if settings.joint else settings.columns
-    gaps = int(found.gaps.reshape(-1, streams).max(axis=1).sum())
+    gaps = int(found.gaps.reshape(-1, settings.columns).max(axis=1).sum())
     cycles = cycles or ("none found" if settings.cycles else "not looked for")
     return f"step: {' to '.join(ends)}; cycles: {cycles}; {counted(gaps, 'gap')}"

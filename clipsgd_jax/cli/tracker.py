@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from clipsgd_jax.adaptive import api
 from clipsgd_jax.adaptive.results import Tracked
+from clipsgd_jax.adaptive.settings import MOST_PERIOD
 from clipsgd_jax.adaptive.state import StreamState
 from clipsgd_jax.adaptive.times import Times
 from clipsgd_jax.cli.counters import Counters
@@ -25,6 +26,17 @@ from clipsgd_jax.io.writers import number_columns, numbers
 MAX_BYTES_WITH_CYCLES = 4 << 30
 
 
+def _check_periods(periods: list[int | str], columns: int, clock: TimeColumn | None) -> None:
+    if clock and not clock.is_used and any(isinstance(each, str) for each in periods):
+        raise ValueError(f"a --period that is a duration needs dates, and {clock.notes()[0]}")
+    steps = sum(min(each, MOST_PERIOD) for each in periods if isinstance(each, int))
+    if 8 * steps * columns > MAX_BYTES_WITH_CYCLES:  # Too large even to make and measure.
+        raise ValueError(
+            f"the state would pass the limit of {MAX_BYTES_WITH_CYCLES >> 30} GiB; use fewer "
+            "--columns, or a --period that is shorter or a duration"
+        )
+
+
 class Tracker(Model):
     curve = "estimate"
     uses_times = True
@@ -38,6 +50,8 @@ class Tracker(Model):
         clock: TimeColumn | None = None,
     ) -> None:
         self._counters, self._has_dropped_cycles = Counters(len(roles.values)), False
+        if state is None:
+            _check_periods(options.period or [], len(roles.values), clock)
         super().__init__(options, roles, state, unit, clock)
         self.series = [name + " (increase)" * self._is_counter for name in roles.values]
         self.coverage = self._sample.settings.coverage

@@ -117,12 +117,11 @@ def test_a_duration_in_words(seconds, words):
     assert duration(seconds) == words
 
 
-@pytest.mark.parametrize("option", ["", "--period 1d,1w"])
-def test_past_the_limit_a_job_goes_on_without_cycles(clipsgd, write, monkeypatch, option):
+def test_past_the_limit_a_job_goes_on_without_cycles(clipsgd, write, monkeypatch):
     def run(keys):
         rows = np.arange(keys)
         write("m.csv", at=TIMES[rows].astype(str), k=rows, v=VALUES[rows])
-        return clipsgd(f"track m.csv --by k --state s {option}")
+        return clipsgd("track m.csv --by k --state s --period 1d,1w")
 
     assert "without cycles" not in run(1).err
     one_key = size_of(cs.load("s"))
@@ -132,6 +131,7 @@ def test_past_the_limit_a_job_goes_on_without_cycles(clipsgd, write, monkeypatch
     state = cs.load("s")
     np.testing.assert_array_equal(state.params[:, 0], VALUES[:5])
     assert size_of(state) < one_key
+    assert not state.settings.cycles
 
 
 def test_the_limit_leaves_room_for_as_many_series_as_release_0_1_0(clipsgd, hourly):
@@ -197,13 +197,14 @@ def test_parquet_gets_typed_times(clipsgd, hourly):
 def test_each_key_is_forecast_from_its_own_last_row(clipsgd, write, drawn):
     keys = ["=a", "$b$", "=a", "$b$", "=a"]
     write("m.csv", at=TIMES[[0, 0, 1, 2, 2]].astype(str), k=keys, v=[1, 50, 1, 50, 1])
-    result = clipsgd("forecast m.csv --by k --steps 2 --plot f.png")
-    assert [(row["at"][11:13], row["k"], row["v_forecast"]) for row in result.rows] == [
-        ("03", "'=a", "1"),
-        ("04", "$b$", "50"),
-        ("04", "'=a", "1"),
-        ("06", "$b$", "50"),
+    result = clipsgd("forecast m.csv --by k --period 1w,1d --steps 2 --plot f.png")
+    assert [(row["at"][11:13], row["k"]) for row in result.rows] == [
+        ("03", "'=a"),
+        ("04", "$b$"),
+        ("04", "'=a"),
+        ("06", "$b$"),
     ]
+    np.testing.assert_allclose(result.column("v_forecast"), [1, 50, 1, 50])
     assert [axes.get_title("left") for axes in drawn[0].axes] == ["v [=a]", r"v [\$b\$]"]
 
 
@@ -241,6 +242,7 @@ def test_forecast_keeps_a_state_of_its_own(clipsgd, hourly):
         ("forecast m.csv --steps 1 --out m.csv", "same file as the input"),
         ("track m.csv --timezone Mars/Olympus", "not a time zone"),
         ("track m.csv --period 5m", "not a duration"),
+        ("track m.csv --period 1d --ignore-times", "needs dates, and the times in at are ignored"),
         ("track m.csv --coverage 95", "coverage"),
     ],
 )

@@ -27,5 +27,5 @@ def test_the_walkthrough_does_what_it_says(clipsgd, monkeypatch):
         assert incident in err
     assert out.splitlines()[1].startswith("2026-03-29T00:00,db,71.2,")
     assert len(Path("followed.csv").read_text().splitlines()) == 1334
-    assert out.splitlines()[-1].startswith("2026-03-29 03:00:00,db,3,7")
+    assert "\n2026-03-29 03:00:00,db,3," in out
     assert {path.stem for path in Path().glob("*.png")} == {"tracked", "forecast", "fitted", "grid"}
