@@ -1,31 +1,57 @@
-"""The README's picture: cs.track on a drifting, corrupted stream."""
+"""The README's picture: cs.track on a real metric with one labelled incident."""
 
+import argparse
 from pathlib import Path
 
+import matplotlib.dates
 import numpy as np
+import pyarrow.parquet as pq
 
 import clipsgd_jax as cs
 from clipsgd_jax.experiments import plotting
 
-rng = np.random.default_rng(0)
-t = np.arange(3000)
-truth = 5000 + 8 * np.sin(t / 400) + 30 * (t >= 2000)
-values = truth + 2 * rng.standard_t(4, len(t))
-values[rng.random(len(t)) < 0.01] += 45
-values[1200:1215] -= 60
-result = cs.track(values)
+SERIES = "e0747cad-8dc8-38a9-a9ab-855b61f5551d"
+START, END = np.array(["2016-09-16T20", "2016-09-19T20"], "datetime64[h]")
+CREDIT = f"Data and label: AIOps 2018 challenge (NetManAIOps), KPI {SERIES[:8]}, MIT licence"
 
-path = Path("results/track.png")
-options = {"size": (10, 4.8), "sharex": True, "height_ratios": (3, 1)}
-with plotting.figure(path, 2, 1, **options) as (figure, (top, bottom)):
-    top.plot(t, values, ".", color=plotting.GREY, markersize=2.5, label="values")
-    top.plot(t, truth, color=plotting.ORANGE, linewidth=3.5, label="truth")
-    top.plot(t, result.estimate, color=plotting.BLUE, linewidth=1.2, label="estimate")
-    alarms = t[result.alarm], values[result.alarm]
-    top.plot(*alarms, "o", color=plotting.RED, fillstyle="none", markersize=8, label="alarm")
-    top.vlines(t[result.shift], values.min(), values.max(), plotting.GREEN, ":", label="new level")
-    top.set(title="cs.track(values): drift, 1% outliers, a burst and a shift", ylabel="Value")
-    bottom.plot(t, result.memory, linewidth=0.8)
-    bottom.set(xlabel="Row", ylabel="Memory (rows)", ylim=(0, None))
-    figure.legend(loc="outside lower center", ncols=5)
-print(path)
+
+def draw(corpus: Path, path: Path) -> None:
+    table = pq.read_table(corpus / "alarms" / "aiops" / f"{SERIES}.parquet")
+    time, values, labels = (table[name].to_numpy() for name in ("time", "value", "label"))
+    result = cs.track(values, time=time)
+    rows = np.flatnonzero((time >= START) & (time < END))
+    alarms, incident = rows[result.alarm[rows]], rows[labels[rows] > 0]
+
+    with plotting.figure(path, size=(10, 4.2)) as (figure, axes):
+        axes.plot(time[rows], values[rows], ".", color="#555555", markersize=2.2, label="value")
+        curve = {"color": plotting.BLUE, "linewidth": 0.9, "label": "expected"}
+        axes.plot(time[rows], result.expected[rows], **curve)
+        shade = {"color": plotting.SKY, "linewidth": 0, "alpha": 0.45, "label": "95% band"}
+        axes.fill_between(time[rows], result.lower[rows], result.upper[rows], **shade)
+        ring = {"color": plotting.RED, "fillstyle": "none", "markeredgewidth": 1.6}
+        axes.plot(time[alarms], values[alarms], "o", markersize=10, label="alarm", **ring)
+        peak = incident[values[incident].argmax()]
+        axes.annotate(
+            "labelled incident:\nusual at other hours,\nnot at this one",
+            (time[peak], values[peak]),
+            (0, 70),
+            textcoords="offset points",
+            ha="center",
+            fontsize=9,
+            arrowprops={"arrowstyle": "-", "color": plotting.GREY, "shrinkB": 8},
+        )
+        locator = matplotlib.dates.AutoDateLocator()
+        axes.xaxis.set_major_formatter(matplotlib.dates.ConciseDateFormatter(locator))
+        axes.set(xlim=(START, END), ylabel="Value")
+        axes.set_title("cs.track, with no settings, on a web service's metric", loc="left")
+        axes.set_xlabel(CREDIT, loc="left", fontsize=8, color="#555555")
+        figure.legend(loc="outside lower center", ncols=4)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path, help="the folder that holds alarms/aiops")
+    parser.add_argument("--out", type=Path, default=Path("results/track.png"))
+    options = parser.parse_args()
+    draw(options.corpus, options.out)
+    print(options.out)

@@ -23,7 +23,8 @@ from clipsgd_jax.io.table import Batch
 from clipsgd_jax.io.time_column import TimeColumn
 from clipsgd_jax.io.writers import number_columns, numbers
 
-MAX_BYTES_WITH_CYCLES = 4 << 30
+# A run's peak is about four times its states, so cycles that nobody asked for get less room.
+MAX_BYTES_WITH_FOUND_CYCLES, MAX_BYTES_WITH_CYCLES = 1 << 30, 4 << 30
 
 
 def _check_periods(periods: list[int | str], columns: int, clock: TimeColumn | None) -> None:
@@ -74,15 +75,17 @@ class Tracker(Model):
 
     def _make_room(self, keys: int) -> None:
         """Give up the cycles, which are most of a state, rather than the job."""
-        if self._sample.settings.cycles and keys * size_of(self._sample) > MAX_BYTES_WITH_CYCLES:
+        settings = self._sample.settings
+        limit = MAX_BYTES_WITH_CYCLES if settings.period else MAX_BYTES_WITH_FOUND_CYCLES
+        if settings.cycles and keys * size_of(self._sample) > limit:
             self._sample = api.without_cycles(self._sample)
             super()._make_room(keys)
             self.state = self.state and api.without_cycles(self.state)
             self._has_dropped_cycles = True
             say(
                 f"warning: with cycles, the state of {counted(keys, 'key')} would pass the limit "
-                f"of {MAX_BYTES_WITH_CYCLES >> 30} GiB: going on without cycles; to have them, "
-                "part the keys or --columns among several jobs"
+                f"of {limit >> 30} GiB: going on without cycles; to have them, start new jobs with "
+                "fewer keys or --columns" + ", or with a --period" * (not settings.period)
             )
         super()._make_room(keys)
 
