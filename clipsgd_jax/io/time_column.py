@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import re
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
 
@@ -285,6 +286,11 @@ class TimeColumn:
         if not self.is_used:
             kinds = ["numbers", "dates"][:: 1 if reading.calendar else -1]
             return [f"{self.name} holds {kinds[0]} where the state has had {kinds[1]}, {counted}"]
+        if reading.spellings == [NUMBER] and re.fullmatch(r"4\d{4}(?:[.,]\d+)?", self.example):
+            return [
+                f"{self.name} is read as plain numbers; if they are a spreadsheet's days, call the "
+                "column date"
+            ]
         if reading.timezone and (reading.whole_days or not reading.calendar):
             return [f"--timezone has no effect: {self.name} has no time of day"]
         if reading.timezone and not (reading.has_zone or reading.stored_zone):

@@ -109,6 +109,7 @@ def test_times_stay_ignored(read):
 def test_a_spreadsheets_day_numbers_are_dates(read):
     result = read(text([45352, "45352,33333", "45352,66667"], "Date"))
     assert instants(result).tolist() == seconds(hourly(3, hours=8))
+    assert "call the column date" in notes(read(text([45352, 45353], "timestamp")))
 
 
 @pytest.mark.parametrize(
