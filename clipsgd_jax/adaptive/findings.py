@@ -9,7 +9,9 @@ from clipsgd_jax.adaptive.series.knots import SLOW
 from clipsgd_jax.adaptive.series.periods import Period
 from clipsgd_jax.adaptive.state import StreamState
 
-_LEAST_GAIN = 0.5
+# The slope of the data on a true shape is about one. A shape that only trails a slower cycle is far
+# smaller than the swings that it follows.
+_LEAST_SLOPE, _MOST_SLOPE = 0.35, 2.0
 # Chance gives a wandering series a correlation of about 0.4 over the root of the passes behind it.
 _CHANCE, _MOST_PASSES = 1.0, 32
 
@@ -31,12 +33,13 @@ def _in_use(state: StreamState, steps: np.ndarray) -> list[Period]:
     cycles = state.settings.cycles
     if state.settings.period is not None or not cycles:
         return list(cycles)
-    gain, correlation, rows = (
+    size, spread, correlation, rows = (
         state.in_use(f"cycles.shrinkage.{name}")[..., SLOW].reshape(-1, len(cycles))
-        for name in ("gain", "correlation", "rows")
+        for name in ("size", "spread", "correlation", "rows")
     )
     passes = np.minimum(rows * steps[:, None] / [cycle.length for cycle in cycles], _MOST_PASSES)
-    used = (gain > _LEAST_GAIN) & (correlation * np.sqrt(passes) > _CHANCE)
+    fits = (correlation * spread > _LEAST_SLOPE * size) & (correlation * spread < _MOST_SLOPE * size)
+    used = fits & (correlation * np.sqrt(passes) > _CHANCE)
     return sorted(
         cycle for cycle, anywhere in zip(cycles, used.any(axis=0), strict=True) if anywhere
     )

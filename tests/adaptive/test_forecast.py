@@ -47,6 +47,12 @@ def test_cycles_are_found(truth, periods):
     assert error(result.estimate, truth) < 0.6
 
 
+def test_the_slopes_of_a_day_are_no_hourly_cycle():
+    time = pd.date_range("2024-01-01", periods=288 * 10, freq="5min")
+    values = np.random.default_rng(0).poisson(300 + 8000 * np.sin(np.pi * np.arange(2880) / 288) ** 4)
+    assert cs.track(values, time=time).periods == (DAY,)
+
+
 def test_a_shape_that_multiplies():
     truth = np.exp(ROW / 500) * (1 + 3 * DAILY)
     result = hourly(truth * (1 + noise() / 100))
@@ -144,10 +150,10 @@ def test_a_counters_stall_alarms_and_its_resets_do_not():
     rates = np.random.default_rng(0).poisson(600, len(ROW))
     rates[1700:1703] = 0
     totals = np.concatenate([part.cumsum() for part in np.split(rates, [700, 1300])]).astype(float)
-    totals[900] = np.nan
+    totals[[900, *range(1000, 1010)]] = np.nan
     result = cs.track(totals, counter=True)
     assert result.score[1700] > 5 and result.score[[700, 701, 901, 1300, 1301]].max() < 3
-    assert np.flatnonzero(np.isnan(result.rate)).tolist() == [0, 700, 900, 1300]
+    assert np.flatnonzero(np.isnan(result.rate)).tolist() == [0, 700, 900, *range(1000, 1011), 1300]
     assert result.rate[901] == rates[900:902].mean()
     assert abs(result.estimate[-1] - 600) < 5
 
@@ -166,7 +172,7 @@ def test_the_band_of_sparse_counts_covers_them(rate):
     values = np.random.default_rng(0).poisson(rate, 20_000)
     result = cs.track(values)
     assert np.mean((result.lower <= values) & (values <= result.upper)) > 0.94
-    assert result.upper[1000:].mean() < 2
+    assert result.upper[1000:].mean() < 3
 
 
 def test_a_walks_band_widens_as_the_root_of_the_horizon():

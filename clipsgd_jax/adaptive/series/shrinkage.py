@@ -38,11 +38,13 @@ class Shrinkage:
 
     Attributes:
         lenience: a shape that is mostly right is used whole.
+        chance: in standard errors. So much is first taken off the correlation.
         span: of the recent means, as a share of the period; but at least ``least_span`` rows.
         memory: in periods; but at least ``least_memory`` rows.
     """
 
     lenience: Scalar = 1.4
+    chance: Scalar = 1.0
     span: Scalar = 0.2
     least_span: Scalar = 3.0
     memory: Scalar = 8.0
@@ -79,7 +81,7 @@ class Shrinkage:
         spread = computed_once(root_mean_square(state.spread, change, rate))
         kept = (1 - rate) * state.correlation * per(state.size, size) * per(state.spread, spread)
         correlation = kept + rate * per(swing, size) * per(change, spread)
-        slope = self.lenience * correlation * per(spread, size)
+        slope = self.lenience * (correlation - self.chance * jnp.sqrt(rate)) * per(spread, size)
         gain = jnp.where(size > 0, jnp.clip(slope, 0, 1), state.gain)
         stay = 1 - 1 / jnp.maximum(self.span * steps, self.least_span)
         return ShrinkageState(
