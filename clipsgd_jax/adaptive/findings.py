@@ -38,7 +38,9 @@ def _in_use(state: StreamState, steps: np.ndarray) -> list[Period]:
         for name in ("size", "spread", "correlation", "rows")
     )
     passes = np.minimum(rows * steps[:, None] / [cycle.length for cycle in cycles], _MOST_PASSES)
-    fits = (correlation * spread > _LEAST_SLOPE * size) & (correlation * spread < _MOST_SLOPE * size)
+    fits = (correlation * spread > _LEAST_SLOPE * size) & (
+        correlation * spread < _MOST_SLOPE * size
+    )
     used = fits & (correlation * np.sqrt(passes) > _CHANCE)
     return sorted(
         cycle for cycle, anywhere in zip(cycles, used.any(axis=0), strict=True) if anywhere

@@ -49,7 +49,9 @@ def test_cycles_are_found(truth, periods):
 
 def test_the_slopes_of_a_day_are_no_hourly_cycle():
     time = pd.date_range("2024-01-01", periods=288 * 10, freq="5min")
-    values = np.random.default_rng(0).poisson(300 + 8000 * np.sin(np.pi * np.arange(2880) / 288) ** 4)
+    values = np.random.default_rng(0).poisson(
+        300 + 8000 * np.sin(np.pi * np.arange(2880) / 288) ** 4
+    )
     assert cs.track(values, time=time).periods == (DAY,)
 
 
@@ -144,6 +146,17 @@ def test_a_filling_disk_is_followed_and_its_forecast_keeps_rising():
     for followed in (result.estimate, result.expected):
         assert abs(np.mean(followed[500:] - ramp[500:2000])) < 0.01  # A tenth of one row's rise.
     np.testing.assert_allclose(cs.forecast(result.state, 200).mean, ramp[2000:], atol=1)
+
+
+@pytest.mark.parametrize("step", ["5min", "h", "D"])
+def test_a_ramp_is_no_cycle(step):
+    ramp = 500 + np.arange(1500) / 2
+    result = cs.track(ramp + noise(1500), time=pd.date_range("2024", periods=1500, freq=step))
+    assert (
+        max(error(each, ramp, slice(200, None)) for each in (result.estimate, result.expected))
+        < 0.5
+    )
+    assert result.periods == ()
 
 
 def test_a_counters_stall_alarms_and_its_resets_do_not():

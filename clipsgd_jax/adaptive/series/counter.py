@@ -5,7 +5,6 @@ import jax.numpy as jnp
 
 from clipsgd_jax.adaptive.series.clock import Tick
 
-
 MOST_STEPS = 4.5  # The mean rate over a longer gap says little of the row at its end.
 
 

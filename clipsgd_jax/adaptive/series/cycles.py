@@ -23,6 +23,7 @@ class CyclesState(NamedTuple):
     table: InPlace
     hand: Hand
     level: jax.Array  # What the shape is measured from.
+    slope: jax.Array  # Of that level, per pass.
     scale: jax.Array
     shrinkage: ShrinkageState
 
@@ -46,6 +47,7 @@ class Lesson(NamedTuple):
     excess: jax.Array  # which was this much more.
     noise: jax.Array  # The least that a scale may be.
     moved: jax.Array  # The series has a new level.
+    elapsed: jax.Array  # Steps since the last value.
 
 
 @component
@@ -54,9 +56,12 @@ class Cycles:
 
         e = clip(x − level − shape)     level ← level + follow/steps · e     knot ← knot + rate · e
 
+    The first pass takes any trend for part of the shape. Where the second begins, the mismatch
+    becomes the level's slope, and is taken out of each knot as it comes round.
+
     Attributes:
         given: the user named the periods, so there is a shape to learn before rows are judged.
-        follow: per pass, which is too slow to follow the cycle itself.
+        follow, turn: the rates of the level and its slope per pass: too slow to follow the cycle.
         clip, far: in scales. A far error teaches no knot, so an outage stays out of the shape.
         least_memory: in rows. A scale remembers one pass, or this if it is longer.
     """
@@ -67,6 +72,7 @@ class Cycles:
     knots: Knots
     shrinkage: Shrinkage
     follow: Scalar = 1.5
+    turn: Scalar = 0.8
     clip: Scalar = 4.0
     far: Scalar = 10.0
     least_memory: Scalar = 25.0
@@ -75,7 +81,7 @@ class Cycles:
         each = jnp.zeros((len(self.periods), len(CHANNELS)))
         table = InPlace(jnp.zeros(COLUMNS * sum(period.knots for period in self.periods)))
         hand = self.knots.init(len(self.periods))
-        return CyclesState(table, hand, each, each, self.shrinkage.init(each))
+        return CyclesState(table, hand, each, each, each, self.shrinkage.init(each))
 
     def start(self, summary: dict[str, jax.Array]) -> CyclesState:
         """Carry on from a stored summary's shapes. Those that multiply are learned again."""
@@ -88,13 +94,16 @@ class Cycles:
         table = knots.cells().ravel()
         hand = first.hand._replace(knots=Knot.of(table[self._cells(first.hand.numbers)]))
         shrinkage = self.shrinkage.start(gain, offset, summary["size"][:, None] * adds, rows)
-        return CyclesState(InPlace(table), hand, level, scale, shrinkage)
+        return CyclesState(InPlace(table), hand, level, first.slope, scale, shrinkage)
 
     def _cells(self, numbers: jax.Array) -> jax.Array:
         """Where the columns of (K, 2) knots lie in the one table that holds all the cycles."""
         sizes = np.array([[period.knots] for period in self.periods])
         rows = computed_once((numbers % sizes).astype(int) + (np.cumsum(sizes)[:, None] - sizes))
         return COLUMNS * rows[..., None] + np.arange(COLUMNS)[None, None]
+
+    def _passes(self, place: Place) -> jax.Array:
+        return place.numbers / np.array([[period.knots] for period in self.periods])
 
     def advance(self, state: CyclesState, tick: Tick) -> tuple[CyclesState, Place]:
         """Write the knots in hand to the table, and take those on either side of a row."""
@@ -103,6 +112,9 @@ class Cycles:
             self.knots.taught(state.hand).cells(), mode="promise_in_bounds", unique_indices=True
         )
         read = Knot.of(written.at[self._cells(place.numbers)].get(mode="promise_in_bounds"))
+        passes = self._passes(place)
+        tilt = (jnp.floor(passes) == 1) * (passes - 1) * (read.visits > 0)
+        read = read._replace(shape=read.shape - tilt[..., None] * state.slope[:, None])
         hand = computed_once(self.knots.moved(state.hand, place.numbers, read))
         return state._replace(table=InPlace(written), hand=hand), place
 
@@ -145,8 +157,11 @@ class Cycles:
         """Learn from a value. Also says whether a cycle has just ended its second pass."""
         place, rests = shaped.place, lesson.values[None] - shaped.earlier
         learning, first = shaped.known[:, None], state.shrinkage.rows == 0
-        anchored = learning & (first | lesson.moved)
-        level = computed_once(jnp.where(anchored, rests - shaped.shapes, state.level))
+        anchored, period = learning & (first | lesson.moved), place.steps[:, None]
+        level = state.level + jnp.minimum(lesson.elapsed / period, 1) * state.slope
+        level = computed_once(jnp.where(anchored, rests - shaped.shapes, level))
+        second_pass = first & ~lesson.moved & (self._passes(place)[:, :1] < 2)
+        slope = jnp.where(second_pass, level - state.level, state.slope)
         errors = computed_once(rests - level - shaped.shapes)
         scale = jnp.maximum(state.scale, lesson.noise[None])
         clipped = computed_once(jnp.clip(errors, -self.clip * scale, self.clip * scale))
@@ -164,12 +179,12 @@ class Cycles:
             far=far | (lesson.excess[SLOW] != 0),
         )
 
-        period = place.steps[:, None]
         evidence = Evidence(rests, self.clip * scale, period, lesson.moved)
         shrinkage, _ = self.shrinkage.update(state.shrinkage, shaped.shapes, evidence)
         rate = 1 / jnp.minimum(shrinkage.rows, jnp.maximum(period, self.least_memory))
         learned = (
             level + jnp.minimum(self.follow / period, 0.5) * clipped,
+            slope + self.turn / period * clipped * (shrinkage.rows > period),
             scale + rate * (jnp.abs(clipped) - scale),
             shrinkage,
         )

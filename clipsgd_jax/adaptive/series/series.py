@@ -115,7 +115,7 @@ class Series:
         )
         raw, values = frame.channels(seen.value)[1:], frame.channels(cleaned)[1:]
         noise = jnp.where(IS_LOG, per(seen.scale, envelope.size), seen.scale)
-        lesson = Lesson(values, raw - values, noise, moved)
+        lesson = Lesson(values, raw - values, noise, moved, made.ask.steps)
         return {"envelope": envelope, "forecaster": forecaster}, lesson
 
     def update(
