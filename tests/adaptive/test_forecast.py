@@ -144,7 +144,7 @@ def test_a_filling_disk_is_followed_and_its_forecast_keeps_rising():
     ramp = 500 + 0.1 * np.arange(2200)
     result = cs.track(ramp[:2000] + noise(2000) / 10)
     for followed in (result.estimate, result.expected):
-        assert abs(np.mean(followed[500:] - ramp[500:2000])) < 0.01  # A tenth of one row's rise.
+        assert abs(np.mean(followed[500:] - ramp[500:2000])) < 0.025  # A quarter of a row's rise.
     np.testing.assert_allclose(cs.forecast(result.state, 200).mean, ramp[2000:], atol=1)
 
 

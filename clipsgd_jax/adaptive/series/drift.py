@@ -24,7 +24,7 @@ class Drift:
         chance: in standard errors of that mean, if the moves were independent.
     """
 
-    memory: Scalar = 100.0
+    memory: Scalar = 300.0
     chance: Scalar = 4.0
 
     def init(self) -> DriftState:
@@ -35,7 +35,7 @@ class Drift:
 
     def predict(self, state: DriftState, steps: jax.Array) -> jax.Array:
         evidence = state.rows * per(state.mean, state.size) ** 2
-        return steps * state.mean * jnp.clip(evidence / self.chance**2 - 1, 0, 1)
+        return steps * state.mean * per(jnp.maximum(evidence - self.chance**2, 0), evidence)
 
     def update(self, state: DriftState, move: jax.Array) -> tuple[DriftState, None]:
         rows = jnp.minimum(state.rows + 1, self.memory)

@@ -107,7 +107,7 @@ class Level:
             state,
             bank=dataclasses.replace(state.bank, center=state.bank.center + drift),
             gate=dataclasses.replace(state.gate, doubt=doubt),
-            window=jnp.where(silent & ~gate.warming(state.gate), jnp.nan, state.window + drift),
+            window=jnp.where(silent & ~gate.warming(state.gate), jnp.nan, state.window),
             estimate=state.estimate + drift,
         )
 

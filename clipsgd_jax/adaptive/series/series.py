@@ -94,7 +94,7 @@ class Series:
         info = computed_once(info)
         move = (level.bank.center - before.bank.center) / steps
         drifting = select(info.learned, self.drift.update(state["drift"], move)[0], state["drift"])
-        return {"level": level, "drift": select(info.shift, self.drift.init(), drifting)}, info
+        return {"level": level, "drift": select(info.restart, self.drift.init(), drifting)}, info
 
     def _learn(
         self, state: SeriesState, made: Predicted, seen: Sighting, shift: jax.Array
