@@ -3,13 +3,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: figures test lint
+.PHONY: figures test test-slow lint
 
 figures: $(VENV)/installed
 	$(BIN)/clipsgd reproduce synthetic --out results
 
 test: $(VENV)/installed
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	$(BIN)/pytest $(PYTEST_FLAGS) $(addprefix --ignore=,$(SLOW_TESTS))
+
+test-slow: $(VENV)/installed
+	$(BIN)/pytest $(PYTEST_FLAGS) $(SLOW_TESTS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -17,6 +20,9 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 
 PYTEST_FLAGS ?= -q -n auto --dist loadfile
+# These draw the figures, and run the manual's examples and what earlier releases stored.
+SLOW_TESTS := tests/release tests/test_docs.py tests/cli/test_walkthrough.py tests/experiments \
+	tests/evaluation/test_scoreboard.py
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
