@@ -9,7 +9,7 @@ figures: $(VENV)/installed
 	$(BIN)/clipsgd reproduce synthetic --out results
 
 test: $(VENV)/installed
-	$(BIN)/pytest $(PYTEST_FLAGS) $(addprefix --ignore=,$(SLOW_TESTS))
+	$(BIN)/pytest $(PYTEST_FLAGS) $(addprefix --ignore=,$(SLOW_TESTS)) $(TESTS)
 
 test-slow: $(VENV)/installed
 	$(BIN)/pytest $(PYTEST_FLAGS) $(SLOW_TESTS)

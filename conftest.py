@@ -7,6 +7,12 @@ import jax
 import pytest
 from hypothesis import settings
 
+if jax.__version__ == "0.10.2":  # Its defaults make these tests twice as slow.
+    os.environ.setdefault(
+        "XLA_FLAGS",
+        "--xla_cpu_use_fusion_emitters=false "
+        "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000",
+    )
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

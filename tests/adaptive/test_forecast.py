@@ -71,6 +71,11 @@ def test_a_series_without_cycles_pays_almost_nothing(wanders):
         assert result.periods == ()
 
 
+def test_no_prediction_lies_far_above_all_values():
+    values = np.random.default_rng(0).poisson(5 + 2000 * DAILY**4 * (WEEKLY == 1))
+    assert hourly(values).expected[1:].max() < 1.3 * values.max()
+
+
 def test_counts_are_never_expected_below_zero():
     values = np.random.default_rng(0).poisson((300 + 8000 * DAILY) * WEEKLY)
     values[1500:1600] = 0

@@ -120,8 +120,9 @@ def test_dozens_of_classes():
     assert excess < 0.1 * ((chances.mean(axis=0)[None] - chances) ** 2).sum(axis=1).mean()
     assert result.prediction.tolist() == [names[::-1][k] for k in result.probabilities.argmax(1)]
     assert (result.weights.shape, result.intercept.shape) == ((8000, 3, 24), (8000, 24))
-    linear = features @ result.weights[-1] + result.intercept[-1][None]
-    assert np.mean(23 - linear.argmax(axis=1) == chances.argmax(axis=1)) > 0.7
+    for row in range(999, 8000, 500):
+        linear = features @ result.weights[row] + result.intercept[row][None]
+        assert np.mean(23 - linear.argmax(axis=1) == chances.argmax(axis=1)) > 0.7
     assert result.alarm.mean() < 2e-3
 
     first = cs.classify(features[:99], labels[:99], classes=names[::-1])

@@ -63,6 +63,8 @@ class Cycles:
         given: the user named the periods, so there is a shape to learn before rows are judged.
         follow, turn: the rates of the level and its slope per pass: too slow to follow the cycle.
         clip, far: in scales. A far error teaches no knot, so an outage stays out of the shape.
+        early, placeholder: in visits. The first is the weight of a row that an earlier cycle has
+            yet to learn; a knot with less than the second gives way to the next pass.
         least_memory: in rows. A scale remembers one pass, or this if it is longer.
     """
 
@@ -75,6 +77,8 @@ class Cycles:
     turn: Scalar = 0.8
     clip: Scalar = 4.0
     far: Scalar = 10.0
+    early: Scalar = 1e-4
+    placeholder: Scalar = 5e-3
     least_memory: Scalar = 25.0
 
     def init(self) -> CyclesState:
@@ -170,13 +174,20 @@ class Cycles:
         # A knot that is not believed takes the whole of what is left, and so has no error.
         # With no other row to spoil, it may take a suspect one: it is then not believed either.
         whole = (rests - level + place.exact[:, None] * lesson.excess[None])[:, None]
-        believed = shaped.believed[..., None]
+        believed, new = shaped.believed[..., None], place.active & ~shaped.known
+        # What a cycle sees while an earlier one is new is that one's shape, and only a placeholder.
+        early = jnp.stack([jnp.any(new[:k]) for k in range(len(new))]) & new
+        placeholder = (state.hand.knots.visits < self.placeholder)[..., None]
+        steps = jnp.where(
+            placeholder, errors[:, None], jnp.where(far[:, None], 0, clipped)[:, None]
+        )
         hand = self.knots.told(
             self.knots.forgetting(state.hand, ~shaped.believed),
             place,
             errors=jnp.where(believed, errors[:, None], 0) + lesson.excess[None, None],
-            steps=jnp.where(believed, jnp.where(far[:, None], 0, clipped)[:, None], whole),
+            steps=jnp.where(believed, steps, whole),
             far=far | (lesson.excess[SLOW] != 0),
+            trust=jnp.where(early, self.early, 1),
         )
 
         evidence = Evidence(rests, self.clip * scale, period, lesson.moved)

@@ -42,6 +42,7 @@ class Envelope:
 
     Attributes:
         margin: in widths of the range, on either side.
+        lead, pace: in widths: how far a prediction may lie outside it, and more for each step.
         fading: the share of the way that each end moves toward each value.
         size_rate: per row.
         first: in scales: how far that noise reaches.
@@ -50,6 +51,8 @@ class Envelope:
     """
 
     margin: Scalar = 3.0
+    lead: Scalar = 0.2
+    pace: Scalar = 0.05
     fading: Scalar = 1e-4
     size_rate: Scalar = 1e-3
     first: Scalar = 4.0
@@ -63,15 +66,18 @@ class Envelope:
     def start(self, summary: dict[str, jax.Array]) -> EnvelopeState:
         return self.init()._replace(**summary)
 
-    def predict(self, state: EnvelopeState, trusted: jax.Array, steps: Scalar = 1.0) -> Limits:
-        """The limits around the range and some other values, of which NaNs are left out.
-
-        They move out by a width with each further step, which is more than any trend needs.
-        """
+    def _widened(self, state: EnvelopeState, trusted: jax.Array, widths: Scalar) -> Limits:
         low = jnp.fmin(state.low, jnp.nanmin(trusted))
         high = jnp.fmax(state.high, jnp.nanmax(trusted))
-        reach = (self.margin + steps - 1) * (high - low)
-        return Limits(low - reach, high + reach)
+        return Limits(low - widths * (high - low), high + widths * (high - low))
+
+    def predict(self, state: EnvelopeState, trusted: jax.Array) -> Limits:
+        """The limits around the range and some other values, of which NaNs are left out."""
+        return self._widened(state, trusted, self.margin)
+
+    def allowed(self, state: EnvelopeState, trusted: jax.Array, steps: jax.Array) -> Limits:
+        """The limits of a prediction some steps ahead."""
+        return self._widened(state, trusted, self.lead + self.pace * (steps - 1))
 
     def update(self, state: EnvelopeState, seen: Sighting) -> tuple[EnvelopeState, Verdict]:
         value, estimate, reach = seen.value, seen.estimate, self.first * seen.scale

@@ -108,13 +108,14 @@ class Knots:
         errors: jax.Array,
         steps: jax.Array,
         far: jax.Array,
+        trust: jax.Array,
     ) -> Hand:
-        """Note a row's errors, and the steps that they ask for. ``far`` is for each cycle."""
-        first = jnp.isnan(hand.least)
+        """Note a row's errors, and the steps that they ask for. The last two are for each cycle."""
+        first, weights = jnp.isnan(hand.least), place.weights * trust[:, None]
         least = jnp.clip(errors, jnp.minimum(hand.least, 0), jnp.maximum(hand.least, 0))
         return hand._replace(
-            steps=hand.steps + place.weights[..., None] * steps,
-            weight=hand.weight + place.weights,
+            steps=hand.steps + weights[..., None] * steps,
+            weight=hand.weight + weights,
             least=jnp.where(place.nearest[..., None], jnp.where(first, errors, least), hand.least),
             far=jnp.where(place.nearest, far[:, None] & (hand.far | first[..., SLOW]), hand.far),
         )

@@ -70,7 +70,7 @@ class Series:
             trusted = jnp.append(trusted, shaped.vouched)
             cycle = self.cycles.shortest(place)
             horizon = jnp.where(cycle < jnp.inf, jnp.minimum(cycle, self.most_horizon), horizon)
-        limits = self.envelope.predict(envelope, trusted, tick.elapsed)
+        limits = self.envelope.allowed(envelope, trusted, tick.elapsed)
         frame = Frame(shapes, self.floor * envelope.size, envelope.positive, limits)
         ask = computed_once(Ask(frame, tick.elapsed, horizon))
         return Expected(self.forecaster.predict(state["forecaster"], ask), cycles)
