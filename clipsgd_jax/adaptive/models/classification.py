@@ -102,11 +102,12 @@ class Classification:
         dense = max(outputs / MOST_DENSE_CLASSES, 1) * width**2 <= MOST_DENSE**2
         # A label says little, so its blends need a longer memory than a quantity's.
         relation, everyone, memoryless = (MLPoly(count, discount=0.9999) for count in (3, 5, 2))
+        most_step = 10.0 if outputs > 1 else jnp.inf  # Two classes gain by leaping.
         return cls(
             Ranges(numbers, patience),
             TargetEncoder(vocabulary, outputs),
-            LogisticFilter(width, (0.0, 1e-3, 1e-1), dense),
-            LogisticFilter(width + numbers + LAGS, (0.0, 1e-3), dense),
+            LogisticFilter(width, (0.0, 1e-3, 1e-1), dense, most_step=most_step),
+            LogisticFilter(width + numbers + LAGS, (0.0, 1e-3), dense, most_step=most_step),
             Additive(numbers, vocabulary, outputs, knots=25, memory=200.0),
             relation,
             GapBlend(everyone, memoryless),

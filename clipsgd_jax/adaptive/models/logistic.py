@@ -40,8 +40,8 @@ class LogisticFilter:
         dense: keep all of P, at a cost of O(d²), and not only its diagonal.
         intercept_prior: a variance, wide enough for a class of one in hundreds.
         most_variance: drift stops here, so that a feature at rest does not wind the filter up.
-        most_step: of a row's own logit. A class that seemed impossible has almost no curvature, and
-            would otherwise leap by hundreds.
+        most_step: of a row's own logit. Under a softmax, a class that seemed impossible has almost
+            no curvature, and would otherwise leap by hundreds.
     """
 
     features: int = static()
@@ -49,7 +49,7 @@ class LogisticFilter:
     dense: bool = static(default=True)
     intercept_prior: Scalar = 10.0
     most_variance: Scalar = 100.0
-    most_step: Scalar = 10.0
+    most_step: Scalar = jnp.inf
 
     def _prior(self) -> jax.Array:
         return jnp.append(jnp.full(self.features, self.features**-0.5), self.intercept_prior)
@@ -79,7 +79,7 @@ class LogisticFilter:
     ) -> tuple[FilterState, None]:
         error, curvature = residual
         damping = 1 / (1 + curvature * logits.variance)
-        reach = self.most_step / (self.most_step + jnp.abs(error) * logits.variance)
+        reach = 1 / (1 + jnp.abs(error) * logits.variance / self.most_step)
         mean = state.mean + logits.gain * (error * jnp.minimum(damping, reach))[:, None]
         root = computed_once(logits.gain * jnp.sqrt(curvature * damping)[:, None])
         learned = root[:, :, None] * root[:, None] if self.dense else root * root
