@@ -213,6 +213,13 @@ def test_a_forecast_is_what_empty_rows_would_expect():
     assert error(future.mean, 100 + 50 * DAILY[900:1000], slice(None)) < 0.5
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_forecast_keeps_the_shape_at_every_horizon(seed):
+    truth = 100 + 30 * np.sin(2 * np.pi * ROW / 24)
+    future = cs.forecast(hourly((truth + noise(seed=seed))[:672]).state, 60)
+    np.testing.assert_allclose(future.mean, truth[672:732], atol=1.5)
+
+
 def test_a_forecast_has_an_axis_for_the_columns():
     future = cs.forecast(cs.track(np.tile([1.0, 2.0], (30, 1))).state, 3)
     assert future.mean.tolist() == future.upper.tolist() == [[1, 2]] * 3

@@ -63,6 +63,16 @@ class Outcome(NamedTuple):
     verdict: Verdict
 
 
+def _shaped(values: jax.Array) -> jax.Array:
+    """The far blend's experts, of which those with no shape give way to the slow shape's.
+
+    A whole cycle ahead they would look as good as any, and be wrong at every other horizon.
+    """
+    if values.shape[1] > 1:
+        values = jnp.concatenate([values[:, 1:2], values[:, 1:]], axis=1)
+    return values.ravel()
+
+
 def _band(mean: jax.Array, widths: jax.Array, frame: Frame) -> Edges:
     return Edges(frame.floored(mean - widths[0]), mean + widths[1])
 
@@ -119,8 +129,9 @@ class Forecaster:
 
     def predict(self, state: ForecasterState, ask: Ask) -> Predicted:
         rests = computed_once(self.experts.predict(state.experts, ask.steps))
-        values = computed_once(ask.frame.restore(rests).ravel())
-        near, far = self.near.predict(state.near, values), self.far.predict(state.far, values)
+        values = computed_once(ask.frame.restore(rests))
+        near = self.near.predict(state.near, values.ravel())
+        far = self.far.predict(state.far, _shaped(values))
         distance = jnp.log(ask.steps) / jnp.log(ask.horizon)
         mean = near.mean + jnp.minimum(distance, 1) * (state.far.rows > 0) * (far.mean - near.mean)
         mean = ask.frame.floored(mean)
@@ -137,7 +148,7 @@ class Forecaster:
             functools.reduce(jnp.add, [jnp.where(due[k], each[k], 0) for k in range(PENDING)])
             for each in state.pending[:2]
         )
-        blended = self.far.predict(state.far, computed_once(frame.restore(rests).ravel()))
+        blended = self.far.predict(state.far, computed_once(_shaped(frame.restore(rests))))
         far, _ = self.far.update(
             state.far, Judged(blended, _band(blended.mean, widths, frame)), seen
         )
