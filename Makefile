@@ -20,9 +20,9 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 
 PYTEST_FLAGS ?= -q -n auto --dist loadfile
-# These draw the figures, and run the manual's examples and what earlier releases stored.
+# The figures, the manual's examples, the command's restarts, and what earlier releases stored.
 SLOW_TESTS := tests/release tests/test_docs.py tests/cli/test_walkthrough.py tests/experiments \
-	tests/evaluation/test_scoreboard.py
+	tests/evaluation/test_scoreboard.py tests/cli/test_restarts.py
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
