@@ -1,6 +1,5 @@
 """``forecast``: what a tracked series is expected to do next."""
 
-import numbers
 from typing import Any
 
 import jax
@@ -12,6 +11,7 @@ from clipsgd_jax.adaptive.engine import programs
 from clipsgd_jax.adaptive.monitors import SeriesScorer
 from clipsgd_jax.adaptive.results import Forecast
 from clipsgd_jax.adaptive.series.clock import ClockState, Stamp
+from clipsgd_jax.adaptive.settings import whole_number
 from clipsgd_jax.adaptive.state import StreamState
 
 MOST_STEPS, MOST_VALUES = 100_000, 10**8
@@ -67,9 +67,7 @@ def forecast(state: StreamState, steps: int) -> Forecast:
     """
     if not isinstance(state, StreamState) or state.settings.kind != "track":
         raise TypeError("forecast takes the .state of a result of track")
-    if not (isinstance(steps, numbers.Real) and 1 <= float(steps) <= MOST_STEPS and steps % 1 == 0):
-        raise ValueError(f"steps must be a whole number from 1 to {MOST_STEPS:,}, got {steps!r}")
-    settings, steps = state.settings, int(steps)
+    settings, steps = state.settings, whole_number("steps", steps, 1, MOST_STEPS)
     keys = (steps, *[settings.keys] * settings.keyed)
     if (count := steps * settings.keys * settings.columns) > MOST_VALUES:
         raise ValueError(f"a forecast of {count:,} values is past the limit of {MOST_VALUES:,}")

@@ -70,7 +70,7 @@ class Settings:
         return tuple(Period.named(each) for each in named if each)
 
 
-def _whole(name: str, value: Any, least: int, most: int) -> int:
+def whole_number(name: str, value: Any, least: int, most: int) -> int:
     if not (isinstance(value, numbers.Real) and least <= float(value) <= most and value % 1 == 0):
         raise ValueError(f"{name} must be a whole number from {least} to {most:,}, got {value!r}")
     return int(float(value))
@@ -80,7 +80,7 @@ def _period(value: Any) -> int | str:
     if isinstance(value, np.timedelta64):
         value = value.astype("m8[us]").item()
     if not isinstance(value, str | datetime.timedelta):
-        return _whole("period", value, 2, MOST_PERIOD)
+        return whole_number("period", value, 2, MOST_PERIOD)
     seconds = seconds_in(value) if isinstance(value, str) else value.total_seconds()
     if not 1e-3 <= seconds <= 1000 * YEAR:
         raise ValueError(f"period must be from a millisecond to 1,000 years, got {value!r}")
@@ -107,7 +107,7 @@ def _checked(name: str, value: Any) -> Any:
         if not (isinstance(value, numbers.Real) and 0 < float(value) < 1):
             raise ValueError(f"{name} must be between 0 and 1, got {value!r}")
         return float(value)
-    return _periods(value) if name == "period" else _whole(name, value, 1, 10**9)
+    return _periods(value) if name == "period" else whole_number(name, value, 1, 10**9)
 
 
 def contradiction(name: str, held: Any, given: Any) -> ValueError:
