@@ -1,26 +1,25 @@
 """``track``, ``regress`` and ``classify``: NumPy in and out, in float64, with no settings."""
 
 import dataclasses
-import logging
 import warnings
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from clipsgd_jax.adaptive import inputs, monitors, parts
+from clipsgd_jax.adaptive import frames, inputs, monitors, parts
 from clipsgd_jax.adaptive.engine import driver
 from clipsgd_jax.adaptive.findings import findings
+from clipsgd_jax.adaptive.keys import Numbered, numbered
+from clipsgd_jax.adaptive.limits import require_room, within_memory
 from clipsgd_jax.adaptive.models import labels
 from clipsgd_jax.adaptive.results import Fitted, Tracked
 from clipsgd_jax.adaptive.settings import Settings, contradiction, settle, with_times
 from clipsgd_jax.adaptive.state import StreamState, in_column_order
 from clipsgd_jax.adaptive.times import Times, as_times
 
-MOST_SERIES_WITH_FOUND_CYCLES = 80_000  # About 4 GB.
 
-
-def _settings_of(state: StreamState | None) -> Settings | None:
+def settings_of(state: StreamState | None) -> Settings | None:
     if not isinstance(state, StreamState | None):
         kind = type(state).__name__
         raise TypeError(f"state must be the .state of an earlier result, got {kind}")
@@ -32,15 +31,11 @@ def _facts(kind: str, table: inputs.Table, keys: Any) -> dict[str, Any]:
     return {"kind": kind, **shape, "keyed": keys is not None}
 
 
-def _keys_after(settings: Settings, keys: np.ndarray | None) -> int:
-    return 1 if keys is None else max(settings.keys, int(keys.max(initial=0)) + 1)
-
-
 def _advance(
     settings: Settings,
     state: StreamState | None,
     rows: np.ndarray,
-    keys: np.ndarray | None,
+    keys: Numbered,
     *,
     in_place: bool,
     history: bool = False,
@@ -48,21 +43,21 @@ def _advance(
     """Run (T, streams, width) rows; the outputs are (T, streams, ...)."""
     monitor = monitors.for_settings(settings, history)
     length, streams, width = rows.shape
-    known = _keys_after(settings, keys)
     arrays = {} if state is None else state.arrays
     if not in_place:
         arrays = {name: array.copy() for name, array in arrays.items()}
-    arrays = driver.reserve(monitor, arrays, known * streams)
-    if keys is None:
+    arrays = driver.reserve(monitor, arrays, max(keys.total, 1) * streams)
+    if keys.rows is None:
         outputs = driver.run_side_by_side(monitor, arrays, rows)
     else:
-        owners = (keys[:, None] * streams + np.arange(streams)[None]).ravel()
+        owners = (keys.rows[:, None] * streams + np.arange(streams)[None]).ravel()
         flat = driver.run_interleaved(monitor, arrays, rows.reshape(-1, width), owners)
         outputs = {name: out.reshape(length, streams, *out.shape[1:]) for name, out in flat.items()}
-    return outputs, StreamState(dataclasses.replace(settings, keys=known), arrays)
+    settings = dataclasses.replace(settings, keys=keys.total)
+    return outputs, StreamState(settings, arrays, keys.merged(in_place=in_place))
 
 
-def _series_rows(values: np.ndarray, times: Times | None, settings: Settings) -> np.ndarray:
+def series_rows(values: np.ndarray, times: Times | None, settings: Settings) -> np.ndarray:
     rows = values[:, None] if settings.joint else values[..., None]
     if settings.time != "dates" and len(rows) and not all(p.counted for p in settings.cycles):
         raise ValueError(
@@ -76,19 +71,10 @@ def _series_rows(values: np.ndarray, times: Times | None, settings: Settings) ->
     return np.concatenate([rows, stamps], axis=2)
 
 
-def _within_memory(settings: Settings, keys: np.ndarray | None) -> Settings:
-    """Give up cycles that nobody asked for, which are most of a state, rather than the job."""
-    series, most = _keys_after(settings, keys) * settings.columns, MOST_SERIES_WITH_FOUND_CYCLES
-    if settings.period is not None or not settings.cycles or series <= most:
-        return settings
-    message = f"{series:,} series are past the limit of {most:,} for cycles: going on with period=0"
-    logging.getLogger("clipsgd_jax").warning(message)
-    return dataclasses.replace(settings, period=0)
-
-
 def without_cycles(state: StreamState) -> StreamState:
     """The state of the same job with ``period=0``, which takes far less memory."""
-    return parts.refitted(state, dataclasses.replace(state.settings, period=0))
+    refitted = parts.refitted(state, dataclasses.replace(state.settings, period=0))
+    return dataclasses.replace(refitted, key_numbers=state.key_numbers)
 
 
 def track(
@@ -119,7 +105,7 @@ def track(
         coverage: the share of values that the band should hold. The default is 0.95.
         counter: the values are a total that only grows or starts again; follow its rate.
         joint: score each row as one vector.
-        keys: (T,) integers from 0. Each key has a state of its own.
+        keys: (T,) strings or integers. Each key has a state of its own.
         in_place: reuse the memory of ``state``, which must not be used again.
 
     >>> track([4.0, float("nan"), 4.0, 4.0]).estimate.tolist()
@@ -136,24 +122,27 @@ def track(
         "joint": joint,
     }
     facts = _facts("track", table, keys) | {"flat": table.flat}
-    times, keys = as_times(time, values, length), inputs.as_keys(keys, length)
-    settings = with_times(settle(_settings_of(state), facts, options), times)
-    settings = _within_memory(settings, keys)
-    rows = _series_rows(table.values, times, settings)
+    times = as_times(time, values, length)
+    settings = with_times(settle(settings_of(state), facts, options), times)
+    keys = numbered(keys, length, state)
+    settings = within_memory(settings, keys.total)
+    require_room(settings, keys.total)
+    rows = series_rows(table.values, times, settings)
     state = state and parts.refitted(state, settings)
     outputs, state = _advance(settings, state, rows, keys, in_place=in_place)
     if settings.joint:
         outputs = {name: output[:, 0] for name, output in outputs.items()}
     if table.flat:
         outputs = {name: output.reshape(length) for name, output in outputs.items()}
-    return Tracked(state=state, periods=findings(state).periods, **outputs)
+    axes = frames.axes_of(settings, values)
+    return Tracked(state=state, periods=findings(state).periods, _axes=axes, **outputs)
 
 
 def _features(
     kind: str, X: Any, state: StreamState | None, keys: Any, **options: Any
 ) -> tuple[np.ndarray, Settings]:
     """The features as a model takes them, with the text last, and the settings."""
-    held = _settings_of(state)
+    held = settings_of(state)
     table = inputs.as_features("X", X, held.text if held else None)
     settings = settle(held, _facts(kind, table, keys), options)
     order = [*settings.numeric, *settings.text] if settings.text else slice(None)
@@ -168,17 +157,19 @@ def _fit(
     keys: Any,
     history: bool,
     in_place: bool,
+    axes: frames.Axes,
 ) -> Fitted:
     if target.shape != (len(features), 1):
         raise ValueError(
             f"y must have one value for each of X's {len(features)} rows, "
             f"got {len(target)} rows of {target.shape[1]}"
         )
-    keys = inputs.as_keys(keys, len(features))
+    keys = numbered(keys, len(features), state)
+    require_room(settings, keys.total, history)
     rows = np.concatenate([features, target], axis=1)[:, None]
     outputs, state = _advance(settings, state, rows, keys, in_place=in_place, history=history)
     outputs = {name: output[:, 0] for name, output in outputs.items()}
-    last = np.zeros(len(features), int)[-1:] if keys is None else keys[-1:]
+    last = np.zeros(len(features), int)[-1:] if keys.rows is None else keys.rows[-1:]
     params = outputs.pop("params") if history else state.arrays["params"][last]
     params = in_column_order(params, settings)
     if settings.classes:
@@ -189,6 +180,7 @@ def _fit(
         intercept=params[:, -1],
         state=state,
         positive=settings.positive,
+        _axes=axes._replace(omitted=() if history else ("weights", "intercept")),
         **outputs,
     )
 
@@ -220,10 +212,11 @@ def regress(
     if state is None and (codes := labels.class_codes(target)):
         message = f"y holds only {codes}; if those are classes, use classify with classes={codes}"
         warnings.warn(message, labels.ClassCodesWarning, stacklevel=2)
-    return _fit(features, target, settings, state, keys, history, in_place)
+    axes = frames.axes_of(settings, X, y)
+    return _fit(features, target, settings, state, keys, history, in_place, axes)
 
 
-def _with_labels(settings: Settings, positive: Any, classes: Any, resumed: bool) -> Settings:
+def with_labels(settings: Settings, positive: Any, classes: Any, resumed: bool) -> Settings:
     """Add the labels that a call names, unless they contradict each other or the state."""
     if classes is not None:
         classes = labels.checked_classes(classes)
@@ -240,6 +233,14 @@ def _with_labels(settings: Settings, positive: Any, classes: Any, resumed: bool)
     if labels.spelling(settings.positive) != labels.spelling(positive):
         raise contradiction("positive", settings.positive, positive)
     return settings
+
+
+def label_codes(y: Any, settings: Settings) -> tuple[np.ndarray, Settings]:
+    """The labels as numbers, and the settings with any that are new."""
+    if settings.classes:
+        return labels.positions(y, settings.classes), settings
+    codes, positive, negative = labels.encode(y, settings.positive, settings.negative)
+    return codes, dataclasses.replace(settings, positive=positive, negative=negative)
 
 
 def classify(
@@ -267,10 +268,7 @@ def classify(
     """
     options = {"patience": patience, "false_alarm_rate": false_alarm_rate}
     features, settings = _features("classify", X, state, keys, **options)
-    settings = _with_labels(settings, positive, classes, resumed=state is not None)
-    if settings.classes:
-        codes = labels.positions(y, settings.classes)
-    else:
-        codes, positive, negative = labels.encode(y, settings.positive, settings.negative)
-        settings = dataclasses.replace(settings, positive=positive, negative=negative)
-    return _fit(features, codes[:, None], settings, state, keys, history, in_place)
+    settings = with_labels(settings, positive, classes, resumed=state is not None)
+    codes, settings = label_codes(y, settings)
+    axes = frames.axes_of(settings, X, y)
+    return _fit(features, codes[:, None], settings, state, keys, history, in_place, axes)

@@ -12,7 +12,7 @@ from clipsgd_jax.adaptive.monitors import SeriesScorer
 from clipsgd_jax.adaptive.results import Forecast
 from clipsgd_jax.adaptive.series.clock import ClockState, Stamp
 from clipsgd_jax.adaptive.settings import whole_number
-from clipsgd_jax.adaptive.state import StreamState
+from clipsgd_jax.adaptive.state import Key, StreamState
 
 MOST_STEPS, MOST_VALUES = 100_000, 10**8
 _STEPS, _SERIES = 64, 32  # In one call of the compiled program.
@@ -40,6 +40,13 @@ def _per_series(state: StreamState, scorer: SeriesScorer) -> list[np.ndarray]:
     return [state.in_use(name).reshape(-1, *one.shape) for name, one in layout.items()]
 
 
+def _in_key_order(state: StreamState) -> tuple[list[Key], np.ndarray]:
+    """The keys, with integers before strings, and their numbers."""
+    keys = state.listed_keys()
+    order = sorted(range(len(keys)), key=lambda at: (isinstance(keys[at], str), keys[at]))
+    return [keys[at] for at in order], np.array(order, int)
+
+
 def _bands(state: StreamState, stamps: np.ndarray) -> np.ndarray:
     scorer = monitors.series_for(state.settings)
     arrays, (steps, count, _) = _per_series(state, scorer), stamps.shape
@@ -59,7 +66,7 @@ def forecast(state: StreamState, steps: int) -> Forecast:
     """Predict the next rows of the series that ``track`` has followed, with a band for each.
 
     They come at each series' usual step, and skip the hours and weekdays when it never has rows.
-    The state is not changed.
+    The state is not changed. Any keys are in sorted order, which the result's ``keys`` lists.
 
     >>> from clipsgd_jax import track
     >>> forecast(track(np.arange(500.0)).state, 3).mean.round(1).tolist()
@@ -86,8 +93,14 @@ def forecast(state: StreamState, steps: int) -> Forecast:
 
     stamps = np.repeat(np.stack([instants, offsets], axis=-1), settings.columns, axis=1)
     shape = (*keys, *[settings.columns] * (not settings.flat))
-    mean, lower, upper = np.moveaxis(_bands(state, stamps), -1, 0).reshape(3, *shape)
+    names, order = _in_key_order(state)
+    bands = _bands(state, stamps).reshape(steps, settings.keys, settings.columns, 3)[:, order]
+    mean, lower, upper = np.moveaxis(bands, -1, 0).reshape(3, *shape)
     time = schedule.as_dates(instants, settings.zone) if settings.time == "dates" else instants
     return Forecast(
-        mean=mean, lower=lower, upper=upper, time=time.reshape(keys) if settings.time else None
+        mean=mean,
+        lower=lower,
+        upper=upper,
+        time=time[:, order].reshape(keys) if settings.time else None,
+        keys=tuple(names) if settings.keyed else None,
     )

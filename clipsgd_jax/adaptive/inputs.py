@@ -7,8 +7,6 @@ import numpy as np
 
 from clipsgd_jax.hashing import text_hashes
 
-MOST_KEYS = 10_000_000
-
 
 class Table(NamedTuple):
     """(T, n) float64 values, with NaN for what is missing and hashes in the ``text`` columns."""
@@ -49,6 +47,15 @@ def _frame_columns(values: Any) -> list[tuple[str, Any]] | None:
         return [(str(name), column) for name, column in values.items()]
     names = getattr(values, "column_names", None) or values.columns
     return [(str(name), values[name]) for name in names]
+
+
+def column_names(values: Any) -> tuple[str, ...]:
+    """Those of a table, or the one of a named series."""
+    if hasattr(values, "columns"):
+        # pandas would take ``column_names`` for a column of that name.
+        arrow = hasattr(type(values), "column_names")
+        return tuple(map(str, values.column_names if arrow else values.columns))
+    return (str(values.name),) if getattr(values, "name", None) else ()
 
 
 def _two_dimensional(name: str, array: np.ndarray) -> np.ndarray:
@@ -122,14 +129,3 @@ def as_features(name: str, values: Any, text: tuple[int, ...] | None) -> Table:
         for index, ((key, _), each) in enumerate(zip(columns, cells, strict=True))
     ]
     return Table(np.stack(arrays, axis=1), tuple(key for key, _ in frame) if frame else None, text)
-
-
-def as_keys(keys: Any, rows: int) -> np.ndarray | None:
-    if keys is None:
-        return None
-    keys = np.asarray(keys)
-    if keys.shape != (rows,) or (rows and keys.dtype.kind not in "iu"):
-        raise ValueError(f"keys must be {rows} integers, one for each row")
-    if rows and not 0 <= keys.min() <= keys.max() < MOST_KEYS:
-        raise ValueError(f"keys must be from 0 to {MOST_KEYS - 1:,}")
-    return keys.astype(np.int64, copy=False)

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from clipsgd_jax.adaptive.state import StreamState
+from clipsgd_jax.adaptive.frames import PerRow
+from clipsgd_jax.adaptive.state import Key, StreamState
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class Tracked:
+class Tracked(PerRow):
     """The result of ``track``. Each array is shaped like the values, unless said otherwise.
 
     Attributes:
@@ -49,16 +50,18 @@ class Forecast:
             any. ``mean`` is what ``expected`` would be at each of those rows.
         time: (steps,) or (steps, keys): NumPy dates, aware datetimes, or numbers; None without
             times.
+        keys: those along the keys' axis, sorted; None without keys.
     """
 
     mean: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
     time: np.ndarray | None
+    keys: tuple[Key, ...] | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class Fitted:
+class Fitted(PerRow):
     """The result of ``regress`` or ``classify``, with one entry for each row.
 
     Attributes:

@@ -62,6 +62,11 @@ class Settings:
         return sorted(set(range(self.columns)) - set(self.text))
 
     @property
+    def streams(self) -> int:
+        """How many each key has: one for each column that is tracked by itself."""
+        return self.columns if self.kind == "track" and not self.joint else 1
+
+    @property
     def cycles(self) -> tuple[Period, ...]:
         """Those that the state has a shape for."""
         if self.period is None:

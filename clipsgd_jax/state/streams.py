@@ -1,6 +1,7 @@
 """A stream's state as a stored document and arrays, and back, whichever release stored it."""
 
 import dataclasses
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,12 +17,14 @@ from clipsgd_jax.state import format1
 
 def pack(state: StreamState) -> tuple[dict[str, Any], list[np.ndarray]]:
     summary = parts.summarise(state.arrays)
-    stream = {
+    stream: dict[str, Any] = {
         "settings": dataclasses.asdict(state.settings),
         "revisions": {part: parts.PARTS[part].revision for part in parts.parts_in(state.arrays)},
         "names": list(state.arrays),
         "summary": list(summary),
     }
+    if state.key_numbers is not None:
+        stream["keys"] = state.listed_keys()
     return {"stream": stream}, [*state.arrays.values(), *summary.values()]
 
 
@@ -42,7 +45,10 @@ def _rebuild(document: dict[str, Any], stored: list[np.ndarray]) -> tuple[Stream
         else:
             whole |= parts.start(part, settings, summary)
             started.append(part)
-    return StreamState(settings, whole), started
+    numbers = {key: at for at, key in enumerate(stream["keys"])} if "keys" in stream else None
+    if numbers is not None and len(numbers) != settings.keys:
+        raise ValueError(f"it names {len(numbers)} of its {settings.keys} keys")
+    return StreamState(settings, whole, numbers), started
 
 
 def unpack(
@@ -59,3 +65,16 @@ def unpack(
             f"summary of its {', '.join(started)}"
         )
     return state
+
+
+def for_pickle(state: StreamState) -> tuple[dict[str, Any], list[np.ndarray]]:
+    document, arrays = pack(state)
+    return document | {"version": checkpoint.VERSION}, arrays
+
+
+def unpickle(document: dict[str, Any], stored: list[np.ndarray]) -> StreamState:
+    """Pickles name this function, so it must keep its name and its module."""
+    if document["version"] > checkpoint.VERSION:
+        raise ValueError("the pickled state is newer than this release; upgrade clipsgd-jax")
+    arrays = [np.require(array, requirements="W") for array in stored]  # Buffers may be lent.
+    return unpack(Path("the pickle"), document, arrays, logging.getLogger("clipsgd_jax").warning)

@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import norm
 
 import clipsgd_jax as cs
-from clipsgd_jax.adaptive import api
+from clipsgd_jax.adaptive import limits
 from clipsgd_jax.evaluation.rivals import baselines
 
 DAY = datetime.timedelta(days=1)
@@ -237,7 +237,7 @@ def test_a_state_is_small_and_drops_its_cycles_past_the_limit(monkeypatch, caplo
     values = 100 + 50 * DAILY + noise()
     state = hourly(values[:996]).state
     assert sum(array.nbytes for array in state.arrays.values()) < 64_000
-    monkeypatch.setattr(api, "MOST_SERIES_WITH_FOUND_CYCLES", 0)
+    monkeypatch.setattr(limits, "MOST_SERIES_WITH_FOUND_CYCLES", 0)
     smaller = cs.track([], state=state).state
     assert "going on with period=0" in caplog.text
     assert sum(array.nbytes for array in smaller.arrays.values()) < 3000
