@@ -13,9 +13,9 @@ from clipsgd_jax.adaptive.results import Fitted
 from clipsgd_jax.adaptive.state import StreamState
 from clipsgd_jax.cli.models import BAND_ENDINGS, Answer, Inputs, Model, finite, positive_label
 from clipsgd_jax.cli.options import say
+from clipsgd_jax.io.batch import Batch
 from clipsgd_jax.io.columns import Roles
 from clipsgd_jax.io.names import listed
-from clipsgd_jax.io.table import Batch
 from clipsgd_jax.io.time_column import TimeColumn
 from clipsgd_jax.io.writers import numbers
 

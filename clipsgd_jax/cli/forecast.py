@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    if options.file is None and options.state is None:
+    if not options.files and options.state is None:
         options.refuse("give a FILE, a --state, or both")
     set_up_jax()
     from clipsgd_jax.cli.forecaster import forecast_file

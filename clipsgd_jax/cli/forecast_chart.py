@@ -12,7 +12,7 @@ from clipsgd_jax.cli.forecast_table import Future
 from clipsgd_jax.cli.incidents import series_name
 from clipsgd_jax.cli.models import Answer, Model
 from clipsgd_jax.cli.panels import LARGEST, PANELS, label
-from clipsgd_jax.io.table import Batch
+from clipsgd_jax.io.batch import Batch
 
 _ROWS_PER_STEP, _LEAST_ROWS, _MOST_ROWS = 4, 200, 10_000
 
@@ -33,6 +33,9 @@ class ForecastChart:
 
     def add(self, batch: Batch, answer: Answer) -> None:
         keys = np.zeros(len(batch), int) if batch.key_numbers is None else batch.key_numbers
+        for key in batch.restarted[batch.restarted < PANELS].tolist():
+            for column in range(PANELS):
+                self._past.pop((key, column), None)
         for key in np.unique(keys[keys < PANELS]).tolist():
             rows = np.flatnonzero(keys == key)[-self._kept :]
             times = panels.wall_clock(batch.times, rows)
@@ -44,7 +47,7 @@ class ForecastChart:
     def _panel(self, axes: Any, future: Future, key: int, column: int, coverage: float) -> None:
         from clipsgd_jax.experiments.plotting import BLUE, ORANGE
 
-        times, values, estimate = self._past[key, column]
+        times, values, estimate = self._past[future.numbers[key], column]
         mean, lower, upper = (
             np.clip(each[:, key, column], -LARGEST, LARGEST)
             for each in (future.mean, future.lower, future.upper)

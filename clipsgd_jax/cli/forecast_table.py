@@ -11,10 +11,12 @@ from clipsgd_jax.adaptive.results import Forecast
 from clipsgd_jax.adaptive.settings import Settings
 from clipsgd_jax.cli.models import finite
 from clipsgd_jax.io.columns import Roles
+from clipsgd_jax.io.keys import numbers_in_use, parted
 from clipsgd_jax.io.names import unique_names
+from clipsgd_jax.io.paths import is_parquet
 from clipsgd_jax.io.stamps import UNIX
 from clipsgd_jax.io.time_column import Reading
-from clipsgd_jax.io.writers import is_parquet, number_columns, numbers, open_output
+from clipsgd_jax.io.writers import number_columns, numbers, open_output
 
 _BLOCK_CELLS = 500_000
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
@@ -23,19 +25,21 @@ _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 class Future:
     """``mean``, ``lower`` and ``upper`` are (steps, keys, series), and ``time`` (steps, keys).
 
-    ``memory`` is what the table that was read remembers.
+    ``memory`` is what the table that was read remembers. Keys that have expired are left out.
     """
 
     def __init__(self, result: Forecast, settings: Settings, memory: dict[str, Any]) -> None:
-        self.roles, self.keys = Roles.from_json(memory["roles"]), list[str](memory["keys"])
+        self.roles = Roles.from_json(memory["roles"])
+        self.numbers = numbers_in_use(memory) if self.roles.key else [0]
+        self.keys = [memory["keys"][number] for number in self.numbers if self.roles.key]
         self.reading = Reading(**memory.get("reading") or {})
         steps = len(result.mean)
         self.mean, self.lower, self.upper = (
-            finite(each).reshape(steps, -1, settings.columns)
+            finite(each).reshape(steps, -1, settings.columns)[:, self.numbers]
             for each in (result.mean, result.lower, result.upper)
         )
         times = result.time if self.roles.time else None
-        self.time = None if times is None else times.reshape(steps, -1)
+        self.time = None if times is None else times.reshape(steps, -1)[:, self.numbers]
 
     def _times(self, times: np.ndarray, *, as_text: bool) -> pa.Array:
         """Numbers and Unix times as the input has them, and other dates in ISO 8601 or typed."""
@@ -59,7 +63,8 @@ class Future:
             as_text = not (path and is_parquet(path))
             leading[roles.time] = self._times(self.time.ravel(), as_text=as_text)
         if roles.key:
-            leading[roles.key] = pa.array(self.keys).take(np.tile(np.arange(keys), steps))
+            for name, cells in zip(roles.keys, parted(self.keys, len(roles.keys)), strict=True):
+                leading[name] = cells.take(np.tile(np.arange(keys), steps))
         ahead = pa.array(np.repeat(np.arange(1, steps + 1), keys))
         edges = (self.mean, self.lower, self.upper)
         columns = zip(*(number_columns(each.reshape(-1, series)) for each in edges), strict=True)

@@ -15,19 +15,18 @@ from clipsgd_jax.cli.saved import StateFile, open_for_forecast
 from clipsgd_jax.cli.streaming import (
     Run,
     deferred_signals,
-    dialect,
-    note_unfinished_line,
+    open_files,
     open_table,
     request,
     require_same_command,
 )
 from clipsgd_jax.cli.tracker import Tracker
+from clipsgd_jax.io.checkpoint import naming
 from clipsgd_jax.io.columns import Roles
 from clipsgd_jax.io.continuation import require_same_request
-from clipsgd_jax.io.inputs import open_input
-from clipsgd_jax.io.table import NoRowsError
+from clipsgd_jax.io.paths import require_distinct
+from clipsgd_jax.io.reader import NoRowsError
 from clipsgd_jax.io.time_column import Reading, with_options
-from clipsgd_jax.io.writers import require_distinct
 
 
 class _Nowhere:
@@ -60,41 +59,39 @@ def _from_the_state(
 def forecast_file(options: argparse.Namespace) -> int:
     """Return the exit status."""
     outputs = {"--out": options.out, "--state": options.state, "--plot": options.plot}
-    require_distinct(options.file, outputs)
+    require_distinct(options.files, outputs)
     chart = ForecastChart(options.steps) if options.plot else None
     with contextlib.ExitStack() as stack:
         saved = options.state and stack.enter_context(open_for_forecast(options.state))
         if saved and saved.is_read_only:
             say(f"{options.state} belongs to another job: it is read, and left as it is")
         table = None
-        if options.file is not None:
-            source = stack.enter_context(
-                open_input(options.file, dialect(options), growing=bool(saved))
-            )
+        if options.files:
+            files = stack.enter_context(open_files(options, growing=bool(saved)))
             signals = stack.enter_context(deferred_signals())
             try:
-                table = open_table(options, source, saved, signals)
+                table = open_table(options, files, saved, signals)
             except NoRowsError as error:
                 if signals:
                     return 128 + signals[0]
                 if not (saved and saved.state):
                     raise
                 say(str(error))
-                note_unfinished_line(source)
         if table is None:
             model, memory = _from_the_state(options, saved)
         else:
             state = saved.state if saved else None
-            model = Tracker(options, table.roles, state, source.unit, table.clock)
+            model = Tracker(options, table.roles, state, table.source.unit, table.clock)
             run = Run(table, model, saved, [chart] if chart else [])
             run.follow(_Nowhere(), signals, rows_on_stdout=False)
             if status := run.finish(signals, []):
                 return status
             memory = table.remember(run.position)
     if model.state is None:
-        raise ValueError(f"{options.file} has no rows to forecast from")
+        raise ValueError(f"{options.files[0]} has no rows to forecast from")
     future = Future(forecast(model.state, options.steps), model.state.settings, memory)
     future.write(options.out)
     if chart:
-        chart.draw(options.plot, future, model, Path(options.file or options.state).name)
+        with naming(options.plot):
+            chart.draw(options.plot, future, model, Path([*options.files, options.state][0]).name)
     return 0

@@ -9,15 +9,16 @@ import pyarrow as pa
 from clipsgd_jax.adaptive.models import labels
 from clipsgd_jax.cli.grid import FEATURE_LIMIT, Grid, Scores
 from clipsgd_jax.cli.models import positive_label, unknown_label
-from clipsgd_jax.cli.options import printable, say
+from clipsgd_jax.cli.options import say
 from clipsgd_jax.cli.panels import any_script, label
-from clipsgd_jax.cli.streaming import dialect, order_warning, reading_progress, request
-from clipsgd_jax.io.columns import ENOUGH_CELLS
-from clipsgd_jax.io.inputs import open_input
-from clipsgd_jax.io.names import unique_names
+from clipsgd_jax.cli.streaming import open_files, order_warning, reading_progress, request
+from clipsgd_jax.io.checkpoint import naming
+from clipsgd_jax.io.keys import parted
+from clipsgd_jax.io.names import printable, unique_names
+from clipsgd_jax.io.paths import require_distinct
 from clipsgd_jax.io.problems import counted
 from clipsgd_jax.io.table import Table
-from clipsgd_jax.io.writers import numbers, open_output, require_distinct
+from clipsgd_jax.io.writers import numbers, open_output
 
 ALPHAS = np.arange(11) / 10
 CLIP_NORMS = 2.0 ** np.arange(-2, 6)
@@ -29,7 +30,7 @@ _LISTED_KEYS = 12
 def _feed(grid: Grid, table: Table, options: argparse.Namespace) -> object:
     """Give the grid every row; return the positive label, if there are labels."""
     positive, negative = positive_label(options, table.roles), None
-    with reading_progress(table.source, rows_on_stdout=False) as advance:
+    with reading_progress(table, rows_on_stdout=False) as advance:
         for batch in filter(None, table.batches()):
             target = batch.target
             if table.roles.task == "classify":
@@ -39,7 +40,6 @@ def _feed(grid: Grid, table: Table, options: argparse.Namespace) -> object:
                     raise unknown_label(error, batch, table.roles, table.source.unit) from None
             grid.add(batch.values, np.asarray(target), batch.key_numbers)
             advance()
-    table.problems.require_readable(ENOUGH_CELLS)
     if grid.rows < 2:
         raise ValueError(f"a sweep needs at least two rows with a value in {table.roles.target}")
     if table.roles.task == "classify" and None in (positive, negative):
@@ -51,7 +51,7 @@ def _draw(path: Path, axes_values: list[np.ndarray], loss: np.ndarray, titles: l
     from clipsgd_jax.simulation import plots, style
 
     cells = loss.reshape(len(axes_values[0]), -1)
-    with any_script(), style.figure(path, size=(9.5, 5.6)) as (figure, axes):
+    with naming(path), any_script(), style.figure(path, size=(9.5, 5.6)) as (figure, axes):
         image = plots.heat_map(axes, cells, axes_values, plots.shading(cells))
         axes.set(xlabel="α, in the learning rate 1/H^α", ylabel="clip level λ", title=titles[1])
         figure.suptitle(titles[0])
@@ -64,10 +64,10 @@ def _write(path: Path | None, grid: Grid, scores: Scores, table: Table) -> None:
     header, count = ["alpha", "clip_norm", "loss", second], len(scores.settings_by_key)
     values = np.tile(grid.alpha, count), np.tile(grid.clip_norm, count)
     columns = list(map(numbers, (*values, *scores.settings_by_key.reshape(-1, 2).T)))
-    if table.roles.key:
-        *header, key = unique_names([*header, table.roles.key])
-        header.insert(0, key)
-        columns.insert(0, pa.array(table.keys).take(np.arange(count).repeat(len(grid.alpha))))
+    if keys := table.roles.keys:
+        header = unique_names([*header, *keys])[len(header) :] + header
+        owners = np.arange(count).repeat(len(grid.alpha))
+        columns[:0] = (cells.take(owners) for cells in parted(table.keys, len(keys)))
     with open_output(path, header) as writer:
         writer.write(pa.record_batch(columns, header))
 
@@ -99,15 +99,15 @@ def _verdicts_by_key(grid: Grid, scores: Scores, keys: list[str], classify: bool
 
 
 def sweep_file(options: argparse.Namespace) -> None:
-    require_distinct(options.file, {"--out": options.out, "--plot": options.plot})
+    require_distinct(options.files, {"--out": options.out, "--plot": options.plot})
     alphas, clip_norms = (
         np.unique(np.concatenate(given)) if given else default
         for given, default in ((options.alphas, ALPHAS), (options.clip_norms, CLIP_NORMS))
     )
     if len(alphas) * len(clip_norms) > MAX_SETTINGS:
         raise ValueError(f"the grid passes the limit of {MAX_SETTINGS:,} settings")
-    with open_input(options.file, dialect(options)) as source:
-        table = Table(source, request(options), decimal=options.decimal)
+    with open_files(options) as files:
+        table = Table(files, request(options))
         classify = table.roles.task == "classify"
         grid = Grid(alphas, clip_norms, len(table.roles.values), classify=classify)
         positive = _feed(grid, table, options)
@@ -136,7 +136,7 @@ def sweep_file(options: argparse.Namespace) -> None:
     for line in verdict + _verdicts_by_key(grid, scores, table.keys, classify):
         say(line) if options.out is None else print(printable(line))
     if options.plot:
-        title = f"{label(Path(source.name).name, 40)}: predicting {label(options.target, 40)}"
+        title = f"{label(Path(options.files[0]).name, 40)}: predicting {label(options.target, 40)}"
         title += f", over {counted(keys, 'key')}" if table.roles.key else ""
         titles = [title, "\n".join(verdict), "log loss" if classify else "mean absolute error"]
         _draw(options.plot, [alphas, clip_norms], scores.settings[:, 0], titles)

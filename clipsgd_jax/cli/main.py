@@ -7,7 +7,8 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import NoReturn
+from pathlib import Path
+from typing import Any, NoReturn
 
 from clipsgd_jax.cli.options import say
 
@@ -19,6 +20,17 @@ COMMANDS = {
     "sweep": "score a grid of learning rates and clip levels on a file",
     "reproduce": "regenerate the paper's figures and the tables behind them",
 }
+
+
+class _Once(argparse.Action):
+    """Store an option's value. argparse would let a second value replace the first unnoticed."""
+
+    def __call__(
+        self, parser: Any, options: argparse.Namespace, value: Any, name: str | None = None
+    ) -> None:
+        if vars(options).setdefault("given", {}).setdefault(self.dest, value) != value:
+            raise argparse.ArgumentError(self, "is given twice, and takes one value")
+        setattr(options, self.dest, value)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -39,6 +51,7 @@ def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
         )
         if name in arguments[:1]:
             module = import_module(f"clipsgd_jax.cli.{name}")
+            command.register("action", None, _Once)
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     return parser
@@ -80,6 +93,8 @@ class _NoPandas:
 
 
 def main() -> None:
+    if sys.stderr is None:  # Closed, as by 2>&-. `print` would mix the notes into the rows.
+        sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115
     sys.meta_path.insert(0, _NoPandas())  # type: ignore[arg-type]
     # Imports leave millions of objects and next to no garbage: collect seldom, and skip the
     # interpreter's teardown. Together these save a third of the time of a short run.

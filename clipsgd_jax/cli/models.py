@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from clipsgd_jax.adaptive.keys import cleared
 from clipsgd_jax.adaptive.models import labels
 from clipsgd_jax.adaptive.state import StreamState
+from clipsgd_jax.io.batch import Batch
 from clipsgd_jax.io.columns import Roles
 from clipsgd_jax.io.names import fold, listed
 from clipsgd_jax.io.problems import counted
-from clipsgd_jax.io.table import Batch
 from clipsgd_jax.io.time_column import RowTimes, TimeColumn
 
 MAX_STATE_BYTES = 16 << 30
@@ -62,7 +63,7 @@ def unknown_label(
         f"{label:g}" if isinstance(label, float) else repr(label)
         for label in (error.label, *error.known)
     )
-    place = f"{unit} {batch.lines[error.row]:,}"
+    place = f"{unit} {batch.lines[error.row]:,}" + f" of {batch.file}" * bool(batch.file)
     if error.listed:
         return ValueError(f"{roles.target} has the label {found} on {place}, which --classes lacks")
     hint = ", or pass --task regress if it is a quantity" if roles.target in roles.formats else ""
@@ -144,11 +145,13 @@ class Model:
             )
 
     def step(self, batch: Batch) -> Answer:
-        """Learn from a batch. A ValueError leaves the state as it was."""
+        """Learn from one of a batch's ``pieces``. After a ValueError, nothing was learned."""
         if self.uses_times and batch.times and not self._times:  # A pipe's first were unreadable.
             self._times = batch.times
             self._measure()
         self._make_room(batch.end.keys)
+        if self.state and len(batch.restarted):
+            cleared(self.state, batch.restarted)
         rows = Inputs(batch.values, batch.target, batch.key_numbers, batch.times)
         try:
             result = self._call(self.state, rows)

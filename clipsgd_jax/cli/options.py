@@ -1,12 +1,16 @@
 """What several commands share: options, messages and the set-up of JAX."""
 
 import argparse
+import contextlib
+import datetime
 import os
 import re
 import sys
 from pathlib import Path
 
+from clipsgd_jax.adaptive.durations import seconds_in
 from clipsgd_jax.cli import runtime
+from clipsgd_jax.io.names import printable
 
 
 def set_up_jax() -> None:
@@ -21,11 +25,8 @@ def set_up_jax() -> None:
 
 def say(message: str) -> None:
     """Print a line on standard error, with a file's control characters made harmless."""
-    print(printable(message), file=sys.stderr, flush=True)
-
-
-def printable(text: str) -> str:
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+    with contextlib.suppress(OSError):  # That nobody reads the notes is no reason to stop.
+        print(printable(message), file=sys.stderr, flush=True)
 
 
 def _delimiter(text: str) -> str:
@@ -61,6 +62,17 @@ def _periods(text: str) -> list[int | str]:
     return [int(part) if re.fullmatch(r"[+-]?\d+", part) else part for part in parts]
 
 
+def _idle_time(text: str) -> int | datetime.timedelta:
+    if text.isdecimal():
+        return int(text)
+    try:
+        return datetime.timedelta(seconds=seconds_in(text))
+    except (ValueError, OverflowError) as error:
+        raise argparse.ArgumentTypeError(
+            f"expected a number of rows or a duration: {error}"
+        ) from None
+
+
 def _zone(text: str) -> str:
     from clipsgd_jax.io.stamps import zone_named
 
@@ -75,12 +87,13 @@ def add_table_options(
     parser: argparse.ArgumentParser, *, columns: str, plot: str, needs_file: bool = True
 ) -> None:
     parser.add_argument(
-        "file",
-        nargs=None if needs_file else "?",
+        "files",
+        nargs="+" if needs_file else "*",
         metavar="FILE",
-        help="CSV, TSV, gzip or Parquet; - for standard input",
+        help="CSV, JSON lines, a Prometheus reply, Parquet or a folder of its parts, in order; "
+        "- for standard input",
     )
-    parser.set_defaults(classes=None, takes_words=False)
+    parser.set_defaults(classes=None, takes_words=False, expire=None)
     parser.set_defaults(timezone=None, date_order=None, ignore_times=False)
     parser.add_argument("--columns", nargs="+", action="extend", metavar="COL", help=columns)
     parser.add_argument("--time", metavar="COL", help="the time column (default: found)")
@@ -113,6 +126,15 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_key_option(parser: argparse.ArgumentParser, effect: str) -> None:
+    parser.add_argument(
+        "--by",
+        action="append",
+        metavar="KEY",
+        help=f"{effect} for each value of KEY, or of several columns, as in host,metric",
+    )
+
+
 def add_stream_options(
     parser: argparse.ArgumentParser,
     *,
@@ -120,7 +142,13 @@ def add_stream_options(
     alarms: bool = True,
 ) -> argparse._ArgumentGroup:
     """Add the options of a command that keeps a state, and return its group of settings."""
-    parser.add_argument("--by", metavar="KEY", help="keep a separate state for each value of KEY")
+    add_key_option(parser, "keep a separate state")
+    parser.add_argument(
+        "--expire",
+        type=_idle_time,
+        metavar="IDLE",
+        help="forget a key that has had no row for a duration, such as 7d, or for so many rows",
+    )
     parser.add_argument("--state", type=Path, metavar="FILE", help=state)
     settings = parser.add_argument_group("settings (none is needed)")
     if alarms:

@@ -12,6 +12,7 @@ from typing import Any
 from clipsgd_jax.adaptive.state import StreamState
 from clipsgd_jax.cli.options import say
 from clipsgd_jax.io import checkpoint
+from clipsgd_jax.io.journal import Journal
 from clipsgd_jax.state import streams
 
 _SECONDS_BETWEEN_SAVES = 1.0
@@ -32,6 +33,7 @@ class StateFile:
     ) -> None:
         self._path, self._pool, self._writes_rows = path, pool, writes_rows
         self._out = out and os.path.relpath(out.resolve(), path.resolve().parent)
+        self.journal = Journal(path)
         self._pending: Future[None] | None = None
         self._due = time.monotonic() + _SECONDS_BETWEEN_SAVES
         document, arrays = checkpoint.read(path) if path.exists() else ({}, [])
@@ -53,6 +55,11 @@ class StateFile:
     @property
     def is_due(self) -> bool:
         return (self._pending is None or self._pending.done()) and time.monotonic() >= self._due
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the state on the disk leaves nothing in the output to be cut off."""
+        return not (self.undo or (self._pending and self._pending.exception()))
 
     def wait(self) -> None:
         if self._pending:
@@ -87,7 +94,12 @@ class StateFile:
 @contextlib.contextmanager
 def open_state(path: Path, out: Path | None, *, writes_rows: bool = True) -> Iterator[StateFile]:
     with checkpoint.locked(path), ThreadPoolExecutor(1) as pool:
-        yield StateFile(path, out, pool, writes_rows=writes_rows)
+        saved = StateFile(path, out, pool, writes_rows=writes_rows)
+        try:
+            yield saved
+        finally:
+            if out and saved.is_settled:
+                saved.journal.discard()
 
 
 @contextlib.contextmanager

@@ -16,16 +16,24 @@ from clipsgd_jax.cli.models import Answer, Model
 from clipsgd_jax.cli.options import say
 from clipsgd_jax.cli.progress import progress
 from clipsgd_jax.cli.saved import StateFile, open_state
-from clipsgd_jax.io.columns import ENOUGH_CELLS, Request, Roles
-from clipsgd_jax.io.inputs import SAMPLE_ROWS, Dialect, Input, open_input
+from clipsgd_jax.io.batch import Batch
+from clipsgd_jax.io.checkpoint import naming
+from clipsgd_jax.io.columns import Request, Roles
+from clipsgd_jax.io.files import Files
+from clipsgd_jax.io.inputs import Dialect
 from clipsgd_jax.io.names import unique_names
+from clipsgd_jax.io.paths import require_distinct
 from clipsgd_jax.io.problems import counted
-from clipsgd_jax.io.table import Batch, NoRowsError, Table
-from clipsgd_jax.io.writers import Writer, open_output, require_distinct
+from clipsgd_jax.io.reader import NoRowsError
+from clipsgd_jax.io.table import Table
+from clipsgd_jax.io.writers import Writer, open_output
 
 
-def dialect(options: argparse.Namespace) -> Dialect:
-    return Dialect(delimiter=options.delimiter, decimal=options.decimal, encoding=options.encoding)
+def open_files(options: argparse.Namespace, *, growing: bool = False) -> contextlib.closing[Files]:
+    dialect = Dialect(
+        delimiter=options.delimiter, decimal=options.decimal, encoding=options.encoding
+    )
+    return contextlib.closing(Files(options.files, dialect, growing=growing))
 
 
 def request(options: argparse.Namespace) -> Request:
@@ -40,26 +48,27 @@ def request(options: argparse.Namespace) -> Request:
         timezone=options.timezone,
         date_order=options.date_order,
         ignore_times=options.ignore_times,
+        expire=options.expire,
     )
 
 
 def order_warning(table: Table) -> str | None:
-    if (line := table.backwards_line) is None:
+    if table.backwards is None:
         return None
     return (
-        f"warning: {table.roles.time} runs backwards at {table.source.unit} {line:,}; "
+        f"warning: {table.roles.time} runs backwards at {table.backwards}; "
         "rows are taken in file order, so sort a newest-first export first"
     )
 
 
 @contextlib.contextmanager
-def reading_progress(source: Input, *, rows_on_stdout: bool) -> Iterator[Callable[[], None]]:
+def reading_progress(table: Table, *, rows_on_stdout: bool) -> Iterator[Callable[[], None]]:
     """A bar for a file, where standard error is a terminal that the rows do not go to."""
-    if source.live or not sys.stderr.isatty() or (rows_on_stdout and sys.stdout.isatty()):
+    if table.files.live or not sys.stderr.isatty() or (rows_on_stdout and sys.stdout.isatty()):
         yield lambda: None
     else:
         with progress("reading") as report:
-            yield lambda: report(int(1000 * source.fraction_read()), 1000)
+            yield lambda: report(int(1000 * table.fraction_read()), 1000)
 
 
 @contextlib.contextmanager
@@ -89,8 +98,8 @@ def deferred_signals() -> Iterator[list[int]]:
 
 
 def _output_names(model: Model) -> list[str]:
-    leading = [name for name in (model.roles.time, model.roles.key) if name]
-    return unique_names(leading + model.names())
+    roles = model.roles
+    return unique_names([*filter(None, [roles.time]), *roles.keys, *model.names()])
 
 
 class Observer(Protocol):
@@ -115,21 +124,25 @@ class Run:
             self.saved.save(self.model.state, self.table.remember(self.position), undo, wait=wait)
             self.unsaved = False
 
+    def _answer(self, batch: Batch) -> pa.RecordBatch:
+        answer = self.model.step(batch)
+        for observer in self._observers:
+            observer.add(batch, answer)
+        leading = [batch.time] * (batch.time is not None) + batch.key_columns
+        return pa.record_batch(leading + answer.columns, self.names)
+
     def _take(self, batch: Batch, writer: Writer) -> None:
         if self.saved and not self.rows and (undo := writer.commit()):
             self._save(undo, wait=True)  # After a kill, this tells our rows from earlier ones.
         self._in_agreement = False
         try:
-            answer = self.model.step(batch)
+            answers = [self._answer(piece) for _, piece in batch.pieces()]
         except ValueError:
-            self._in_agreement = True
+            self._in_agreement = not len(batch.takeovers)
             raise
         self.position, self.rows, self.unsaved = batch.end, self.rows + len(batch), True
-        for observer in self._observers:
-            observer.add(batch, answer)
-        leading = [column for column in (batch.time, batch.key) if column is not None]
         try:
-            writer.write(pa.record_batch(leading + answer.columns, self.names))
+            writer.write(pa.concat_batches(answers) if answers[1:] else answers[0])
         except BrokenPipeError:
             self._in_agreement = True
             raise
@@ -143,48 +156,53 @@ class Run:
         if self._is_continued:
             notes.append(
                 "skipping the rows that are already done"
-                if table.resumed
+                if table.resumed or table.overlaps
                 else "this input is new to the state: continuing the series with all its rows"
             )
         for line in notes:
             say(line)
 
+    def _check_order(self) -> None:
+        if not self._has_warned and (warning := order_warning(self.table)):
+            self._has_warned = True
+            say(warning)
+
     def _read(self, writer: Writer, signals: list[int], advance: Callable[[], None]) -> None:
-        batches = self.table.batches()
+        batches, has_failed = self.table.batches(), True
         try:
-            for batch in batches:
-                if batch:
-                    self._take(batch, writer)
-                    if not self._has_warned and (warning := order_warning(self.table)):
-                        self._has_warned = True
-                        say(warning)
+            with contextlib.suppress(BrokenPipeError):
+                for batch in batches:
+                    self._check_order()
+                    if batch:
+                        self._take(batch, writer)
                     advance()
-                if signals:
-                    break
-                if self.table.source.live:
-                    self.table.problems.require_readable(SAMPLE_ROWS)
-                if self.saved and self.unsaved and self.saved.is_due:
-                    self._save(writer.commit(), wait=False)
-        except BrokenPipeError:
-            pass
+                    if signals:
+                        break
+                    if self.saved and self.unsaved and self.saved.is_due and self.position.is_sound:
+                        self._save(writer.commit(), wait=False)
+            has_failed = False
         finally:
             batches.close()
-            if self.saved and self._in_agreement and (self.rows or self.saved.undo):
+            # Rows that could not be read are not used up by the run that they made fail.
+            can_save = self._in_agreement and (self.position.is_sound or not has_failed)
+            can_save &= self.table.can_remember(self.position)
+            if self.saved and can_save and (self.rows or self.saved.undo):
                 writer.commit()
                 self._save({}, wait=True)
+        self._check_order()
 
     def follow(self, writer: Writer, signals: list[int], *, rows_on_stdout: bool) -> None:
         """Say what is read, and go to the end of the input or to a signal."""
         self._introduce()
-        with reading_progress(self.table.source, rows_on_stdout=rows_on_stdout) as advance:
+        with reading_progress(self.table, rows_on_stdout=rows_on_stdout) as advance:
             self._read(writer, signals, advance)
-        self.table.problems.require_readable(ENOUGH_CELLS)
 
     def finish(self, signals: list[int], report: list[str]) -> int:
         """Print the closing notes, and return the exit status."""
         table = self.table
-        rows = counted(self.rows, "new row" if table.resumed else "row")
-        keys = f", {counted(self.position.keys, 'key')}" if table.roles.key else ""
+        rows = counted(self.rows, "new row" if table.resumed or table.problems.repeated else "row")
+        keys = f", {counted(len(table.numbering.numbers), 'key')}" if table.roles.key else ""
+        keys += f" and {table.numbering.expired:,} that expired" * bool(table.numbering.expired)
         times = table.problems.time_notes() if self.model.uses_times else []
         for line in [rows + keys, *table.problems.notes(), *times, *self.model.summary(), *report]:
             say(line)
@@ -192,26 +210,15 @@ class Run:
             kept = "; the state is saved" * bool(self.saved)
             say(f"stopped by {signal.Signals(signals[0]).name}{kept}")
             return 128 + signals[0]
-        note_unfinished_line(table.source)
         return 0
 
 
-def note_unfinished_line(source: Input) -> None:
-    if line := source.unfinished_line:
-        say(
-            f"line {line:,} is unfinished (no newline, or an open quote): it waits for the next run"
-        )
-
-
-def _nothing_yet(
-    options: argparse.Namespace, kind: type[Model], saved: StateFile, source: Input
-) -> None:
+def _nothing_yet(options: argparse.Namespace, kind: type[Model], saved: StateFile) -> None:
     """With a state, input without rows is a log that has none yet."""
     if saved.input and options.out is None:
-        model = kind(options, Roles.from_json(saved.input["roles"]), saved.state, source.unit)
+        model = kind(options, Roles.from_json(saved.input["roles"]), saved.state, "line")
         with open_output(None, _output_names(model)):
             pass
-    note_unfinished_line(source)
 
 
 def require_same_command(options: argparse.Namespace, saved: StateFile) -> None:
@@ -221,14 +228,13 @@ def require_same_command(options: argparse.Namespace, saved: StateFile) -> None:
 
 
 def open_table(
-    options: argparse.Namespace, source: Input, saved: StateFile | None, signals: list[int]
+    options: argparse.Namespace, files: Files, saved: StateFile | None, signals: list[int]
 ) -> Table:
     if saved:
         require_same_command(options, saved)
     return Table(
-        source,
+        files,
         request(options),
-        decimal=options.decimal,
         memory=saved.input if saved else None,
         give_up=lambda: bool(signals),
     )
@@ -237,39 +243,39 @@ def open_table(
 def stream(options: argparse.Namespace, kind: type[Model]) -> int:
     """Run a model over the input and write its answer to each row; return the exit status."""
     outputs = {"--out": options.out, "--state": options.state, "--plot": options.plot}
-    require_distinct(options.file, outputs)
+    require_distinct(options.files, outputs)
     with contextlib.ExitStack() as stack:
         saved = options.state and stack.enter_context(open_state(options.state, options.out))
-        source = stack.enter_context(
-            open_input(options.file, dialect(options), growing=bool(saved))
-        )
+        files = stack.enter_context(open_files(options, growing=bool(saved)))
         signals = stack.enter_context(deferred_signals())
         try:
-            table = open_table(options, source, saved, signals)
+            table = open_table(options, files, saved, signals)
         except NoRowsError as error:
             if not (saved or signals):
                 raise
             say(str(error))
             if saved:
-                _nothing_yet(options, kind, saved, source)
+                _nothing_yet(options, kind, saved)
             return 128 + signals[0] if signals else 0
-        if table.resumed and not saved.has_output:
+        if (table.resumed or table.overlaps) and not saved.has_output:
             raise ValueError(
                 f"the state {options.state} was made by clipsgd forecast, and track would skip the "
                 "rows that it has read; give track a new state, which forecast can then use"
             )
-        state = saved.state if saved else None
+        state, source = saved.state if saved else None, table.source
         model = kind(options, table.roles, state, source.unit, table.clock)
         if source.live and table.roles.key:
             model.warm_up()
         incidents = Incidents(model.series, source.unit, joint="joint_causes" in model.names())
         chart = Chart(model, table) if options.plot else None
         run = Run(table, model, saved, [incidents, chart] if chart else [incidents])
+        journal, undo = (saved.journal, saved.undo) if saved else (None, None)
         with open_output(
-            options.out, run.names, live=source.live, undo=saved.undo if saved else None
+            options.out, run.names, live=files.live, journal=journal, undo=undo
         ) as writer:
             run.follow(writer, signals, rows_on_stdout=options.out is None)
         status = run.finish(signals, incidents.report())
         if chart and run.rows:
-            chart.draw(options.plot)
+            with naming(options.plot):
+                chart.draw(options.plot)
         return status

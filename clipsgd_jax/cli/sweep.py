@@ -3,7 +3,7 @@
 import argparse
 
 from clipsgd_jax.cli import runtime
-from clipsgd_jax.cli.options import add_table_options, add_target_options
+from clipsgd_jax.cli.options import add_key_option, add_table_options, add_target_options
 
 
 def _numbers(text: str) -> list[float]:
@@ -20,13 +20,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         columns="the features (default: every other numeric column)",
         plot="draw the grid of losses",
     )
-    parser.add_argument("--by", metavar="KEY", help="score a separate model for each value of KEY")
+    add_key_option(parser, "score a separate model")
     grid = parser.add_argument_group("the grid")
     for option, meaning in [
         ("--alphas", "exponents of the learning rate 1/H^alpha (default: 0, 0.1, ..., 1)"),
         ("--clip-norms", "clip levels, in standardised units (default: 0.25, 0.5, ..., 32)"),
     ]:
-        grid.add_argument(option, type=_numbers, nargs="+", metavar="X", help=meaning)
+        grid.add_argument(
+            option, type=_numbers, nargs="+", action="extend", metavar="X", help=meaning
+        )
 
 
 def run(options: argparse.Namespace) -> None:

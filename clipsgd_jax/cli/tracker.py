@@ -16,10 +16,10 @@ from clipsgd_jax.cli.counters import Counters
 from clipsgd_jax.cli.models import BAND_ENDINGS, Answer, Inputs, Model, finite, size_of
 from clipsgd_jax.cli.options import say
 from clipsgd_jax.cli.time_notes import time_note
+from clipsgd_jax.io.batch import Batch
 from clipsgd_jax.io.columns import Roles
 from clipsgd_jax.io.names import listed
 from clipsgd_jax.io.problems import counted
-from clipsgd_jax.io.table import Batch
 from clipsgd_jax.io.time_column import TimeColumn
 from clipsgd_jax.io.writers import number_columns, numbers
 

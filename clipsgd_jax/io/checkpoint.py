@@ -17,12 +17,35 @@ FORMAT = "clipsgd-state"
 VERSION = 2
 
 
+def sync(descriptor: int) -> None:
+    """Write a file through to the disk. On macOS, fsync stops at the drive's own cache."""
+    if os.name == "posix":
+        import fcntl
+
+        if hasattr(fcntl, "F_FULLFSYNC"):
+            with contextlib.suppress(OSError):  # Network file systems refuse it.
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+                return
+    os.fsync(descriptor)
+
+
+@contextlib.contextmanager
+def naming(path: Path | str, *, instead_of: Path | None = None) -> Iterator[None]:
+    """Name the file in an error that lacks a name, as that of a full disk does."""
+    try:
+        yield
+    except OSError as error:
+        if error.strerror and error.filename in (None, str(instead_of)):
+            error.filename = str(path)
+        raise
+
+
 def sync_folder(folder: Path) -> None:
     """Make a renaming in a folder outlast a power cut."""
     if os.name == "posix":
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            sync(descriptor)
         finally:
             os.close(descriptor)
 
@@ -33,22 +56,23 @@ def replacing(path: Path, *, locked: bool = False) -> Iterator[BinaryIO]:
 
     Under a lock the temporary name is fixed, so that killed runs leave at most one behind.
     """
-    path = path.resolve()
+    given, path = path, path.resolve()
     if not path.parent.is_dir():
         raise FileNotFoundError(errno.ENOENT, "No such folder", str(path.parent))
     temporary = path.with_name(f".{path.name[:200]}.{'new' if locked else uuid.uuid4().hex[:8]}")
-    try:
-        temporary.unlink(missing_ok=True)
-        with temporary.open("xb") as file:
-            if path.exists():
-                shutil.copymode(path, temporary)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-        sync_folder(path.parent)
-    finally:
-        temporary.unlink(missing_ok=True)
+    with naming(given, instead_of=temporary):
+        try:
+            temporary.unlink(missing_ok=True)
+            with temporary.open("xb") as file:
+                if path.exists():
+                    shutil.copymode(path, temporary)
+                yield file
+                file.flush()
+                sync(file.fileno())
+            temporary.replace(path)
+            sync_folder(path.parent)
+        finally:
+            temporary.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
@@ -57,7 +81,10 @@ def locked(path: Path) -> Iterator[None]:
     import fcntl
 
     real = path.resolve()
-    with real.with_name(f".{real.name}.lock").open("ab") as file:
+    lock = real.with_name(f".{real.name}.lock")
+    with naming(path, instead_of=lock):
+        file = lock.open("ab")
+    with file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

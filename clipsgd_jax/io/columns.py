@@ -2,16 +2,16 @@
 
 import collections
 import dataclasses
+import datetime
+from collections.abc import Sequence
 from typing import Any
-
-import pyarrow as pa
 
 from clipsgd_jax.io.names import find, find_all, unique_names
 from clipsgd_jax.io.numbers import (
     NumberFormat,
 )
 from clipsgd_jax.io.profile import Profile
-from clipsgd_jax.io.records import Rows
+from clipsgd_jax.io.records import Rows, as_text
 from clipsgd_jax.io.times import hints_time, names_time, numbers_are_times
 
 ENOUGH_CELLS = 20
@@ -26,17 +26,19 @@ class Request:
     """The user's choices.
 
     Attributes:
+        key: one column or several, apart or joined by commas.
         task: "classify" or "regress", for a target.
         has_classes: the target's labels are listed, so it is read as text whatever it holds.
         takes_words: columns of text, or of true and false, may be features.
         timezone: whose wall clock the times are to follow.
         date_order: "dmy", "mdy" or "ymd".
         ignore_times: rows are to be counted, whatever their times.
+        expire: when an idle key is forgotten: after so many rows, or such a time. 0 is never.
     """
 
     columns: list[str] | None = None
     time: str | None = None
-    key: str | None = None
+    key: str | list[str] | None = None
     target: str | None = None
     task: str | None = None
     has_classes: bool = False
@@ -44,6 +46,11 @@ class Request:
     timezone: str | None = None
     date_order: str | None = None
     ignore_times: bool = False
+    expire: int | datetime.timedelta | None = None
+
+    @property
+    def keys(self) -> list[str]:
+        return [self.key] if isinstance(self.key, str) else self.key or []
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -53,7 +60,7 @@ class Roles:
     names: list[str]
     values: list[str]
     time: str | None
-    key: str | None
+    keys: list[str]
     target: str | None
     task: str | None
     formats: dict[str, NumberFormat]
@@ -64,7 +71,18 @@ class Roles:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Roles":
         formats = {name: NumberFormat(**form) for name, form in fields["formats"].items()}
-        return dataclasses.replace(cls(**fields), formats=formats)
+        fields = fields | {"formats": formats}
+        key = fields.pop("key")
+        fields.setdefault("keys", [key] if key else [])
+        return cls(**fields)
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self) | {"key": self.key}
+
+    @property
+    def key(self) -> str | None:
+        """The key's columns as ``--by`` takes them."""
+        return ",".join(self.keys) or None
 
     @property
     def texts(self) -> list[str]:
@@ -72,7 +90,7 @@ class Roles:
 
     def request(self) -> Request:
         return Request(
-            columns=self.values, time=self.time, key=self.key, target=self.target, task=self.task
+            columns=self.values, time=self.time, key=self.keys, target=self.target, task=self.task
         )
 
 
@@ -125,6 +143,8 @@ def _default_values(
         is_doubtful = is_partly and (is_whole or count >= ENOUGH_CELLS)
         if not count and (is_whole or name in nameless):
             unused[name] = "empty"
+        elif profile.is_nested:
+            unused[name] = "nested"
         elif _labels_rows(name, nameless, profiles):
             unused[name] = "row labels"
         elif count and not profile.is_numeric and not is_doubtful:
@@ -135,16 +155,18 @@ def _default_values(
 
 
 def likely_key(sample: Rows, roles: Roles) -> str | None:
-    """A text column that tells apart the rows that share a time."""
-    if roles.key or not roles.time:
+    """A text column that tells apart the rows that share a time, beside the keys so far."""
+    if not roles.time:
         return None
     cells = dict(zip(roles.names, sample.columns, strict=True))
-    times = cells[roles.time].cast(pa.string()).to_pylist()
+    known = (as_text(cells[name]).to_pylist() for name in (roles.time, *roles.keys))
+    times = list(zip(*known, strict=True))
     texts = roles.texts + [name for name, why in roles.unused.items() if why == "text"]
-    pairs = {name: len(set(zip(times, cells[name].to_pylist(), strict=True))) for name in texts}
+    words = {name: as_text(cells[name]).to_pylist() for name in texts}
+    pairs = {name: len(set(zip(times, words[name], strict=True))) for name in texts}
     enough = [name for name in texts if pairs[name] >= 1.5 * len(set(times))]
     # Of columns that do so equally, an identifier of rows has more values than a key.
-    return max(enough, key=lambda name: (pairs[name], -len(cells[name].unique())), default=None)
+    return max(enough, key=lambda name: (pairs[name], -len(set(words[name]))), default=None)
 
 
 def choose_roles(
@@ -155,19 +177,19 @@ def choose_roles(
     delimiter: str,
     decimal: str | None,
     is_whole: bool,
+    labels: Sequence[str] = (),
     earlier: dict[str, NumberFormat] | None = None,
 ) -> Roles:
     """Decide on the columns and how to read their numbers.
 
     ``is_whole`` says that no row follows the sample. ``earlier`` has the formats of previous
-    input, which settle what this sample leaves open.
+    input, which settle what this sample leaves open. ``labels`` are used only if asked for.
     """
     names = unique_names(header)
-    key, target, time = (
-        name and find(name, names) for name in (request.key, request.target, request.time)
-    )
+    keys = find_all(request.keys, names)
+    target, time = (name and find(name, names) for name in (request.target, request.time))
     wanted = request.columns and find_all(request.columns, names)
-    taken = [name for name in (key, target, time, *(wanted or ())) if name]
+    taken = [name for name in (*keys, target, time, *(wanted or ())) if name]
     for name, count in collections.Counter(taken).items():
         if count > 1:
             raise ValueError(f"the column {name!r} is given two roles")
@@ -177,13 +199,14 @@ def choose_roles(
         for name, cells in zip(names, sample.columns, strict=True)
     }
     unnamed = {name for name, given in zip(names, header, strict=True) if not given}
-    free = {name: profile for name, profile in profiles.items() if name not in (key, target, time)}
+    free = {name: each for name, each in profiles.items() if name not in (*keys, target, time)}
     chosen = set(wanted or ())
     if time is None and earlier is None:
         spare = {name: profile for name, profile in free.items() if name not in chosen}
         time = _find_time(spare, unnamed, has_others=bool(wanted))
         free.pop(time, None)  # type: ignore[arg-type]
     values, unused = _default_values(free, unnamed, is_whole)
+    unused |= {name: "a label" for name in labels if name in values}
     words = {name for name, why in unused.items() if why == "text" and request.takes_words}
     if wanted is not None:
         unused = {name: unused.get(name, "not chosen") for name in free if name not in chosen}
@@ -237,7 +260,7 @@ def choose_roles(
         names=names,
         values=values,
         time=time,
-        key=key,
+        keys=keys,
         target=target,
         task=task,
         formats=formats,

@@ -22,7 +22,7 @@ def require_same_request(request: Request, roles: Roles) -> None:
     for option, given, held in [
         ("--columns", request.columns, roles.values),
         ("--time", request.time, roles.time),
-        ("--by", request.key, roles.key),
+        ("--by", request.keys or None, roles.keys),
         ("--target", request.target, roles.target),
         ("--task", request.task, roles.task),
     ]:
@@ -47,7 +47,7 @@ def same_roles(header: list[str], sample: Rows, earlier: Roles, options: dict[st
         header = earlier.names
     try:
         names = unique_names(header)
-        needed = [earlier.time, earlier.key, earlier.target, *earlier.values]
+        needed = [earlier.time, *earlier.keys, earlier.target, *earlier.values]
         before = {find(name, names): name for name in needed if name}
     except ValueError as error:
         raise ValueError(f"the state was made with other columns: {error}") from None

@@ -24,6 +24,11 @@ def unique_names(names: Iterable[str]) -> list[str]:
     return result
 
 
+def printable(text: str) -> str:
+    """Spell out control codes, which a terminal would obey."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
 def listed(names: list[str], most: int = 12) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(name[:60] for name in names[:most]) + more

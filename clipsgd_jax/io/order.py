@@ -9,8 +9,8 @@ class TimeOrder:
     Where day and month could be swapped, the times must run backwards in both readings.
     """
 
-    def __init__(self, earlier: dict[str, float] | None = None) -> None:
-        self._earlier = earlier or {}
+    def __init__(self) -> None:
+        self.earlier: dict[str, float] = {}
         self._latest: dict[str, np.ndarray] = {}
         self.line: int | None = None
         self._first_backwards: dict[str, int] = {}
@@ -27,10 +27,14 @@ class TimeOrder:
         if instants and instants.keys() <= self._first_backwards.keys():
             self.line = max(self._first_backwards[reading] for reading in instants)
 
+    def forget(self, keys: np.ndarray) -> None:
+        for latest in self._latest.values():
+            latest[keys[keys < len(latest)]] = -np.inf
+
     def reached(self) -> dict[str, float]:
         """A time that every key has reached, in each reading: the next run's ``earlier``."""
-        known = {reading: times[times > -np.inf] for reading, times in self._latest.copy().items()}
-        return self._earlier | {each: times.min() for each, times in known.items() if len(times)}
+        known = {reading: times[times > -np.inf] for reading, times in self._latest.items()}
+        return self.earlier | {each: times.min() for each, times in known.items() if len(times)}
 
     def _compare(
         self, reading: str, times: np.ndarray, keys: np.ndarray, lines: np.ndarray
@@ -38,7 +42,7 @@ class TimeOrder:
         latest = self._latest.get(reading, np.empty(0))
         if keys.max() >= len(latest):
             latest = self._latest[reading] = np.append(latest, np.full(keys.max() + 1, -np.inf))
-        backwards = times < np.maximum(latest[keys], self._earlier.get(reading, -np.inf))
+        backwards = times < np.maximum(latest[keys], self.earlier.get(reading, -np.inf))
         if (times[1:] < times[:-1]).any():
             order = np.argsort(keys, kind="stable")
             backwards[order[1:]] |= (np.diff(times[order]) < 0) & (np.diff(keys[order]) == 0)

@@ -5,25 +5,32 @@ import collections
 import numpy as np
 import pyarrow as pa
 
-from clipsgd_jax.io.columns import Roles
+from clipsgd_jax.io.columns import ENOUGH_CELLS, Roles
 from clipsgd_jax.io.names import listed
 
 _REPORTED_LINES = 5
+_REMARKS = 20
 
 
 class _Tally:
-    """A count of rows, with the line numbers of the first few."""
+    """A count of rows, with the line numbers of the first few, all from one file."""
 
-    def __init__(self) -> None:
-        self.count, self.lines, self.example = 0, list[int](), ""
+    def __init__(self, problems: "Problems") -> None:
+        self._problems, self.count, self.lines, self.example = problems, 0, list[int](), ""
+        self._file, self._unit = problems.file, problems.unit
 
     def add(self, lines: np.ndarray) -> None:
+        if not self.count:
+            self._file, self._unit = self._problems.file, self._problems.unit
         self.count += len(lines)
-        self.lines += lines[: _REPORTED_LINES - len(self.lines)].tolist()
+        if self._file == self._problems.file:
+            self.lines += lines[: _REPORTED_LINES - len(self.lines)].tolist()
 
-    def where(self, unit: str) -> str:
-        more = ", ..." if self.count > len(self.lines) else ""
-        return f"{unit}{'s' * (self.count > 1)} {', '.join(map(str, self.lines))}{more}"
+    def where(self, most: int = _REPORTED_LINES) -> str:
+        lines = self.lines[:most]
+        more = ", ..." if self.count > len(lines) and most > 1 else ""
+        file = f" of {self._file}" if self._file else ""
+        return f"{self._unit}{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}{file}{more}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -31,15 +38,39 @@ def counted(count: int, noun: str) -> str:
 
 
 class Problems:
-    """``unit`` is what the input's positions are called: lines, or a Parquet file's rows."""
+    """The account of a whole run.
 
-    def __init__(self, roles: Roles, unit: str) -> None:
-        self._roles, self._unit = roles, unit
-        self.rows = 0
-        self.ragged, self.skipped = _Tally(), _Tally()
-        self._times = _Tally()
-        self._bad = collections.defaultdict[str, _Tally](_Tally)
+    Attributes:
+        file: the one being read, if the run has several.
+        unit: what its places are called: lines, or a Parquet file's rows.
+        repeated: the rows that were skipped because they had been seen before.
+    """
+
+    def __init__(self) -> None:
+        self.file: str | None = None
+        self.unit, self.rows, self.repeated = "line", 0, 0
+        self._time: str | None = None
+        self._width, self._presumed, self._ends_badly = 0, set[str](), False
+        self.ragged, self.skipped, self._times = _Tally(self), _Tally(self), _Tally(self)
+        self._bad = collections.defaultdict[str, _Tally](lambda: _Tally(self))
         self._good = collections.Counter[str]()
+        self._remarks: list[str] = []
+
+    def begin(self, roles: Roles, unit: str) -> None:
+        """Start on a file."""
+        self.unit, self._time = unit, roles.time
+        self._width, self._presumed = len(roles.names), set(roles.presumed)
+
+    def remark(self, notes: list[str]) -> None:
+        """Keep notes on the whole of the present file."""
+        for note in notes[: _REMARKS - len(self._remarks)]:
+            self._remarks.append(f"{self.file}: {note}" if (self.file or "") not in note else note)
+
+    def count_rows(self, lines: np.ndarray, ragged: np.ndarray) -> None:
+        """Start on a batch."""
+        self.rows += len(lines)
+        self.ragged.add(lines[ragged])
+        self._ends_badly = bool(ragged[-ENOUGH_CELLS:].all())
 
     def count_cells(
         self, name: str, cells: pa.Array, values: np.ndarray, bad: np.ndarray, lines: np.ndarray
@@ -49,6 +80,7 @@ class Problems:
             tally = self._bad[name]
             tally.example = tally.example or str(cells[int(bad.argmax())].as_py())[:40]
             tally.add(lines[bad])
+            self._ends_badly |= name not in self._presumed and bool(bad[-ENOUGH_CELLS:].all())
 
     def count_times(self, lines: np.ndarray, cells: pa.Array, bad: np.ndarray) -> None:
         if bad.any():
@@ -60,14 +92,16 @@ class Problems:
         """The times that could not be read, for a command that uses them."""
         tally = self._times
         note = (
-            f"{counted(tally.count, 'unreadable time')} in {self._roles.time} taken as one step "
-            f"after the row before, such as {tally.example!r}: {tally.where(self._unit)}"
+            f"{counted(tally.count, 'unreadable time')} in {self._time} taken as one step "
+            f"after the row before, such as {tally.example!r}: {tally.where()}"
         )
         return [note] if tally.count else []
 
     def notes(self) -> list[str]:
         """What could not be read so far."""
-        unit, notes = self._unit, []
+        notes = list(self._remarks)
+        if self.repeated:
+            notes.append(f"skipped {counted(self.repeated, 'row')} that earlier input also held")
         gaps = {name: self.rows - good for name, good in self._good.items() if good < self.rows}
         if gaps:
             counts = [f"{count:,} in {name}" for name, count in gaps.items()]
@@ -75,30 +109,39 @@ class Problems:
         for name, tally in list(self._bad.items())[:10]:
             notes.append(
                 f"{counted(tally.count, 'bad cell')} in {name} taken as missing, such as "
-                f"{tally.example!r}: {tally.where(unit)}"
+                f"{tally.example!r}: {tally.where()}"
             )
         if len(self._bad) > 10:
             notes.append(f"bad cells also in {listed(list(self._bad)[10:])}")
         if self.ragged.count:
             notes.append(
                 f"{counted(self.ragged.count, 'row')} with the wrong number of cells or a stray "
-                f"quote taken as missing: {self.ragged.where(unit)}"
+                f"quote taken as missing: {self.ragged.where()}"
             )
         if self.skipped.count:
-            notes.append(f"left out a totals row or repeated header: {self.skipped.where(unit)}")
+            notes.append(f"left out a totals row or repeated header: {self.skipped.where()}")
         return notes
+
+    def _unreadable(self, least: int) -> str | None:
+        if self.ragged.count >= least and 2 * self.ragged.count > self.rows:
+            return (
+                f"most rows do not have the {self._width} cells of the header "
+                f"({self.ragged.where()}); check --delimiter"
+            )
+        for name, tally in self._bad.items():
+            if tally.count >= max(least, self._good[name] + 1) and name not in self._presumed:
+                return (
+                    f"the column {name!r} is mostly unreadable: {tally.count:,} cells are not "
+                    f"numbers, such as {tally.example!r} on {tally.where(1)}"
+                )
+        return None
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether a run that is refused later would have used up no unreadable stretch so far."""
+        return not (self._ends_badly or self._unreadable(ENOUGH_CELLS))
 
     def require_readable(self, least: int) -> None:
         """Raise if most rows, or most of a column's cells, and at least ``least``, were bad."""
-        unit = self._unit
-        if self.ragged.count >= least and 2 * self.ragged.count > self.rows:
-            raise ValueError(
-                f"most rows do not have the {len(self._roles.names)} cells of the header "
-                f"({self.ragged.where(unit)}); check --delimiter"
-            )
-        for name, tally in self._bad.items():
-            if tally.count >= max(least, self._good[name] + 1) and name not in self._roles.presumed:
-                raise ValueError(
-                    f"the column {name!r} is mostly unreadable: {tally.count:,} cells are not "
-                    f"numbers, such as {tally.example!r} on {unit} {tally.lines[0]}"
-                )
+        if problem := self._unreadable(least):
+            raise ValueError(problem)

@@ -15,6 +15,7 @@ from clipsgd_jax.io.numbers import (
     read_numbers,
     split_unit,
 )
+from clipsgd_jax.io.records import as_text, is_opaque
 from clipsgd_jax.io.times import is_date
 
 _ADDRESS = re.compile(r"(?:(?:25[0-5]|2[0-4]\d|1?\d?\d)(?:\.|$)){4}")
@@ -24,6 +25,10 @@ class Profile:
     """``present`` has the cells that hold something, with lines; ``numbers`` lack their unit."""
 
     def __init__(self, name: str, cells: pa.Array, lines: np.ndarray) -> None:
+        self.is_nested = pa.types.is_nested(cells.type)
+        if self.is_nested:  # Spelling long lists would take longer than all the rest.
+            cells = pa.repeat("[nested]", len(cells))
+        cells = as_text(cells) if is_opaque(cells) else cells
         self.name, self.cells, self.lines = name, cells, lines
         is_stored_time = pa.types.is_temporal(cells.type)
         texts = ["date"] * len(cells) if is_stored_time else cells.cast(pa.string()).to_pylist()

@@ -1,5 +1,6 @@
 """Lines to text cells. pyarrow splits the regular blocks, and the ``csv`` module the others."""
 
+import contextlib
 import csv
 import dataclasses
 from collections.abc import Iterator
@@ -16,11 +17,15 @@ MAX_LINES_IN_CELL = 100
 
 @dataclasses.dataclass(frozen=True)
 class Rows:
-    """Columns of cells, with each row's line number and whether its cells failed to line up."""
+    """Columns of cells, with each row's line number and whether its cells failed to line up.
+
+    ``widths`` counts the cells of each row that has too many or too few, and is 0 for the others.
+    """
 
     columns: list[pa.Array]
     lines: np.ndarray
     ragged: np.ndarray
+    widths: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -45,6 +50,31 @@ class Record:
 
 def to_numpy(array: pa.Array) -> np.ndarray:
     return array.to_numpy(zero_copy_only=False)
+
+
+def is_opaque(cells: pa.Array) -> bool:
+    """Whether a stored column holds bytes or nested values, which pyarrow cannot spell."""
+    kinds = pa.types.is_string, pa.types.is_integer, pa.types.is_floating, pa.types.is_temporal
+    return not any(is_kind(cells.type) for is_kind in kinds)
+
+
+def _spelled(value: object) -> str:
+    """Different values get different texts, even once those are trimmed."""
+    if not isinstance(value, bytes):
+        return "" if value is None else str(value)
+    with contextlib.suppress(UnicodeDecodeError):
+        if (text := value.decode()).isprintable() and text == text.strip():
+            return text
+    return f"0x{value.hex()}"
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    """A column as trimmed text."""
+    if is_opaque(column):
+        column = pa.array(map(_spelled, column.to_pylist()), pa.string())
+    elif column.type != pa.string():
+        column = column.cast(pa.string()).fill_null("")
+    return pc.utf8_trim_whitespace(column)
 
 
 def matches(cells: pa.Array, pattern: str) -> np.ndarray:
@@ -136,7 +166,7 @@ def read_slowly(
 ) -> tuple[Rows, int]:
     """Read any block of lines; return its rows and the number of bytes that they took."""
     lines = [line.decode() for line in block.splitlines()]
-    table, starts, ragged, stop = [], [], [], 0
+    table, starts, ragged, widths, stop = [], [], [], [], 0
     for record in records(lines, delimiter, width, ended=ended):
         cells, stop = record.cells, record.stop
         is_blank = not lines[record.start].strip() if width == 1 else not "".join(cells).strip()
@@ -146,9 +176,11 @@ def read_slowly(
         table.append(cells if len(cells) == width else (cells + [""] * width)[:width])
         starts.append(first_line + record.start)
         ragged.append(not fits)
+        widths.append(0 if fits or record.stray else len(cells))
     columns = [pa.array([cells[index] for cells in table], pa.string()) for index in range(width)]
     unread = sum(map(len, block.splitlines(keepends=True)[stop:])) if stop < len(lines) else 0
-    return Rows(columns, np.array(starts, np.int64), np.array(ragged, bool)), len(block) - unread
+    rows = Rows(columns, np.array(starts, np.int64), np.array(ragged, bool), np.array(widths, int))
+    return rows, len(block) - unread
 
 
 def _quotes_are_regular(block: bytes, delimiter: str, width: int) -> bool:

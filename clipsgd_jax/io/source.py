@@ -11,6 +11,8 @@ import zlib
 from pathlib import Path
 from typing import Any, cast
 
+from clipsgd_jax.io.checkpoint import naming
+
 _TAIL_BYTES = 4096
 _PIECE_BYTES = 1 << 16
 IDLE_SECONDS = 0.1
@@ -65,7 +67,8 @@ class Source:
             self._stream = gzip.GzipFile(fileobj=self._file) if zipped else self._file
         try:
             while True:
-                piece = self._stream.read1(size)
+                with naming(self.name):
+                    piece = self._stream.read1(size)
                 text = self._decoder.decode(piece, not piece).encode() if self._decoder else piece
                 if text or not piece:
                     return text

@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from clipsgd_jax.hashing import text_hashes
 from clipsgd_jax.io import spellings
 from clipsgd_jax.io.columns import Request, Roles
-from clipsgd_jax.io.inputs import Input, as_text
+from clipsgd_jax.io.inputs import Input
 from clipsgd_jax.io.numbers import decimal_votes, is_text
-from clipsgd_jax.io.order import TimeOrder
-from clipsgd_jax.io.records import Rows, matches
+from clipsgd_jax.io.records import Rows, as_text, is_opaque, matches, to_numpy
 from clipsgd_jax.io.stamps import (
     COMPACT,
     NUMBER,
@@ -41,6 +41,27 @@ class RowTimes(NamedTuple):
     offsets: np.ndarray
     calendar: bool
     zone: str | None
+
+
+class Moments(NamedTuple):
+    """The time cells of some rows, and what they say in each spelling that is open."""
+
+    cells: pa.Array
+    readings: dict[str, Stamps]
+    ragged: np.ndarray
+
+    @property
+    def instants(self) -> np.ndarray:
+        """NaN unless the spelling is sure."""
+        if len(self.readings) == 1:
+            return next(iter(self.readings.values())).instants
+        return np.full(len(self.cells), np.nan)
+
+    def as_typed(self) -> np.ndarray:
+        """A hash of each cell's text, or NaN for an empty one."""
+        encoded = as_text(self.cells).dictionary_encode()
+        hashes = text_hashes(encoded.dictionary.to_pylist())[to_numpy(encoded.indices)]
+        return np.where(self.ragged, np.nan, hashes)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -88,13 +109,13 @@ def with_options(reading: Reading | None, request: Request) -> Reading:
 
 
 class TimeColumn:
-    """Chooses a spelling, and then reads each batch's times and checks their order.
+    """Chooses a spelling, and then reads each batch's times.
 
     A file is read ahead, where need be, to tell day from month. A pipe cannot be, so its rows have
     no time up to the first that shows the order.
 
     ``stored`` is an earlier run's ``Reading``: of this input if there is no ``sample``, since it
-    is resumed, and otherwise of the input before it. ``reached`` is ``TimeOrder``'s memory.
+    is resumed, and otherwise of the input before it.
     """
 
     def __init__(
@@ -104,10 +125,8 @@ class TimeColumn:
         request: Request,
         sample: Rows | None,
         stored: dict[str, Any] | None,
-        reached: dict[str, float] | None,
     ) -> None:
         self._source, self._roles, self.name = source, roles, str(roles.time)
-        self.order = TimeOrder(reached)
         self.reading = with_options(Reading(**stored) if stored else None, request)
         self.example, self._tried = "", 0
         self._preferred = self.reading.spellings
@@ -127,7 +146,7 @@ class TimeColumn:
 
     def _column(self, rows: Rows, name: str) -> pa.Array:
         cells = rows.columns[self._roles.names.index(name)]
-        return as_text(cells) if is_text(cells) else cells
+        return as_text(cells) if is_text(cells) or is_opaque(cells) else cells
 
     def _cells(self, rows: Rows) -> pa.Array:
         cells = self._column(rows, self.name)
@@ -229,25 +248,36 @@ class TimeColumn:
         offsets = np.where(np.isnan(instants), 0.0, offsets)
         return RowTimes(instants, offsets, True, zone or self.reading.offset or "+00:00")
 
-    def read(
-        self, rows: Rows, keys: np.ndarray | None, unread: Callable[[pa.Array, np.ndarray], None]
-    ) -> RowTimes | None:
-        """The next rows' times, or None if rows are counted. ``unread`` is told of bad cells."""
-        cells = self._cells(rows)
-        if self._source.live and not self.reading.spellings:
-            self._try_cells(cells)
+    def _readings(self, cells: pa.Array, ragged: np.ndarray) -> dict[str, Stamps]:
         reading, readings = self.reading, {}
         for spelling in reading.spellings:
             instants, offsets = read_stamps(cells, spelling, reading.decimal)
             # Among stamps with a zone, one without could be hours out, and so could the reverse.
-            is_unfit = rows.ragged | (np.isnan(offsets) == reading.has_zone)
+            is_unfit = ragged | (np.isnan(offsets) == reading.has_zone)
             readings[spelling] = Stamps(np.where(is_unfit, np.nan, instants), offsets)
-        if self.order.line is None:
-            self.order.check(
-                {name: each.instants for name, each in readings.items()}, keys, rows.lines
-            )
+        return readings
+
+    def moments(self, rows: Rows) -> Moments:
+        """The rows' times in each spelling that is open. Unlike ``read``, it changes nothing."""
+        cells = self._cells(rows)
+        return Moments(cells, self._readings(cells, rows.ragged), rows.ragged)
+
+    @property
+    def recurs(self) -> bool:
+        """Whether other files hold the same times for other rows, as with a row's number."""
+        is_row_label = self.name == "column_1" and self.reading.spellings == [NUMBER]
+        return is_row_label or bool(re.fullmatch(TIME_OF_DAY, self.example))
+
+    def read(
+        self, rows: Rows, unread: Callable[[pa.Array, np.ndarray], None]
+    ) -> tuple[RowTimes | None, Moments]:
+        """The next rows' times, or None if rows are counted. ``unread`` is told of bad cells."""
+        if self._source.live and not self.reading.spellings:
+            self._try_cells(self._cells(rows))
+        moments = self.moments(rows)
+        cells, readings, _ = moments
         if not self.is_used:
-            return None
+            return None, moments
         is_unread = np.all([np.isnan(each.instants) for each in readings.values()], axis=0)
         if len(readings) > 1:
             stamps = self._settle(readings)
@@ -255,7 +285,7 @@ class TimeColumn:
         else:
             [stamps] = readings.values()
         unread(cells, is_unread & ~rows.ragged)
-        return self._on_the_wall(stamps)
+        return self._on_the_wall(stamps), moments
 
     def description(self) -> str:
         """The column's name, with whatever was chosen that a reader could doubt."""

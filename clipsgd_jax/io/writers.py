@@ -4,8 +4,8 @@ import collections
 import contextlib
 import errno
 import gzip
+import io
 import os
-import stat
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,8 +15,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clipsgd_jax.io.checkpoint import replacing
+from clipsgd_jax.io.checkpoint import naming, replacing, sync
+from clipsgd_jax.io.journal import Entry, Journal, shared_output
+from clipsgd_jax.io.names import printable
 from clipsgd_jax.io.numbers import is_text
+from clipsgd_jax.io.paths import is_device, is_parquet
+from clipsgd_jax.io.records import MAX_LINE_BYTES
 from clipsgd_jax.io.source import digest
 
 _TAIL_BYTES = 1024
@@ -81,8 +85,10 @@ def csv_rows(batch: pa.RecordBatch, delimiter: str) -> bytes:
     return text[0].as_buffer().to_pybytes() + b"\n"
 
 
-def is_parquet(path: Path) -> bool:
-    return path.suffix.lower() in (".parquet", ".pq")
+def _for_a_terminal(column: pa.Array) -> pa.Array:
+    if not is_text(column) or pc.all(pc.utf8_is_printable(column), min_count=0).as_py():
+        return column
+    return pa.array([cell and printable(cell) for cell in column.to_pylist()], pa.string())
 
 
 class _CsvWriter:
@@ -93,13 +99,20 @@ class _CsvWriter:
         suffixes = [suffix.lower() for suffix in path.suffixes[-2:]] if path else []
         self.zipped = suffixes[-1:] == [".gz"]
         self.delimiter = "\t" if ".tsv" in suffixes else ","
+        self._is_terminal = file.isatty()
+        names = list(map(printable, names)) if self._is_terminal else names
         self.header = csv_header(names, self.delimiter)
 
-    def emit(self, data: bytes) -> None:
-        self.file.write(gzip.compress(data, 3, mtime=0) if self.zipped else data)
+    def _put(self, data: bytes) -> None:
+        self.file.write(data)
         self.file.flush()
 
+    def emit(self, data: bytes) -> None:
+        self._put(gzip.compress(data, 3, mtime=0) if self.zipped else data)
+
     def write(self, batch: pa.RecordBatch) -> None:
+        if self._is_terminal:
+            batch = pa.record_batch(list(map(_for_a_terminal, batch.columns)), batch.schema.names)
         self.emit(csv_rows(batch, self.delimiter))
 
     def commit(self) -> dict[str, Any]:
@@ -110,13 +123,22 @@ class _ContinuedCsv(_CsvWriter):
     """Appends under one header, after cutting off what a killed run wrote since its last save."""
 
     def __init__(
-        self, file: BinaryIO, path: Path, names: list[str], undo: dict[str, Any], live: bool
+        self,
+        file: BinaryIO,
+        path: Path,
+        names: list[str],
+        undo: dict[str, Any],
+        journal: Journal,
+        live: bool,
     ) -> None:
-        self._live = live
+        self._journal, self._live = journal, live
         super().__init__(file, path, names)
         size = file.seek(0, os.SEEK_END)
         if undo and size >= undo["size"] and digest(self._tail(undo["size"])) == undo["tail"]:
+            if size > undo["size"] and not self._is_ours(undo["size"], journal.read()):
+                raise shared_output(path)
             size = file.truncate(undo["size"])
+        journal.note(size, size)
         file.seek(0)
         start = (gzip.GzipFile(fileobj=file, mode="rb") if self.zipped else file).read(
             len(self.header)
@@ -126,6 +148,21 @@ class _ContinuedCsv(_CsvWriter):
         self._opening = b"" if size else self.header
         if size and not self.zipped and not self._tail(size).endswith(b"\n"):
             self._opening = b"\n"
+
+    def _is_ours(self, saved: int, entry: Entry | None) -> bool:
+        """Whether no other writer has a finished row after the place that was saved."""
+        if entry is None:
+            return True
+        self.file.seek(entry.start)
+        written, rest = self.file.read(len(entry.data)), self.file.read(MAX_LINE_BYTES)
+        has_more = b"\n" in rest or rest.startswith(b"\x1f\x8b")
+        return entry.since <= saved and entry.data.startswith(written) and not has_more
+
+    def _put(self, data: bytes) -> None:
+        if not self._live:
+            size = self.file.seek(0, os.SEEK_END)
+            self._journal.note(size, size + len(data), data)
+        super()._put(data)
 
     def _tail(self, size: int) -> bytes:
         self.file.seek(max(size - _TAIL_BYTES, 0))
@@ -138,7 +175,7 @@ class _ContinuedCsv(_CsvWriter):
     def commit(self) -> dict[str, Any]:
         if self._live:  # A pipe's rows cannot be read again, so they are never cut off.
             return {}
-        os.fsync(self.file.fileno())
+        sync(self.file.fileno())
         size = self.file.seek(0, os.SEEK_END)
         return {"size": size, "tail": digest(self._tail(size))}
 
@@ -160,9 +197,16 @@ class _ParquetFile:
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._writer = file, cast(Any, None)
         self._held: list[pa.RecordBatch] = []
+        self._schema: pa.Schema | None = None
 
     def _hold(self, batch: pa.RecordBatch) -> int:
-        self._held.append(batch)
+        self._schema = self._schema or batch.schema
+        try:  # One input may store its times, and the next spell them.
+            self._held.append(batch if batch.schema == self._schema else batch.cast(self._schema))
+        except pa.ArrowException as error:
+            raise ValueError(
+                f"the Parquet output has other types than this input ({error}); write CSV instead"
+            ) from None
         if len(self._held) > 100:
             self._held = [pa.concat_batches(self._held)]
         return sum(map(len, self._held))
@@ -173,7 +217,7 @@ class _ParquetFile:
 
     def commit(self) -> dict[str, Any]:
         if self._held:
-            self._writer = self._writer or _parquet_writer(self._file, self._held[0].schema)
+            self._writer = self._writer or _parquet_writer(self._file, self._schema)
             self._writer.write_table(pa.Table.from_batches(self._held))
             self._held = []
         return {}
@@ -184,22 +228,42 @@ class _ParquetFile:
             self._writer.close()
 
 
+def _digest(data: bytes) -> bytes:
+    return digest(data).encode()
+
+
 class _ParquetParts(_ParquetFile):
     """A folder with a part for each block of a file, or for each save of a pipe."""
 
-    def __init__(self, path: Path, names: list[str], undo: dict[str, Any], live: bool) -> None:
+    def __init__(
+        self, path: Path, names: list[str], undo: dict[str, Any], journal: Journal, live: bool
+    ) -> None:
         import pyarrow.parquet
 
         if path.is_file():
             raise ValueError(f"with --state, {path} must be a folder of parts, but it is a file")
         path.mkdir(exist_ok=True)
-        self._path, self._live, self._held = path, live, []
+        self._path, self._journal, self._live, self._held = path, journal, live, []
         parts = {int(part.stem[5:]): part for part in path.glob(f"part-{'[0-9]' * 9}.parquet")}
-        if parts and pyarrow.parquet.read_schema(parts[min(parts)]).names != names:
+        self._schema = pyarrow.parquet.read_schema(parts[min(parts)]) if parts else None
+        if self._schema and self._schema.names != names:
             raise ValueError(f"{path} has other columns than this run writes; choose another --out")
-        for number in [number for number in parts if undo and number >= undo["parts"]]:
+        unsaved = [number for number in parts if undo and number >= undo["parts"]]
+        if unsaved and (entry := journal.read()):
+            last = max(unsaved)
+            is_other = last == entry.start and _digest(parts[last].read_bytes()) != entry.data
+            if entry.since > min(unsaved) or last > entry.start or is_other:
+                raise shared_output(path)
+        for number in unsaved:
             parts.pop(number).unlink()
         self._next = max(parts, default=-1) + 1
+        journal.note(self._next, self._next)
+
+    def _part(self) -> Path:
+        """The next free name. Another job may have taken some."""
+        while (part := self._path / f"part-{self._next:09}.parquet").exists():
+            self._next += 1
+        return part
 
     def write(self, batch: pa.RecordBatch) -> None:
         if self._hold(batch) >= _PARQUET_ROWS or not self._live:
@@ -207,41 +271,47 @@ class _ParquetParts(_ParquetFile):
 
     def commit(self) -> dict[str, Any]:
         if self._held:
-            part = self._path / f"part-{self._next:09}.parquet"
-            schema = self._held[0].schema
-            with replacing(part, locked=True) as file, _parquet_writer(file, schema) as writer:
+            buffer = io.BytesIO()
+            with _parquet_writer(buffer, self._schema) as writer:
                 writer.write_table(pa.Table.from_batches(self._held))
+            part, data = self._part(), buffer.getvalue()
+            if not self._live:
+                self._journal.note(self._next, self._next + 1, _digest(data))
+            with replacing(part, locked=True) as file:
+                file.write(data)
             self._next, self._held = self._next + 1, []
         return {} if self._live else {"parts": self._next}
 
 
-def _is_device(path: Path) -> bool:
-    return path.exists() and not path.is_file() and not path.is_dir()
-
-
 @contextlib.contextmanager
 def open_output(
-    path: Path | None, names: list[str], *, live: bool = False, undo: dict[str, Any] | None = None
+    path: Path | None,
+    names: list[str],
+    *,
+    live: bool = False,
+    journal: Journal | None = None,
+    undo: dict[str, Any] | None = None,
 ) -> Iterator[Writer]:
     """Open a table for writing, or standard output for None.
 
-    With ``undo``, the table is continued: from its end if that is empty, and otherwise from that
-    result of ``commit``. Without, it is replaced: at once if the input is ``live``, and otherwise
-    only when the block succeeds.
+    With a ``journal``, the table is continued: from its end, or from ``undo``, a result of
+    ``commit``. Without, it is replaced: at once if the input is ``live``, and otherwise only when
+    the block succeeds.
     """
-    with contextlib.ExitStack() as stack:
-        if path and undo is not None and not _is_device(path):
+    with naming(path or "standard output"), contextlib.ExitStack() as stack:
+        if path and journal and not is_device(path):
             if is_parquet(path):
-                yield _ParquetParts(path, names, undo, live)
+                yield _ParquetParts(path, names, undo or {}, journal, live)
             else:
-                yield _ContinuedCsv(stack.enter_context(path.open("a+b")), path, names, undo, live)
+                log = stack.enter_context(path.open("a+b"))
+                yield _ContinuedCsv(log, path, names, undo or {}, journal, live)
             return
         if path is None:
             file = sys.stdout.buffer
         elif path.is_dir():
             raise IsADirectoryError(errno.EISDIR, "Is a folder", str(path))
         else:
-            direct = live or _is_device(path)
+            direct = live or is_device(path)
             file = stack.enter_context(path.open("wb") if direct else replacing(path))
         if path and is_parquet(path):
             yield stack.enter_context(contextlib.closing(_ParquetFile(file)))
@@ -249,28 +319,3 @@ def open_output(
             writer = _CsvWriter(file, path, names)
             writer.emit(writer.header)
             yield writer
-
-
-def require_distinct(source: str | None, outputs: dict[str, Path | None]) -> None:
-    """Refuse to write over the input, or two outputs to one path, by whatever link."""
-
-    def identity(path: Path) -> object:
-        return (path.stat().st_dev, path.stat().st_ino) if path.exists() else path.resolve()
-
-    seen: dict[object, str] = {}
-    with contextlib.suppress(OSError):
-        if source is not None:
-            status = os.fstat(sys.stdin.fileno()) if source == "-" else Path(source).stat()
-            seen[status.st_dev, status.st_ino] = "the input"
-    with contextlib.suppress(OSError):
-        status = os.fstat(sys.stdout.fileno())
-        if stat.S_ISREG(status.st_mode) and (status.st_dev, status.st_ino) in seen:
-            raise ValueError("standard output goes to the input file; choose another path")
-    for option, path in outputs.items():
-        if path and not _is_device(path):
-            if (other := seen.setdefault(identity(path), option)) != option:
-                raise ValueError(
-                    f"{option} {path} is the same file as {other}; choose another path"
-                )
-            if not path.resolve().parent.is_dir():
-                raise ValueError(f"the folder of {option} {path} does not exist")

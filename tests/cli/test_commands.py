@@ -59,6 +59,19 @@ def test_keys_are_tracked_apart_and_incidents_are_listed(clipsgd, write):
     assert is_alarm_colour[: len(is_alarm_colour) * 9 // 10].any()
 
 
+def test_a_key_of_several_columns_in_a_folder_that_the_command_wrote(clipsgd, write):
+    write("m.csv", ts=[1, 1, 1, 2], host=list("abaa"), metric=list("xxyx"), v=[1, 20, 300, 1])
+    clipsgd("track m.csv --by host --by metric --state s --out o.parquet")
+    result = clipsgd("track o.parquet --by host,metric --columns v")
+    assert result.out.splitlines() == [
+        "ts,host,metric,v,v_estimate,v_score,v_alarm,v_shift",
+        "1,a,x,1,1,0,0,0",
+        "1,b,x,20,20,0,0,0",
+        "1,a,y,300,300,0,0,0",
+        "2,a,x,1,1,0,0,0",
+    ]
+
+
 def test_settings_reach_the_estimator(clipsgd, write):
     values = 10 * (np.arange(1200) % 12) + NOISE[0]
     write("m.csv", v=values)
@@ -134,6 +147,10 @@ def test_labels_in_any_spelling(clipsgd, write):
         ("track m.csv --out a.xlsx", ".parquet"),
         ("track m.csv --false-alarm-rate 2", "between 0 and 1"),
         ("track .", "Is a directory"),
+        ("track m.csv absent.csv", "absent.csv: No such file"),
+        ("track . --out o.parquet", "inside the input folder"),
+        ("fit m.csv --target y --target x", "--target: is given twice"),
+        ("track m.csv --by y --expire 5m", "not a duration"),
     ],
 )
 def test_an_error_is_one_line_and_changes_nothing(clipsgd, write, line, message):

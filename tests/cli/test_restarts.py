@@ -13,7 +13,7 @@ import pytest
 
 import clipsgd_jax as cs
 from clipsgd_jax.cli import saved
-from clipsgd_jax.io import checkpoint, inputs
+from clipsgd_jax.io import checkpoint, inputs, keys
 
 VALUES = np.random.default_rng(0).normal(100, 3, 4000).round(2)
 LINES = ["ts,k,v\n"] + [f"{n},k{n % 3},{value}\n" for n, value in enumerate(VALUES)]
@@ -89,6 +89,41 @@ def test_a_stop_before_any_save_resumes_to_the_same_bytes(clipsgd, monkeypatch, 
         shutil.rmtree(out) if Path(out).is_dir() else Path(out).unlink()
 
 
+def test_overlapping_exports_give_each_row_and_alarm_once(clipsgd):
+    lines = [*LINES[1:501], "500,k2,9000\n", *LINES[502:1101]]
+    for name, rows in {"whole": lines, "a": lines[:1000], "b": lines[100:]}.items():
+        Path(name).write_text("".join([LINES[0], *rows]))
+    whole = clipsgd("track whole --by k")
+    assert (len(whole.rows), whole.rows[500]["v_alarm"]) == (1100, "1")
+    clipsgd("track a --by k --state s --out o.csv")
+    assert "skipped 900 rows" in clipsgd("track b --state s --out o.csv").err
+    assert Path("o.csv").read_text() == whole.out == clipsgd("track a b --by k").out
+
+
+def test_a_key_that_takes_over_a_number_starts_afresh_across_restarts(clipsgd, monkeypatch):
+    """Each key holds one value for six rows, so nothing but a fresh state estimates it exactly."""
+    monkeypatch.setattr(keys, "SPARE_NUMBERS", 1)
+    lines = ["ts,k,v\n"] + [f"{n},k{n // 6},{100 * (n // 6)}\n" for n in range(90)]
+    for stop in (20, 51, 91):
+        Path("log.csv").write_text("".join(lines[:stop]))
+        clipsgd("track log.csv --by k --expire 8 --state s --out o.csv")
+    whole = clipsgd("track log.csv --by k --expire 8")
+    assert Path("o.csv").read_text() == whole.out
+    np.testing.assert_array_equal(whole.column("v_estimate"), np.arange(90) // 6 * 100)
+    assert "2 keys and 13 that expired" in whole.err
+    assert len(cs.load("s").params) <= 4
+
+
+def test_rows_that_make_a_long_run_fail_are_not_used_up(clipsgd, monkeypatch):
+    monkeypatch.setattr(inputs, "_BLOCK_ROWS", 100)
+    monkeypatch.setattr(saved.StateFile, "is_due", True)
+    grow(1000, "1,k0,oops\n" * 1500)
+    assert "mostly unreadable" in clipsgd("track log.csv --state s --out o.csv").err
+    grow(1200)
+    assert clipsgd("track log.csv --state s --out o.csv").status == 0
+    assert Path("o.csv").read_text() == clipsgd("track log.csv").out
+
+
 def test_real_kills(tmp_path):
     (tmp_path / "log.csv").write_text("".join(LINES))
     program = (
@@ -149,6 +184,13 @@ def test_a_closed_output_ends_cleanly(tmp_path):
     assert cs.load(tmp_path / "s").params.tolist() == [7]
 
 
+@pytest.mark.parametrize("closing", ["2>&-", "2> >(true)"])
+def test_the_rows_come_although_standard_error_is_closed(tmp_path, closing):
+    (tmp_path / "log.csv").write_text("v\n7\n")
+    line = ["bash", "-c", f'"$@" {closing}', "bash", *TRACK, "log.csv"]
+    assert subprocess.check_output(line, cwd=tmp_path).splitlines()[1:] == [b"7,7,0,0,0"]
+
+
 def damage(how):
     document, arrays = checkpoint.read(Path("s"))
     if how == "newer":
@@ -159,6 +201,10 @@ def damage(how):
         Path("s").write_bytes(Path("s").read_bytes()[:-30])
     elif how == "output":
         Path("o.csv").write_text("something,else\n")
+    elif how == "wider":
+        grow(20, "1,k0,5,6\n" * 110)
+    elif how == "unreadable":
+        grow(20, "1,k0,oops\n" * 110)
     elif how == "columns":
         Path("log.csv").write_text("ts,k,w\n1,a,2\n")
 
@@ -171,6 +217,8 @@ def damage(how):
         ("cut", "track", "damaged"),
         ("output", "track", "o.csv has other columns"),
         ("columns", "track", "other columns"),
+        ("wider", "track", "from line 22, rows have 4 cells"),
+        ("unreadable", "track", "mostly unreadable"),
         (None, "track --patience 7", "patience"),
         (None, "track --joint", "joint"),
         (None, "track --by k", "no --by"),
@@ -184,8 +232,9 @@ def test_a_refusal_overwrites_nothing(clipsgd, how, command, message):
     damage(how)
     before = contents("s"), contents("o.csv")
     result = clipsgd(f"{command} log.csv --state s --out o.csv")
-    assert (result.status, len(result.err.splitlines())) == (1, 1)
-    assert message in result.err
+    assert result.status == 1
+    assert len(result.err.splitlines()) == 1 or how in ("wider", "unreadable")
+    assert message in result.err.splitlines()[-1]
     assert (contents("s"), contents("o.csv")) == before
 
 

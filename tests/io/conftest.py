@@ -1,29 +1,37 @@
+import contextlib
+import itertools
+import json
 import types
 
 import numpy as np
 import pytest
 
 from clipsgd_jax.io.columns import Request
-from clipsgd_jax.io.inputs import Dialect, open_input
+from clipsgd_jax.io.files import Files
+from clipsgd_jax.io.inputs import Dialect
 from clipsgd_jax.io.table import Table
 
 
 @pytest.fixture
 def read(tmp_path):
-    """Read text, bytes or a path to the end, as the commands do."""
+    """Read text, bytes, a path or a list of those to the end, as the commands do."""
 
-    def read(content, *, memory=None, growing=False, **options):
-        path = content
-        if isinstance(content, str | bytes):
-            path = tmp_path / "input.csv"
-            path.write_bytes(content.encode() if isinstance(content, str) else content)
+    def read(content, *, memory=None, growing=False, stop=None, **options):
+        paths = []
+        for each in content if isinstance(content, list) else [content]:
+            path = each
+            if isinstance(each, str | bytes):
+                path = tmp_path / f"input{len(paths) or ''}.csv"
+                path.write_bytes(each.encode() if isinstance(each, str) else each)
+            paths.append(str(path))
         dialect = Dialect(
             **{name: options.pop(name, None) for name in ("delimiter", "decimal", "encoding")}
         )
-        with open_input(str(path), dialect, growing=growing) as source:
-            table = Table(source, Request(**options), decimal=dialect.decimal, memory=memory)
-            batches = list(table.batches())
-            table.problems.require_readable(20)
+        with contextlib.closing(Files(paths, dialect, growing=growing)) as files:
+            table = Table(files, Request(**options), memory=memory)
+            intro = table.describe(suggest_key=True)
+            batches = list(itertools.islice(filter(None, table.batches()), stop))
+            memory = table.remember(batches[-1].end if batches else table.start)
             values = np.vstack(
                 [np.empty((0, len(table.roles.values)))] + [b.values for b in batches]
             )
@@ -35,8 +43,10 @@ def read(tmp_path):
                 times=[time for b in batches if b.time for time in b.time.to_pylist()],
                 read=[batch.times for batch in batches],
                 keys=[key for b in batches if b.key for key in b.key_numbers.tolist()],
-                notes="\n".join(table.describe(suggest_key=True) + table.problems.notes()),
-                memory=table.remember(batches[-1].end if batches else table.start),
+                notes="\n".join(intro + table.problems.notes()),
+                memory=json.loads(json.dumps(memory)),
+                batches=batches,
+                names=[key for b in batches if b.key for key in b.key.to_pylist()],
             )
 
     return read

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from clipsgd_jax.io import inputs, table
+from clipsgd_jax.io import inputs, keys
 
 CLEAN = "time,host,load,hits\n2026-03-01,a,1.5,1200\n2026-03-02,b,-2.25,30\n2026-03-03,a,3,4000\n"
 ROWS = [[1.5, 1200], [-2.25, 30], [3, 4000]]
@@ -164,7 +164,7 @@ def test_refusals(read, content, options, message):
 
 
 def test_too_many_keys(read, monkeypatch):
-    monkeypatch.setattr(table, "MAX_KEYS", 2)
+    monkeypatch.setattr(keys, "MAX_KEYS", 2)
     with pytest.raises(ValueError, match="limit of 2 keys"):
         read("k,v\na,1\nb,2\nc,3\n", key="k")
 
@@ -231,7 +231,7 @@ def test_long_format_without_a_key_gets_a_hint(read):
 def test_time_that_runs_backwards(read, times, keys, line):
     rows = "".join(f"{time},{key},1\n" for time, key in zip(times, keys, strict=True))
     result = read("timestamp,k,v\n" + rows, key="k")
-    assert (result.times, result.table.backwards_line) == (times, line)
+    assert (result.times, result.table.backwards) == (times, line and f"line {line}")
 
 
 @pytest.mark.parametrize(
@@ -263,7 +263,7 @@ def test_parquet_keeps_its_types(read, tmp_path):
     result = read(tmp_path / "table", key="host")
     assert result.rows == [[1.5, 2.0**63, 1.5, 1.5], [None, 1, None, 0], [None, 2, 2, None]]
     assert (result.times, result.keys) == (days, [0, 1, 0])
-    assert "nested (text)" in result.notes
+    assert "nested (nested)" in result.notes
     assert "row 3" in result.notes
 
 

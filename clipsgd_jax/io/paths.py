@@ -1,0 +1,74 @@
+"""The files that a command line names: folders of parts, and outputs that must not be inputs."""
+
+import contextlib
+import errno
+import os
+import re
+import stat
+import sys
+from pathlib import Path
+
+
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in (".parquet", ".pq")
+
+
+def is_device(path: Path) -> bool:
+    return path.exists() and not path.is_file() and not path.is_dir()
+
+
+def _is_part(path: Path) -> bool:
+    """Hive's parts have no extension."""
+    with path.open("rb") as file:
+        return is_parquet(path) or (not path.suffix and file.read(4) == b"PAR1")
+
+
+def _natural(path: Path) -> list[str | int]:
+    """An order in which part-2 comes before part-10."""
+    pieces = re.split(r"([0-9]+)", path.as_posix())
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
+
+
+def parts_in(folder: Path) -> list[Path]:
+    """The Parquet files below a folder, in order. Writers mark others with a leading . or _."""
+    if (folder / "_delta_log").exists():
+        raise ValueError(f"{folder} is a Delta table, whose files hold deleted rows too; export it")
+    parts = [
+        path
+        for path in folder.rglob("*")
+        if not any(name.startswith((".", "_")) for name in path.relative_to(folder).parts)
+        and path.is_file()
+        and _is_part(path)
+    ]
+    if not parts:
+        reason = f"Is a directory without Parquet parts; name its files, as in {folder}/*.csv"
+        raise IsADirectoryError(errno.EISDIR, reason, str(folder))
+    return sorted(parts, key=_natural)
+
+
+def require_distinct(sources: list[str], outputs: dict[str, Path | None]) -> None:
+    """Refuse to write over an input, or two outputs to one path, by whatever link."""
+
+    def identity(path: Path) -> object:
+        return (path.stat().st_dev, path.stat().st_ino) if path.exists() else path.resolve()
+
+    seen: dict[object, str] = {}
+    for source in sources:
+        with contextlib.suppress(OSError):
+            status = os.fstat(sys.stdin.fileno()) if source == "-" else Path(source).stat()
+            seen[status.st_dev, status.st_ino] = "the input"
+    inputs = set(seen)
+    with contextlib.suppress(OSError):
+        status = os.fstat(sys.stdout.fileno())
+        if stat.S_ISREG(status.st_mode) and (status.st_dev, status.st_ino) in seen:
+            raise ValueError("standard output goes to the input file; choose another path")
+    for option, path in outputs.items():
+        if path and not is_device(path):
+            if (other := seen.setdefault(identity(path), option)) != option:
+                raise ValueError(
+                    f"{option} {path} is the same file as {other}; choose another path"
+                )
+            if not path.resolve().parent.is_dir():
+                raise ValueError(f"the folder of {option} {path} does not exist")
+            if is_parquet(path) and not inputs.isdisjoint(map(identity, path.resolve().parents)):
+                raise ValueError(f"{option} {path} is inside the input folder; choose another path")
