@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from clipsgd_jax.adaptive.api import classify, regress, track
     from clipsgd_jax.adaptive.forecast import forecast
+    from clipsgd_jax.adaptive.online import Classifier, Regressor, Tracker
     from clipsgd_jax.adaptive.tuning.self_tuning import SelfTuning
     from clipsgd_jax.adaptive.tuning.transformation import self_tuning
     from clipsgd_jax.core import losses, models, projections, schedules
@@ -19,8 +20,11 @@ if TYPE_CHECKING:
     from clipsgd_jax.state.file import load, save
 
 __all__ = [
+    "Classifier",
     "ClippedSGD",
+    "Regressor",
     "SelfTuning",
+    "Tracker",
     "adversaries",
     "classify",
     "clipped_sgd",
@@ -52,6 +56,9 @@ _HOMES = {
     "forecast": "adaptive.forecast",
     "regress": "adaptive.api",
     "classify": "adaptive.api",
+    "Tracker": "adaptive.online",
+    "Regressor": "adaptive.online",
+    "Classifier": "adaptive.online",
     "ClippedSGD": "core.estimators",
     "clipped_sgd": "core.transformation",
     "component": "core.pytree",

@@ -57,12 +57,17 @@ def _advance(
     return outputs, StreamState(settings, arrays, keys.merged(in_place=in_place))
 
 
-def series_rows(values: np.ndarray, times: Times | None, settings: Settings) -> np.ndarray:
-    rows = values[:, None] if settings.joint else values[..., None]
-    if settings.time != "dates" and len(rows) and not all(p.counted for p in settings.cycles):
+def require_dates(settings: Settings) -> None:
+    if settings.time != "dates" and not all(period.counted for period in settings.cycles):
         raise ValueError(
             f"period={settings.period!r} is a duration, which needs times that are dates"
         )
+
+
+def _series_rows(values: np.ndarray, times: Times | None, settings: Settings) -> np.ndarray:
+    rows = values[:, None] if settings.joint else values[..., None]
+    if len(rows):
+        require_dates(settings)
     if settings.time is None:
         return rows
     stamps = np.full((*rows.shape[:2], 2), np.nan)
@@ -127,7 +132,7 @@ def track(
     keys = numbered(keys, length, state)
     settings = within_memory(settings, keys.total)
     require_room(settings, keys.total)
-    rows = series_rows(table.values, times, settings)
+    rows = _series_rows(table.values, times, settings)
     state = state and parts.refitted(state, settings)
     outputs, state = _advance(settings, state, rows, keys, in_place=in_place)
     if settings.joint:

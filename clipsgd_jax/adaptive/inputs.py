@@ -73,7 +73,7 @@ def as_numbers(name: str, values: Any) -> Table:
     return Table(_two_dimensional(name, array), flat=array.ndim == 1)
 
 
-def _is_number(word: str | bytes) -> bool:
+def spells_number(word: str | bytes) -> bool:
     with contextlib.suppress(ValueError):
         float(word)
         return True
@@ -90,19 +90,20 @@ def _holds_text(column: Any, cells: np.ndarray) -> bool:
     present = [cell for cell in cells.tolist() if cell is not None and cell == cell and cell != ""]
     if not present:
         return kind.startswith(("str", "large_str", "<u"))
-    words = sum(isinstance(cell, str | bytes) and not _is_number(cell) for cell in present)
+    words = sum(isinstance(cell, str | bytes) and not spells_number(cell) for cell in present)
     return 2 * words >= len(present)
 
 
-def _hashes(cells: np.ndarray) -> np.ndarray:
-    def text(cell: Any) -> str:
-        if cell is None or cell != cell:
-            return ""
-        # A column of whole numbers turns to floats where it has a gap.
-        return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+def as_text(cell: Any) -> str:
+    if cell is None or cell != cell:
+        return ""
+    # A column of whole numbers turns to floats where it has a gap.
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
+
+def _hashes(cells: np.ndarray) -> np.ndarray:
     places: dict[str, int] = {}
-    order = [places.setdefault(text(cell), len(places)) for cell in cells.tolist()]
+    order = [places.setdefault(as_text(cell), len(places)) for cell in cells.tolist()]
     return text_hashes(places)[order]
 
 

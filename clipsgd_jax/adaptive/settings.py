@@ -11,7 +11,7 @@ from clipsgd_jax.adaptive.alarms.incidents import FALSE_ALARM_RATE
 from clipsgd_jax.adaptive.blend.gate import PATIENCE
 from clipsgd_jax.adaptive.durations import YEAR, seconds_in, spelled
 from clipsgd_jax.adaptive.series.periods import AUTOMATIC, Period
-from clipsgd_jax.adaptive.times import Times
+from clipsgd_jax.adaptive.times import Time, Times
 
 MOST_PERIOD, MOST_PERIODS = 1_000_000, 3
 
@@ -133,7 +133,7 @@ def settle(held: Settings | None, facts: dict[str, Any], options: dict[str, Any]
     return held
 
 
-def with_times(settings: Settings, times: Times | None) -> Settings:
+def with_times(settings: Settings, times: Times | Time | None) -> Settings:
     """Add the kind of a call's times. A state without any may be given them at any point."""
     if times is not None:
         kind: Literal["numbers", "dates"] = "dates" if times.calendar else "numbers"

@@ -1,6 +1,9 @@
 """The times of rows as the clock takes them, from whatever holds them."""
 
 import datetime
+import functools
+import math
+import zoneinfo
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_EPOCH = datetime.date(1970, 1, 1).toordinal()
 
 
 class Times(NamedTuple):
@@ -21,6 +25,15 @@ class Times(NamedTuple):
 
     instants: np.ndarray
     offsets: np.ndarray
+    calendar: bool
+    zone: str | None = None
+
+
+class Time(NamedTuple):
+    """One row of ``Times``."""
+
+    instant: float
+    offset: float
     calendar: bool
     zone: str | None = None
 
@@ -88,3 +101,38 @@ def as_times(time: Any, values: Any, rows: int) -> Times | None:
     if length != rows:
         raise ValueError(f"time must have one entry for each of the {rows} rows, got {length}")
     return times
+
+
+@functools.lru_cache(maxsize=1024)
+def _zone_name(zone: datetime.tzinfo | None) -> str | None:
+    return pa.scalar(datetime.datetime(2000, 1, 1, tzinfo=zone)).type.tz
+
+
+def _from_datetime(time: datetime.datetime) -> Time:
+    offset = int((time.utcoffset() or datetime.timedelta()).total_seconds()) if time.tzinfo else 0
+    wall = (time.toordinal() - _EPOCH) * 86400 + time.hour * 3600 + time.minute * 60 + time.second
+    part = (time.microsecond * 1000 + getattr(time, "nanosecond", 0)) / 10**9
+    return Time(wall - offset + part, offset, True, _zone_name(time.tzinfo))
+
+
+def as_time(time: Any) -> Time | None:
+    """Read one time as ``as_times`` would. The usual kinds skip pyarrow, which is slow for one."""
+    if isinstance(time, datetime.datetime):
+        if time != time:
+            return None
+        if time.tzinfo is None or isinstance(time.tzinfo, datetime.timezone | zoneinfo.ZoneInfo):
+            return _from_datetime(time)
+    elif (
+        isinstance(time, float)
+        or type(time) is np.int64
+        or (type(time) is int and -1e18 < time < 1e18)
+    ):
+        return None if math.isnan(time) else Time(float(time), 0.0, False)
+    elif isinstance(time, np.datetime64) and not np.isnat(time):
+        if per_second := _PER_SECOND.get(np.datetime_data(time.dtype)[0]):
+            whole, part = divmod(int(time.view(np.int64)), per_second)
+            return Time(whole + part / per_second, 0.0, True)
+    elif hasattr(time, "to_timestamp"):  # A pandas period.
+        return as_time(time.to_timestamp())
+    times = as_times(np.array([time]) if isinstance(time, np.generic) else [time], None, 1)
+    return times and Time(times.instants.item(), times.offsets.item(), *times[2:])

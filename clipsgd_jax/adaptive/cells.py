@@ -1,0 +1,99 @@
+"""Read one event as the batch calls would read it as a row, without their cost for each call."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from clipsgd_jax.adaptive import inputs
+from clipsgd_jax.hashing import text_hashes
+
+_PLAIN = frozenset([float, bool, np.float64, np.float32, np.int64, np.int32, np.bool_])
+
+
+def is_absent(cell: Any) -> bool:
+    return cell is None or cell is np.ma.masked or type(cell).__name__ == "NAType"
+
+
+def as_number(name: Any, cell: Any) -> float:
+    if type(cell) in _PLAIN or (type(cell) is int and cell.bit_length() < 1000):
+        return float(cell)
+    if is_absent(cell):
+        return math.nan
+    try:
+        return inputs.as_numbers("", [cell]).values.reshape(()).item()
+    except (ValueError, OverflowError):
+        raise ValueError(f"{name} must be a number, got {cell!r:.60}") from None
+
+
+def _as_hash(cell: Any) -> float:
+    return math.nan if is_absent(cell) else text_hashes([inputs.as_text(cell)]).item()
+
+
+def is_single(event: Any) -> bool:
+    """Whether an event is one cell, and not a dict or a sequence of them."""
+    if isinstance(event, str | bytes) or not hasattr(event, "__len__"):
+        return True
+    return getattr(event, "ndim", 1) == 0
+
+
+def is_text(cell: Any) -> bool:
+    """As in a table, a string that spells a number is a number."""
+    return isinstance(cell, str | bytes) and not inputs.spells_number(cell)
+
+
+def shape_of(event: Any) -> tuple[tuple[str, ...] | None, list[Any]]:
+    """An event's names, if it has any, and its cells."""
+    if not hasattr(event, "items"):
+        names, cells = None, [event] if is_single(event) else list(event)
+    else:
+        named = {str(name): cell for name, cell in event.items()}
+        names, cells = tuple(named), list(named.values())
+        if len(named) < len(event):
+            raise ValueError("an event's names must differ, also when written as text")
+    if not cells:
+        raise ValueError("the first event must have at least one value: it sets the columns")
+    return names, cells
+
+
+class Reader:
+    """Turns events into rows of numbers, with the hashes of any text columns last."""
+
+    def __init__(self, columns: int, names: tuple[str, ...] | None, text: tuple[int, ...]) -> None:
+        self._columns, self._text = columns, text
+        self._places = {name: at for at, name in enumerate(names or ())}
+        labels: Sequence[Any] = names or range(columns)
+        self._numeric = [
+            (at, f"column {label!r}" if columns > 1 or names else "the value")
+            for at, label in enumerate(labels)
+            if at not in text
+        ]
+
+    def _by_name(self, event: Any) -> list[Any]:
+        cells: list[Any] = [math.nan] * self._columns
+        for name, cell in event.items():
+            if (at := self._places.get(str(name))) is None:
+                raise ValueError(
+                    f"{name!r} is not one of the columns, which the first event set; "
+                    "name them all there, with None for what is missing"
+                )
+            cells[at] = cell
+        return cells
+
+    def __call__(self, event: Any) -> list[float]:
+        if type(event) is float or not hasattr(event, "items"):
+            cells = [event] if type(event) is float or is_single(event) else list(event)
+        else:
+            cells = self._by_name(event)
+        if len(cells) != self._columns:
+            raise ValueError(f"the state has {self._columns} columns, and the event {len(cells)}")
+        row = [
+            cells[at] if type(cells[at]) is float else as_number(name, cells[at])
+            for at, name in self._numeric
+        ]
+        return row + [_as_hash(cells[at]) for at in self._text] if self._text else row
+
+
+reader = functools.lru_cache(maxsize=64)(Reader)
