@@ -23,6 +23,7 @@ PEERS = {
     "sweeps": ["numba", "numpy"],
     "run": ["numba", "river", "vowpalwabbit"],
     "track": ["river", "polars"],
+    "events": ["river"],
 }
 
 

@@ -16,9 +16,16 @@ _TARGETS = {
     "run": {"numba": 1 / 1.25, "river": 20, "Vowpal Wabbit": 20},
     "track": {"river": 5},
 }
-_START_UP = {"clipsgd --help": 0.25, "clipsgd track": 1.5}
+# Where the peer comes first: our programs, and how many times its time they may take.
+_LIMITS = {"commands": {"clipsgd --help": 0.25, "clipsgd track": 1.5}, "events": {"cs.": 3}}
 _COMPILED = ("cs.", "plain", "lax.", "numba", "clipsgd track")
-_TITLES = {"sweeps": "Sweeps", "run": "One stream", "track": "Many series", "commands": "Start-up"}
+_TITLES = {
+    "sweeps": "Sweeps",
+    "run": "One stream",
+    "track": "Many series",
+    "events": "One event",
+    "commands": "Start-up",
+}
 
 
 def _rounded(value: float) -> str:
@@ -36,8 +43,8 @@ def _time(seconds: float) -> str:
 
 def _verdict(section: str, program: str, ratio: float, version: str) -> str:
     """Judge a row by its time over the first row's. Only the first JAX version has targets."""
-    if section == "commands":
-        most = next((v for name, v in _START_UP.items() if program.startswith(name)), None)
+    if section in _LIMITS:
+        most = next((v for name, v in _LIMITS[section].items() if program.startswith(name)), None)
         return "" if most is None else f"≤ {most:g}: {'met' if ratio <= most else '**missed**'}"
     least = _TARGETS[section].get(program.removesuffix(f", {version}"))
     return "" if least is None else f"≥ {least:g}: {'met' if ratio >= least else '**missed**'}"

@@ -89,6 +89,20 @@ def track(pythons: Pythons) -> Iterator[Row]:
     yield from _rows(f"{workload.SERIES:,} series", "value", results, tolerance=None)
 
 
+def events(pythons: Pythons) -> Iterator[Row]:
+    trackers = {"": {}, ", 1,000 keys": {"keys": 1000}, ", dates": {"dates": True}}
+    models = {"Regressor": "regress", "Classifier": "classify"}
+    for version, python in pythons.items():
+        results = {"river's HalfSpaceTrees": _peer("events.half_space_trees")}
+        for name, options in trackers.items():
+            results[f"cs.Tracker{name}"] = in_new_process(python, "events.tracker", **options)
+        yield from _rows(f"one value, {version}", "event", results, tolerance=None)
+        results = {"river's HalfSpaceTrees": _peer("events.half_space_trees", features=True)}
+        for name, task in models.items():
+            results[f"cs.{name}"] = in_new_process(python, "events.model", task=task)
+        yield from _rows(f"8 features, {version}", "event", results, tolerance=None)
+
+
 def _command(arguments: list[str], cache: str) -> Row:
     """Time a second run; the first fills a cache that starts empty."""
     peaks = []
@@ -137,4 +151,4 @@ def scaling(pythons: Pythons) -> Iterator[Row]:
         yield from _rows("series", "call", {"cs.track": result}, tolerance=None)
 
 
-SECTIONS = {each.__name__: each for each in (sweeps, run, track, commands, scaling)}
+SECTIONS = {each.__name__: each for each in (sweeps, run, track, events, commands, scaling)}
