@@ -20,9 +20,11 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 
 PYTEST_FLAGS ?= -q -n auto --dist loadfile
-# The figures, the manual's examples, the command's restarts, and what earlier releases stored.
+# The figures, the manual's examples, the command's restarts, what earlier releases stored,
+# and the work with river and Dask.
 SLOW_TESTS := tests/release tests/test_docs.py tests/cli/test_walkthrough.py tests/experiments \
-	tests/evaluation/test_scoreboard.py tests/cli/test_restarts.py
+	tests/evaluation/test_scoreboard.py tests/cli/test_restarts.py \
+	tests/test_river.py tests/test_dask.py
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
