@@ -12,6 +12,9 @@ _ROWS_OF_A_NEW_WIDTH = 20  # So many in a row are no accident: the columns have 
 
 
 class DelimitedInput(LineInput):
+    has_totals = True
+    flaw = "with the wrong number of cells or a stray quote"
+
     def __init__(self, source: Source, dialect: Dialect, *, growing: bool) -> None:
         super().__init__(source, growing=growing)
         self._options = {"delimiter": dialect.delimiter, "decimal": dialect.decimal}
@@ -21,15 +24,7 @@ class DelimitedInput(LineInput):
         self._streak = (0, 0, 0)  # The latest rows of one wrong width: it, their count, first line.
 
     def sample(self, wait: float) -> Rows | None:
-        self.source.fill(4, wait)
-        if self.source.buffer.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1")):
-            is_parquet = self.source.buffer.startswith(b"PAR1")
-            raise ValueError(
-                "Parquet must be read from a file, not a pipe or an archive"
-                if is_parquet
-                else f"{self.name} is a workbook or a zip archive; save the table as CSV"
-            )
-        block, ended = self._first_lines(0)
+        block, ended = self._first_lines(wait)
         if self.source.offset == 0 and b"\0" in block[:4]:
             raise ValueError(f"{self.name} is not UTF-8 text; try --encoding utf-16-le")
         raw = block.splitlines(keepends=True)[: 2 * SAMPLE_ROWS]
@@ -41,6 +36,7 @@ class DelimitedInput(LineInput):
             return None
         require_few_columns(width := len(layout.header))
         self.delimiter, self.header = layout.delimiter, layout.header
+        self.former_header = layout.former_header
         start = sum(map(len, raw[: layout.skip])) or 3 * block.startswith(b"\xef\xbb\xbf")
         body = raw[layout.skip : layout.skip + sample_size(width)]
         text = block[start : sum(map(len, raw[: layout.skip + len(body)]))]

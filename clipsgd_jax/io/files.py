@@ -1,20 +1,34 @@
 """The inputs of one run, opened in turn. A format is told from the contents."""
 
+import codecs
 import contextlib
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from clipsgd_jax.io import containers
 from clipsgd_jax.io.delimited import DelimitedInput
+from clipsgd_jax.io.feather import FeatherInput
 from clipsgd_jax.io.inputs import Dialect, Input
+from clipsgd_jax.io.json_lines import JsonLinesInput, is_json
 from clipsgd_jax.io.parquet import ParquetInput, partition_of
 from clipsgd_jax.io.paths import parts_in
+from clipsgd_jax.io.prometheus import PrometheusInput, is_reply
 from clipsgd_jax.io.source import Source
 
+_TELLING_BYTES = 4096
+# A first line, or several where it is a lone bracket.
+_TELLING_LINES = re.compile(rb"\s*+(?:[^\s{\[]|[{\[] *\S)[^\r\n]*[\r\n]|(?:[^\n]*\n){8}")
 
-def _as_input(source: Source, dialect: Dialect, partition: dict[str, str], growing: bool) -> Input:
-    if source.is_parquet:
-        return ParquetInput(source.name, partition)
-    return DelimitedInput(source, dialect, growing=growing)
+
+def _first_bytes(source: Source, give_up: Callable[[], bool]) -> bytes:
+    """Enough to tell the format, without waiting for a pipe's second row."""
+    while True:
+        source.fill(_TELLING_BYTES)
+        start = source.buffer[:_TELLING_BYTES].removeprefix(codecs.BOM_UTF8)
+        is_full = source.ended or len(source.buffer) >= _TELLING_BYTES
+        if is_full or _TELLING_LINES.match(start) or give_up():
+            return start
 
 
 class Files:
@@ -42,13 +56,30 @@ class Files:
     def __len__(self) -> int:
         return len(self._paths)
 
-    def __iter__(self) -> Iterator[Input]:
+    def _as_input(
+        self, source: Source, partition: dict[str, str], give_up: Callable[[], bool]
+    ) -> Input:
+        if source.kind == "Parquet" and not source.live:
+            return ParquetInput(source.name, partition)
+        if source.kind == "Feather" and not source.live:
+            return FeatherInput(source.name)
+        start = _first_bytes(source, give_up)
+        if kind := containers.kind_of(start):
+            raise containers.unreadable(source.name, kind)
+        if self.dialect.delimiter is None and is_reply(start):
+            return PrometheusInput(source, give_up)
+        if self.dialect.delimiter is None and is_json(start):
+            return JsonLinesInput(source, growing=self._growing)
+        return DelimitedInput(source, self.dialect, growing=self._growing)
+
+    def inputs(self, give_up: Callable[[], bool]) -> Iterator[Input]:
+        """``give_up`` ends the wait for a pipe's first line."""
         for path, partition in self._paths:
             self.close()
             source = Source(path, self.dialect.encoding)
             self._stack.callback(source.close)
             self.opened += 1
-            yield _as_input(source, self.dialect, partition, self._growing)
+            yield self._as_input(source, partition, give_up)
 
     def close(self) -> None:
         self._stack.close()

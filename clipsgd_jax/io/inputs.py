@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any
 
 from clipsgd_jax.io.records import Rows
@@ -48,6 +48,10 @@ class Input:
         header: the columns' names, once ``sample`` or ``resume`` has found them.
         is_whole: no row follows the sample.
         labels: columns that say where a row belongs, and so are no series even if numeric.
+        presets: the fields of a ``Request`` that the format settles, unless the user does.
+        former_header: the names that earlier releases took from a header of several rows.
+        has_totals: a row of totals, or the header again, may stand among its rows.
+        flaw: what is wrong with a ragged row.
     """
 
     name: str
@@ -55,6 +59,12 @@ class Input:
     unit, delimiter = "row", ","
     live, is_whole = False, False
     labels: Sequence[str] = ()
+    presets: Mapping[str, Any] = {}
+    former_header: Sequence[str] = ()
+    has_totals, flaw = False, ""
+
+    def expect(self, names: list[str]) -> None:
+        """Say, before ``sample``, which series earlier input had."""
 
     def sample(self, wait: float) -> Rows | None:
         """The first rows: of a pipe, those that have come so far. None if there are no lines."""

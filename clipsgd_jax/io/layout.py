@@ -4,10 +4,19 @@ import collections
 import dataclasses
 import itertools
 import re
+from collections.abc import Sequence
 
+from clipsgd_jax.io.headers import (
+    Header,
+    has_data,
+    has_row_names,
+    kind_of,
+    stacked,
+    with_neighbours,
+)
 from clipsgd_jax.io.numbers import is_missing, is_number, split_unit
 from clipsgd_jax.io.records import MAX_COLUMNS, Record, records
-from clipsgd_jax.io.times import is_date, is_epoch, names_time
+from clipsgd_jax.io.times import is_epoch, names_time
 
 _DELIMITERS = "\t;,|"
 _SAMPLE_LINES = 200
@@ -16,11 +25,15 @@ _SAMPLE_CELLS = 20_000
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """``header`` has an empty name for each column without one; data follows ``skip`` lines."""
+    """``header`` has an empty name for each column without one; data follows ``skip`` lines.
+
+    ``former_header`` is the one row that earlier releases took from a header of several.
+    """
 
     delimiter: str
     header: list[str]
     skip: int
+    former_header: Sequence[str] = ()
 
 
 def require_few_columns(count: int) -> None:
@@ -28,21 +41,9 @@ def require_few_columns(count: int) -> None:
         raise ValueError(f"there are {count:,} columns, and the limit is {MAX_COLUMNS:,}")
 
 
-def _kind(cell: str) -> str:
-    if is_missing(cell):
-        return "missing"
-    if is_number(cell):
-        return "number"
-    return "date" if is_date(cell) else "measure" if split_unit(cell) else "text"
-
-
-def _has_data(record: Record) -> bool:
-    return any(_kind(cell) not in ("text", "missing") for cell in record.cells)
-
-
 def _is_data(cells: list[str], kinds: list[str]) -> bool:
     """Whether a row is like those at the end of the sample, allowing for a bad cell."""
-    pairs = collections.Counter(zip(kinds, map(_kind, cells), strict=False))
+    pairs = collections.Counter(zip(kinds, map(kind_of, cells), strict=False))
     if pairs["date", "date"]:
         return True
     counting = [str(index) for index in range(len(cells))]
@@ -61,7 +62,7 @@ def _names_are_numbers(found: list[Record]) -> bool:
         return all(re.fullmatch(r"\d{3,4}", cell) for cell in cells) and cells == sorted(set(cells))
 
     return (
-        _kind(name) == "text"
+        kind_of(name) == "text"
         and len(codes) > 1
         and are_codes(codes)
         and all(row[0] != name for row in rows)
@@ -118,7 +119,7 @@ def _with_delimiter(lines: list[str], delimiter: str, ended: bool) -> tuple[Layo
     ]
     if not found:
         return None
-    data = [record for record in found if _has_data(record) and not record.stray]
+    data = [record for record in found if has_data(record) and not record.stray]
     if not data:
         if all(map(is_missing, found[0].cells)):
             return Layout(delimiter, [""] * len(found[0].cells), 0), False
@@ -129,31 +130,55 @@ def _with_delimiter(lines: list[str], delimiter: str, ended: bool) -> tuple[Layo
     body = [record for record in later if len(record.cells) == width]
     kinds = [
         collections.Counter(
-            kind for cell in column if (kind := _kind(cell)) != "missing"
+            kind for cell in column if (kind := kind_of(cell)) != "missing"
         ).most_common(1)
         for column in zip(*(record.cells for record in body[:-50:-1]), strict=True)
     ]
-    return _locate(found, body, [kind[0][0] if kind else "missing" for kind in kinds], delimiter)
+    usual = [kind[0][0] if kind else "missing" for kind in kinds]
+    if tall := stacked(found, usual):
+        former = _choose_header([each for each in found if each.stop <= tall.stop], body, usual)
+        return Layout(delimiter, *tall, former.cells if former else ()), True
+    quoted = all(lines[record.start].startswith('"') for record in body)
+    return _locate(found, body, usual, delimiter, quoted=quoted)
+
+
+def _counts_on(found: list[Record]) -> bool:
+    """Whether the first row's first cell is the start of a count, and so no column's name."""
+    firsts = [record.cells[0] for record in found[:4]]
+    if len(firsts) < 4 or not all(first.isdecimal() and len(first) < 20 for first in firsts):
+        return False
+    steps = {int(after) - int(before) for before, after in itertools.pairwise(firsts)}
+    return len(steps) == 1 and min(steps) > 0
+
+
+def _is_title(cells: list[str], width: int, delimiter: str) -> bool:
+    is_lone = sum(map(bool, cells)) == 1 and bool(cells[0])
+    is_remark = cells[0].startswith("#") and len(cells) != width and (is_lone or delimiter == " ")
+    return is_remark or (is_lone and width > 2)
 
 
 def _locate(
-    found: list[Record], body: list[Record], kinds: list[str], delimiter: str
+    found: list[Record], body: list[Record], kinds: list[str], delimiter: str, *, quoted: bool
 ) -> tuple[Layout, bool]:
     width = len(kinds)
     if len(found[0].cells) == width and _names_are_numbers(found):
         return Layout(delimiter, found[0].cells, found[0].stop), True
+    if len(found[0].cells) == width and _counts_on(found):
+        return Layout(delimiter, [""] * width, found[0].start), True
     is_row = [len(record.cells) == width and _is_data(record.cells, kinds) for record in found]
     first = is_row.index(True) if any(is_row) else len(found)
     for index in range(1, min(30, len(found)) if first == 0 else 0):
         # Export details, as in "Interval,60", pass for data until a gap and a row of names.
         cells = found[index].cells
-        is_names = len(cells) == width > 1 and all(_kind(cell) == "text" for cell in cells)
+        is_names = len(cells) == width > 1 and all(kind_of(cell) == "text" for cell in cells)
         if is_names and found[index].start > found[index - 1].stop and any(is_row[index:]):
             first = is_row.index(True, index)
             break
     above = [record for record in found[:first] if not _is_data(record.cells, kinds)]
     header = _choose_header(above, body, kinds)
-    if header is None or (sum(map(bool, header.cells)) == 1 and width > 2 and header.cells[0]):
+    if header and header.cells[0] == "#" and len(header.cells) == width + 1:  # As NumPy writes it.
+        header = dataclasses.replace(header, cells=header.cells[1:])
+    if header is None or _is_title(header.cells, width, delimiter):
         rows = [record for record in found if not record.cells[0].startswith("```")]
         start = next(row.start for row in [*rows, *body] if not header or row.start > header.start)
         return Layout(delimiter, [""] * width, start), True
@@ -167,30 +192,21 @@ def _locate(
     if len(names) < width and set(kinds[len(names) :]) == {"missing"}:
         width = len(names)
     if len(names) != width:
-        if any(len(record.cells) == len(names) and _has_data(record) for record in found[first:]):
+        if any(len(record.cells) == len(names) and has_data(record) for record in found[first:]):
             return Layout(delimiter, names, header.stop), True
-        raise _Misfit(header, len(names), body[0])
-    below = [record for record in found[:first] if record.start == header.stop]
-    has_units = any(_is_units(record.cells, kinds) for record in below)
-    return Layout(delimiter, names, below[0].stop if has_units else header.stop), True
-
-
-def _is_units(cells: list[str], kinds: list[str]) -> bool:
-    pairs = set(zip(kinds, map(_kind, cells), strict=False))
-    is_short = all(len(cell) <= 12 for cell in cells)
-    return (
-        len(kinds) > 1
-        and is_short
-        and ("number", "text") in pairs
-        and ("text", "text") not in pairs
-    )
+        if len(names) + 1 != width or not has_row_names(body, kinds, delimiter, quoted=quoted):
+            raise _Misfit(header, len(names), body[0])
+        names = ["", *names]
+    whole = with_neighbours(Header(names, header.stop), header.start, found[:first], kinds)
+    return Layout(delimiter, *whole, names), True
 
 
 class _Misfit(ValueError):
     def __init__(self, header: Record, count: int, row: Record) -> None:
         super().__init__(
             f"the header on line {header.start + 1} has {count} names, but line {row.start + 1} "
-            f"has {len(row.cells)} cells; check --delimiter, and quote numbers that hold commas"
+            f"has {len(row.cells)} cells; name every column, quote cells that hold the delimiter, "
+            "or check --delimiter"
         )
 
 
@@ -205,7 +221,7 @@ def _is_one_column(lines: list[str], decimal: str | None) -> bool:
     with_comma = [line for line in numbers if "," in line]
     if not with_comma or len(numbers) < 0.9 * (len(rows) - has_header):
         return False
-    if has_header and any("," in line and _kind(line) == "text" for line in rows[1:5]):
+    if has_header and any("," in line and kind_of(line) == "text" for line in rows[1:5]):
         return False
     if has_header or decimal == "," or len(with_comma) < 0.9 * len(numbers):
         return True

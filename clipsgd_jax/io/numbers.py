@@ -4,12 +4,14 @@ import collections
 import contextlib
 import dataclasses
 import re
+import unicodedata
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from clipsgd_jax.io.records import matches, to_numpy
+from clipsgd_jax.io.units import ratio
 
 MISSING = frozenset(
     {"", "-", "--", "?", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nil", "none", "null", "\\n"}
@@ -28,9 +30,20 @@ def _number(decimal: str, group: str) -> str:
 _PATTERNS = {".": _number(".", ","), ",": _number(",", ".")}
 _POINT, _COMMA = (re.compile(_PATTERNS[mark]) for mark in ".,")
 _WITH_UNIT = re.compile(
-    rf"(?:[+-]?(?P<before>[$€£¥₹]) ?)?(?P<number>{_PATTERNS['.']}|{_PATTERNS[',']})"
-    r"\s?(?P<after>[%°$€£¥₹]?[A-Za-zµμ/]{0,7})"
+    rf"(?:(?P<sign>[+-]?)(?P<before>[$€£¥₹]) ?)?(?P<number>{_PATTERNS['.']}|{_PATTERNS[',']})"
+    r"\s?(?P<after>[%°$€£¥₹]?[A-Za-zµμ/]{0,7}|[kKMGT] [a-z/]{3,5})"
 )
+# Accountants' negatives, for both Python and pyarrow: (5), ($5), $ (5), (5) €, and 5-.
+_NEGATIVES = {
+    r"^([$€£¥₹]?) *\( *([$€£¥₹]? ?[\d.,][^()]*?) *\)( ?[%$€£¥₹]?)$": r"-\1\2\3",
+    r"^([\d.,]*\d)-$": r"-\1",
+}
+
+
+def _signed(cell: str) -> str:
+    for pattern, replacement in _NEGATIVES.items() if ")" in cell or cell.endswith("-") else ():
+        cell = re.sub(pattern, replacement, cell)
+    return cell
 
 
 def is_missing(cell: str) -> bool:
@@ -38,15 +51,17 @@ def is_missing(cell: str) -> bool:
 
 
 def is_number(cell: str) -> bool:
+    cell = _signed(cell)
     return bool(_POINT.fullmatch(cell) or _COMMA.fullmatch(cell))
 
 
 def split_unit(cell: str) -> tuple[str, str] | None:
     """Part a cell such as ``18 ms`` or ``$5`` into its number and its unit, which may be empty."""
-    if is_number(cell):
+    if is_number(cell := _signed(cell)):
         return cell, ""
-    found = _WITH_UNIT.fullmatch(cell)
-    return (found["number"], found["before"] or found["after"]) if found else None
+    if not (found := _WITH_UNIT.fullmatch(cell)):
+        return None
+    return (found["sign"] or "") + found["number"], (found["before"] or "") + found["after"]
 
 
 def decimal_votes(numbers: list[str]) -> collections.Counter[str]:
@@ -61,7 +76,7 @@ def decimal_votes(numbers: list[str]) -> collections.Counter[str]:
 
 @dataclasses.dataclass(frozen=True)
 class NumberFormat:
-    """How a column writes its numbers.
+    """How a column writes its numbers. Those in another scale are converted to its ``unit``.
 
     ``decimal`` is None while nothing shows which mark is in use. A cell is then read with the
     mark that fits it, and one that both fit, such as ``1,200``, is an error. ``1.200`` is such a
@@ -81,17 +96,15 @@ def _read_with(cells: pa.Array, decimal: str) -> np.ndarray:
     return to_numpy(cells.cast(pa.float64()))
 
 
-def _tidy(cells: pa.Array, unit: str) -> pa.Array:
+def _tidy(cells: pa.Array) -> pa.Array:
     if not pc.all(pc.string_is_ascii(cells)).as_py():
         # Full-width digits become ordinary ones, but 10² must not become 102.
         cells = pc.if_else(matches(cells, r".*\p{No}.*"), cells, pc.utf8_normalize(cells, "NFKC"))
-        unit = pc.utf8_normalize(unit, "NFKC").as_py()
     cells = pc.utf8_trim_whitespace(cells)
-    return (
-        pc.replace_substring_regex(cells, rf"^([+-]?)\Q{unit}\E ?| ?\Q{unit}\E$", r"\1")
-        if unit
-        else cells
-    )
+    if pc.match_substring_regex(cells, r"\)|\d-$").true_count:
+        for pattern, replacement in _NEGATIVES.items():
+            cells = pc.replace_substring_regex(cells, pattern, replacement)
+    return cells
 
 
 def _read_text(cells: pa.Array, form: NumberFormat, lines: np.ndarray) -> np.ndarray:
@@ -108,6 +121,31 @@ def _read_text(cells: pa.Array, form: NumberFormat, lines: np.ndarray) -> np.nda
             f"read it as {point[row]:g}, or --decimal , to read it as {comma[row]:g}"
         )
     return np.where(np.isnan(point), comma, point)
+
+
+def _converted(cells: pa.Array, form: NumberFormat, lines: np.ndarray) -> np.ndarray:
+    """Read cells whose unit is not the column's."""
+    parts = [split_unit(cell) or ("", "") for cell in cells.to_pylist()]
+    factors = [ratio(unit, form.unit) for _, unit in parts]
+    numbers = [number if factor else "" for (number, _), factor in zip(parts, factors, strict=True)]
+    values = _read_text(pa.array(numbers, pa.string()), form, lines).tolist()
+    # Fifteen digits drop the rounding of 1.1 * 1000.
+    products = (value * float(factor or 1) for value, factor in zip(values, factors, strict=True))
+    return np.array([float(f"{each:.15g}") for each in products])
+
+
+def _read_measures(cells: pa.Array, form: NumberFormat, lines: np.ndarray) -> np.ndarray:
+    bare = cells
+    if unit := unicodedata.normalize("NFKC", form.unit):
+        bare = pc.replace_substring_regex(cells, rf"^([+-]?)\Q{unit}\E ?| ?\Q{unit}\E$", r"\1")
+    values = _read_text(bare, form, lines).copy()
+    other = np.isnan(values) & ~missing_cells(bare)
+    # Among ms, 950 is 950 ms, but among thousands 0.95 K. Beside 250m, 1 may be 1m or 1000m.
+    if unit == "m" or (unit and ratio("", unit)):
+        other |= to_numpy(pc.equal(bare, cells)) & (np.abs(values) > 0)
+    if other.any():
+        values[other] = _converted(cells.filter(other), form, lines[other])
+    return values
 
 
 def is_text(cells: pa.Array) -> bool:
@@ -136,8 +174,8 @@ def read_numbers(
             present = pc.if_else(empty, None, cells) if empty.true_count else cells
             values = to_numpy(present.cast(pa.float64()))
     if values is None:
-        cells = _tidy(cells, form.unit)
-        values = _read_text(cells, form, lines)
+        cells = _tidy(cells)
+        values = _read_measures(cells, form, lines)
     bad = ~np.isfinite(values)
     if not bad.any():
         return values, bad

@@ -1,6 +1,5 @@
 """Parquet files, alone or as the parts of a folder."""
 
-import contextlib
 import urllib.parse
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,22 +23,15 @@ class ParquetInput(StoredInput):
         import pyarrow.parquet
 
         self.name = path
-        with self._naming_errors():
+        with self._naming_errors("Parquet"):
             self._file = pyarrow.parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False)
         names = self._file.schema_arrow.names
         self._partition = {name: value for name, value in partition.items() if name not in names}
         super().__init__(path, [*names, *self._partition], self._file.metadata.num_rows)
         self.labels = list(self._partition)
 
-    @contextlib.contextmanager
-    def _naming_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (pa.ArrowException, OSError) as error:
-            raise ValueError(f"{self.name} is not a readable Parquet file: {error}") from None
-
     def _read(self, size: int) -> Iterator[pa.RecordBatch]:
-        with self._naming_errors():
+        with self._naming_errors("Parquet"):
             for batch in self._file.iter_batches(size, use_threads=False):
                 for name, value in self._partition.items():
                     batch = batch.append_column(name, pa.repeat(value, len(batch)))

@@ -8,6 +8,8 @@ import stat
 import sys
 from pathlib import Path
 
+from clipsgd_jax.io.containers import SIGNATURE_BYTES, kind_of
+
 
 def is_parquet(path: Path) -> bool:
     return path.suffix.lower() in (".parquet", ".pq")
@@ -19,8 +21,10 @@ def is_device(path: Path) -> bool:
 
 def _is_part(path: Path) -> bool:
     """Hive's parts have no extension."""
+    if path.suffix:
+        return is_parquet(path)
     with path.open("rb") as file:
-        return is_parquet(path) or (not path.suffix and file.read(4) == b"PAR1")
+        return kind_of(file.read(SIGNATURE_BYTES)) == "Parquet"
 
 
 def _natural(path: Path) -> list[str | int]:

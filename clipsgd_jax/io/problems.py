@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from clipsgd_jax.io.columns import ENOUGH_CELLS, Roles
+from clipsgd_jax.io.inputs import Input
 from clipsgd_jax.io.names import listed
 
 _REPORTED_LINES = 5
@@ -50,16 +51,16 @@ class Problems:
         self.file: str | None = None
         self.unit, self.rows, self.repeated = "line", 0, 0
         self._time: str | None = None
-        self._width, self._presumed, self._ends_badly = 0, set[str](), False
+        self._flaw, self._presumed, self._ends_badly = "", set[str](), False
         self.ragged, self.skipped, self._times = _Tally(self), _Tally(self), _Tally(self)
         self._bad = collections.defaultdict[str, _Tally](lambda: _Tally(self))
         self._good = collections.Counter[str]()
         self._remarks: list[str] = []
 
-    def begin(self, roles: Roles, unit: str) -> None:
+    def begin(self, roles: Roles, source: Input) -> None:
         """Start on a file."""
-        self.unit, self._time = unit, roles.time
-        self._width, self._presumed = len(roles.names), set(roles.presumed)
+        self.unit, self._time, self._flaw = source.unit, roles.time, source.flaw or self._flaw
+        self._presumed = set(roles.presumed)
 
     def remark(self, notes: list[str]) -> None:
         """Keep notes on the whole of the present file."""
@@ -115,8 +116,8 @@ class Problems:
             notes.append(f"bad cells also in {listed(list(self._bad)[10:])}")
         if self.ragged.count:
             notes.append(
-                f"{counted(self.ragged.count, 'row')} with the wrong number of cells or a stray "
-                f"quote taken as missing: {self.ragged.where()}"
+                f"{counted(self.ragged.count, 'row')} {self._flaw} taken as missing: "
+                f"{self.ragged.where()}"
             )
         if self.skipped.count:
             notes.append(f"left out a totals row or repeated header: {self.skipped.where()}")
@@ -124,10 +125,7 @@ class Problems:
 
     def _unreadable(self, least: int) -> str | None:
         if self.ragged.count >= least and 2 * self.ragged.count > self.rows:
-            return (
-                f"most rows do not have the {self._width} cells of the header "
-                f"({self.ragged.where()}); check --delimiter"
-            )
+            return f"the input is mostly rows {self._flaw}: {self.ragged.where()}"
         for name, tally in self._bad.items():
             if tally.count >= max(least, self._good[name] + 1) and name not in self._presumed:
                 return (

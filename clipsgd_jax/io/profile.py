@@ -17,6 +17,7 @@ from clipsgd_jax.io.numbers import (
 )
 from clipsgd_jax.io.records import as_text, is_opaque
 from clipsgd_jax.io.times import is_date
+from clipsgd_jax.io.units import ratio
 
 _ADDRESS = re.compile(r"(?:(?:25[0-5]|2[0-4]\d|1?\d?\d)(?:\.|$)){4}")
 
@@ -38,7 +39,9 @@ class Profile:
         parts = [None if are_addresses else split_unit(text) for text, _ in self.present]
         self.units = collections.Counter(part[1] for part in parts if part)
         self.unit = self.units.most_common(1)[0][0] if self.units else ""
-        fits = [part is not None and part[1] in ("", self.unit) for part in parts]
+        fits = [
+            part is not None and (not part[1] or bool(ratio(part[1], self.unit))) for part in parts
+        ]
         self.numbers = [part[0] for part, fit in zip(parts, fits, strict=True) if part and fit]
         self._misfits = [cell for cell, fit in zip(self.present, fits, strict=True) if not fit]
         self.is_numeric = 2 * len(self.numbers) >= len(self.present) > 0
@@ -53,9 +56,9 @@ class Profile:
 
     def problem(self) -> str | None:
         """Why the column cannot be read as numbers."""
-        units = [repr(unit) for unit in self.units if unit]
-        if self.unit and len(units) > 1:
-            return f"mixes units, such as {units[0]} and {units[1]}"
+        others = [unit for unit in self.units if unit and not ratio(unit, self.unit)]
+        if self.unit and others:
+            return f"mixes units, such as {self.unit!r} and {others[0]!r}"
         if self.present and not self.is_numeric:
             text, line = self._misfits[0]
             return (
@@ -75,12 +78,14 @@ class Profile:
 
         An ambiguous number among the first cells is an error here, before any output.
         """
-        before = before or NumberFormat()
+        is_continued, before = before is not None, before or NumberFormat()
         marked = sum("." in number or "," in number for number in self.numbers)
         # One mistyped cell must not turn a column of 1,200s against the rest of the file.
         votes = self.votes if 2 * self.votes.total() > marked else file_votes
         mark = decimal or (votes.most_common(1)[0][0] if votes else before.decimal)
         unit = self.unit if self.is_numeric else before.unit
+        if not unit or (is_continued and ratio(unit, before.unit)):
+            unit = before.unit
         if unit and before.unit and unit != before.unit:
             raise ValueError(f"the column {self.name!r} was in {before.unit}, but is now in {unit}")
         # A program that writes 950 without decimals does not write 1.2 as 1.200.

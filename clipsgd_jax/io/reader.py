@@ -18,6 +18,7 @@ from clipsgd_jax.io.columns import ENOUGH_CELLS, Request, Roles, TooFewRowsError
 from clipsgd_jax.io.continuation import require_same_request, same_roles
 from clipsgd_jax.io.inputs import Input
 from clipsgd_jax.io.keys import RowKeys, joined
+from clipsgd_jax.io.names import unique_names
 from clipsgd_jax.io.numbers import is_missing, is_text, read_numbers
 from clipsgd_jax.io.overlap import Overlap, Scanned, row_hashes
 from clipsgd_jax.io.problems import Problems
@@ -52,6 +53,7 @@ def decide(
     give_up: Callable[[], bool],
 ) -> tuple[Roles, Rows]:
     """Choose the columns, or find the ``earlier`` ones; also return the first rows."""
+    source.expect(earlier.values if earlier else [])
     while True:
         sample = source.sample(IDLE_SECONDS)
         try:
@@ -65,11 +67,19 @@ def decide(
                 "labels": source.labels,
             }
             if earlier is None:
+                unset = {
+                    name: each
+                    for name, each in source.presets.items()
+                    if not getattr(request, name)
+                }
+                request = dataclasses.replace(request, **unset)
                 return choose_roles(source.header, sample, request, **options), sample
             require_same_request(request, earlier)
             if request.columns:
                 earlier = dataclasses.replace(earlier, by_default=False)
-            return same_roles(source.header, sample, earlier, options), sample
+            is_former = unique_names(source.former_header) == earlier.names
+            header = list(source.former_header) if is_former else source.header
+            return same_roles(header, sample, earlier, options), sample
         except (NoRowsError, TooFewRowsError):
             if not source.can_wait or len(sample or ()) >= ENOUGH_CELLS or give_up():
                 raise
@@ -133,7 +143,7 @@ class Reader:
     def _data_rows(self, rows: Rows, problems: Problems) -> Rows:
         """Leave out a totals row, and the header where two files were joined."""
         first, header, roles = rows.columns[0], self.source.header, self.roles
-        if self.source.unit == "row":
+        if not self.source.has_totals:
             return rows
         # Such a row has a word or a blank where data has a time or a number.
         probe = rows.columns[self._index[roles.time or roles.values[0]]]

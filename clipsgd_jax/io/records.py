@@ -52,6 +52,13 @@ def to_numpy(array: pa.Array) -> np.ndarray:
     return array.to_numpy(zero_copy_only=False)
 
 
+def text_array(texts: list[str]) -> pa.Array:
+    try:
+        return pa.array(texts, pa.string())
+    except UnicodeError:  # JSON can spell half of a surrogate pair.
+        return pa.array([text.encode(errors="backslashreplace") for text in texts], pa.string())
+
+
 def is_opaque(cells: pa.Array) -> bool:
     """Whether a stored column holds bytes or nested values, which pyarrow cannot spell."""
     kinds = pa.types.is_string, pa.types.is_integer, pa.types.is_floating, pa.types.is_temporal

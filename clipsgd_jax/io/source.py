@@ -1,16 +1,15 @@
 """A file or a pipe as UTF-8 bytes, with a position that can be recognised again."""
 
 import codecs
-import gzip
 import hashlib
 import io
 import queue
 import sys
 import threading
-import zlib
 from pathlib import Path
 from typing import Any, cast
 
+from clipsgd_jax.io import containers
 from clipsgd_jax.io.checkpoint import naming
 
 _TAIL_BYTES = 4096
@@ -32,7 +31,7 @@ def changed_input(name: str, position: str) -> ValueError:
 class Source:
     """``buffer`` holds the bytes that were read and not yet consumed, starting at ``offset``.
 
-    A pipe is read by a thread, so that waiting for it can time out.
+    A pipe is read by a thread, so that waiting for it can time out. ``kind`` names a binary format.
     """
 
     def __init__(self, path: str, encoding: str | None = None) -> None:
@@ -47,12 +46,15 @@ class Source:
         self._file = cast(io.BufferedReader, open(descriptor, "rb", closefd=path != "-"))  # noqa: SIM115
         self.live = path == "-" or not Path(path).is_file()
         self.size = 0 if self.live else Path(path).stat().st_size
-        self.is_parquet = not self.live and self._file.peek(5).startswith(b"PAR1")
+        self.kind = None if self.live else self._kind()
         self._pieces: queue.Queue[bytes | Exception] = queue.Queue(64)
         self.head_size = 0
         self._start()
         if self.live:
             threading.Thread(target=self._pump, daemon=True).start()
+
+    def _kind(self) -> str | None:
+        return containers.kind_of(self._file.peek(containers.SIGNATURE_BYTES))
 
     def _start(self) -> None:
         self.buffer, self.offset, self.ended = b"", 0, False
@@ -62,18 +64,22 @@ class Source:
 
     def _read(self, size: int) -> bytes:
         """Read what is there, waiting only for the first byte. Nothing means the end."""
-        if self._stream is None:
-            zipped = self._file.peek(2).startswith(b"\x1f\x8b")
-            self._stream = gzip.GzipFile(fileobj=self._file) if zipped else self._file
         try:
+            if self._stream is None:
+                self.kind = self._kind()
+                self._stream = containers.unpacked(self._file, self.kind, self.name)
             while True:
                 with naming(self.name):
                     piece = self._stream.read1(size)
                 text = self._decoder.decode(piece, not piece).encode() if self._decoder else piece
                 if text or not piece:
                     return text
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise ValueError(f"{self.name} is a damaged or unfinished gzip file: {error}") from None
+        except containers.DAMAGE as error:
+            if self.kind is None:
+                raise
+            raise ValueError(
+                f"{self.name} is a damaged or unfinished {self.kind} file: {error}"
+            ) from None
         except UnicodeError as error:
             raise ValueError(
                 f"{self.name} is not {self.encoding} text ({error}); check --encoding"

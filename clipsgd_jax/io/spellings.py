@@ -12,7 +12,9 @@ from clipsgd_jax.io.numbers import is_missing
 from clipsgd_jax.io.stamps import (
     COMPACT,
     NUMBER,
+    QUARTER,
     SERIAL,
+    SHORT_MONTHS,
     STORED,
     UNIX,
     WRITTEN,
@@ -22,6 +24,7 @@ from clipsgd_jax.io.stamps import (
 from clipsgd_jax.io.times import is_epoch, is_serial_day, names_a_count
 
 TRIED_CELLS = 20
+_HALF_A_YEAR = 185 * 86_400
 _SURE_CELLS = 50  # So many that fit one spelling alone are no typing mistakes.
 _SHARE_OF_DATES = 0.9  # Of numbers that must be dates too; a count that passes 202401 has fewer.
 
@@ -46,7 +49,7 @@ def fitting(cell: str, name: str, decimal: str) -> list[str]:
 
     if np.isnan(number := value(NUMBER)):
         forms = [each for each in (*WRITTEN, COMPACT[0]) if stamps.could_be(cell, each)]
-        return [each for each in forms if not np.isnan(value(each))]
+        return [each for each in (*forms, QUARTER) if not np.isnan(value(each))]
     dates = [each for each in COMPACT if not names_a_count(name) and not np.isnan(value(each))]
     units = [
         each for each, size in UNIX.items() if is_epoch(number) and 1 <= number / size / 1e9 < 3
@@ -63,6 +66,17 @@ def _of_numbers(counts: dict[str, int], preferred: list[str]) -> list[str]:
     most = max(counts.values())
     good = [each for each, count in counts.items() if count >= _SHARE_OF_DATES * most]
     return [each for each in good if each in preferred][:1] or sorted(good, key=NUMBER.__eq__)[:1]
+
+
+def _are_months(cells: pa.Array, spelling: str) -> bool:
+    """Whether Jan-10 is followed by Feb-10. Jan-11 would make it the tenth of January."""
+    instants = read_stamps(cells, spelling).instants
+    steps = np.diff(np.unique(instants[~np.isnan(instants)]))
+    named = [
+        cell[:3].lower() for cell in dict.fromkeys(cells.cast(pa.string()).to_pylist()) if cell
+    ]
+    moves = sum(before != after for before, after in itertools.pairwise(named))
+    return bool(len(steps)) and 2 * moves >= len(named) and np.median(steps) < _HALF_A_YEAR
 
 
 def _rivals(first: str, others: list[str], blocks: Iterable[pa.Array]) -> list[str]:
@@ -122,6 +136,8 @@ def of_file(
     best = max(counts, key=lambda each: counts[each])
     if best in (NUMBER, SERIAL, *UNIX, *COMPACT):
         return _of_numbers(counts, preferred)
+    if best in SHORT_MONTHS and best not in preferred and not _are_months(sample, best):
+        return []
     others = [each for each in counts if each != best and date_order(each) and date_order(best)]
     left = _rivals(best, others, blocks) if others else [best]
     return [each for each in left if each in preferred] or left
@@ -133,7 +149,8 @@ def of_cell(
     """The spellings that a pipe's first time leaves open. Its later rows are not yet known."""
     found = fitting(cell, name, decimal)
     found = [each for each in found if not order or date_order(each) in (None, order)]
-    found = [each for each in found if each in preferred] or found
+    sure = [each for each in found if each not in SHORT_MONTHS]
+    found = [each for each in found if each in preferred] or sure
     if NUMBER in found:
         return found[:1]
     return [each for each in found if each not in YEAR_FIRST] or found

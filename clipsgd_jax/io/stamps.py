@@ -17,6 +17,8 @@ STORED, NUMBER, SERIAL, ISO = "stored", "number", "serial", "%Y-%m-%d"
 UNIX = {"unix s": 1, "unix ms": 10**3, "unix us": 10**6, "unix ns": 10**9}
 COMPACT = ["%Y%m%d", "%Y%m", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"]
 YEAR_FIRST = [mark.join(("%y", "%m", "%d")) for mark in "-/."]
+SHORT_MONTHS = ["%b-%y", "%b %y"]
+QUARTER = "quarter"
 WRITTEN = [
     *(mark.join(("%Y", "%m", "%d")) for mark in "-/."),
     *(
@@ -27,6 +29,7 @@ WRITTEN = [
     ),
     *YEAR_FIRST,
     *("%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%b-%Y"),
+    *SHORT_MONTHS,
 ]
 TIME_OF_DAY = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?"
 
@@ -113,6 +116,17 @@ def _compact(cells: pa.Array, spelling: str) -> Stamps:
     return _without_zone(_seconds(pc.strptime(cells, spelling, "s", error_is_null=True)))
 
 
+def _quarters(cells: pa.Array) -> Stamps:
+    """2026Q1 or Q1 2026, as the quarter's first day."""
+    text = pc.utf8_upper(cells.cast(pa.string()))
+    text = pc.replace_substring_regex(text, r"^(Q\d)[- ](\d{4})$", r"\2\1")
+    for quarter in range(4):
+        text = pc.replace_substring_regex(
+            text, rf"^(\d{{4}})[- ]?Q{quarter + 1}$", rf"\1Q{3 * quarter + 1:02}."
+        )
+    return _without_zone(_seconds(pc.strptime(text, "%YQ%m.", "s", error_is_null=True)))
+
+
 def _pattern(spelling: str) -> str:
     day = re.escape(spelling).replace("\\ ", ",? +")
     fields = _FIELDS | dict.fromkeys(("%m", "%d"), r"\d\d") if spelling in COMPACT else _FIELDS
@@ -181,6 +195,8 @@ def read_stamps(cells: pa.Array, spelling: str, decimal: str = ".") -> Stamps:
         seconds = numbers / UNIX[spelling]
         # Before 1973, a number is a zero for "unknown", or is in another unit.
         stamps = Stamps(np.where(seconds >= 1e8, seconds, np.nan), np.zeros(len(cells)))
+    elif spelling == QUARTER:
+        stamps = _quarters(cells)
     elif spelling in COMPACT:
         stamps = _compact(cells, spelling)
         if spelling == "%Y%m%d" and is_text(cells) and np.isnan(stamps.instants).any():

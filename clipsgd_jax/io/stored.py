@@ -9,14 +9,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from clipsgd_jax.io import periods
 from clipsgd_jax.io.inputs import MARKED_ROWS, Input, Mark, block_rows, sample_size
 from clipsgd_jax.io.layout import require_few_columns
 from clipsgd_jax.io.records import Rows, as_text, is_opaque
 from clipsgd_jax.io.source import changed_input, digest
 
 
-def _plain(column: pa.Array) -> pa.Array:
+def _plain(column: pa.Array, field: pa.Field) -> pa.Array:
     """Keep numbers and times as they are, and make text of what has a spelling."""
+    if frequency := periods.frequency(field):
+        return periods.starts(column, frequency)
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if pa.types.is_duration(column.type):  # In seconds.
@@ -64,6 +67,13 @@ class StoredInput(Input):
     def _rewind(self) -> None:
         self._done, self._first, self._last = 0, list[str](), list[str]()
 
+    @contextlib.contextmanager
+    def _naming_errors(self, kind: str) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowException, OSError) as error:
+            raise ValueError(f"{self.name} is not a readable {kind} file: {error}") from None
+
     def _read(self, size: int) -> Iterator[pa.RecordBatch]:
         raise NotImplementedError
 
@@ -74,7 +84,9 @@ class StoredInput(Input):
             position += len(batch)
             if len(rest):
                 lines = np.arange(position - len(rest), position) + 1
-                yield Rows(list(map(_plain, rest.columns)), lines, np.zeros(len(rest), bool))
+                yield Rows(
+                    list(map(_plain, rest.columns, rest.schema)), lines, np.zeros(len(rest), bool)
+                )
 
     def sample(self, wait: float) -> Rows | None:
         return next(self._batches(0, sample_size(len(self.header))), None)

@@ -46,7 +46,7 @@ class Table:
         memory: dict[str, Any] | None = None,
         give_up: Callable[[], bool] = lambda: False,
     ) -> None:
-        self.files, self._sources = files, iter(files)
+        self.files, self._sources = files, files.inputs(give_up)
         self._request, self._memory, self._give_up = request, memory or {}, give_up
         self.problems, self._order = Problems(), TimeOrder()
         self.backwards: str | None = None
@@ -114,7 +114,7 @@ class Table:
             self.numbering = Keys(roles.key, self._memory, self._expiry())
             if not roles.key:
                 self.numbering.numbers[""] = 0
-        self.problems.begin(roles, source.unit)
+        self.problems.begin(roles, source)
         self._order.earlier = {} if mark else self._memory.get("times", {})
         self._reader = Reader(source, roles, clock, self.problems, before.file + 1 if before else 0)
         if mark and "overlap" in mark:

@@ -11,12 +11,19 @@ _DATE = re.compile(
     r"|\d\d?:\d\d(?::\d\d)?)(?:$|[T ,:_\]]|(?<=:\d\d)\.)",
     re.IGNORECASE,
 )
+_MONTH_NAME = (
+    "jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?"
+)
+_MONTH_OR_QUARTER = re.compile(
+    rf"(?:{_MONTH_NAME})[- ]\d\d(?:\d\d)?|\d{{4}}[- ]?Q[1-4]|Q[1-4][- ]\d{{4}}", re.IGNORECASE
+)
 _ALWAYS_TIME = {"timestamp", "datetime", "date", "ts", "unixtime"}
 _OFTEN_TIME = {"time", "t", "epoch", "step", "tick", "index", "instant", "year"}
 
 
 def is_date(cell: str) -> bool:
-    return _DATE.match(cell) is not None
+    return bool(_DATE.match(cell) or _MONTH_OR_QUARTER.fullmatch(cell))
 
 
 def _words(name: str) -> list[str]:

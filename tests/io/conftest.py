@@ -1,7 +1,11 @@
 import contextlib
+import io
 import itertools
 import json
+import os
+import sys
 import types
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -50,3 +54,16 @@ def read(tmp_path):
             )
 
     return read
+
+
+@pytest.fixture
+def piped(read, monkeypatch):
+    def piped(content, **options):
+        output, entry = os.pipe()
+        os.write(entry, content.encode() if isinstance(content, str) else content)
+        os.close(entry)
+        with io.FileIO(output) as file:
+            monkeypatch.setattr(sys, "stdin", file)
+            return read(Path("-"), **options)
+
+    return piped

@@ -1,17 +1,14 @@
 import datetime
-import io
 import json
-import os
-import sys
 import zoneinfo
-from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from clipsgd_jax.io import inputs
+from clipsgd_jax.io import inputs, periods
 from clipsgd_jax.io.stamps import ISO, read_stamps
 
 BERLIN = zoneinfo.ZoneInfo("Europe/Berlin")
@@ -46,19 +43,6 @@ def notes(result):
     return "\n".join(result.table.clock.notes() + result.table.problems.time_notes())
 
 
-@pytest.fixture
-def piped(read, monkeypatch):
-    def piped(content, **options):
-        output, entry = os.pipe()
-        os.write(entry, content.encode())
-        os.close(entry)
-        with io.FileIO(output) as file:
-            monkeypatch.setattr(sys, "stdin", file)
-            return read(Path("-"), **options)
-
-    return piped
-
-
 @pytest.mark.parametrize(
     "spelling",
     [
@@ -78,7 +62,9 @@ def test_spellings_of_a_time(read, spelling):
     assert result.read[0].calendar and not notes(result)
 
 
-@pytest.mark.parametrize("spelling", ["%Y-%m", "%Y%m", "%Y%m%d", "%b %Y", "%d %B %Y", "%m/%Y"])
+@pytest.mark.parametrize(
+    "spelling", ["%Y-%m", "%Y%m", "%Y%m%d", "%b %Y", "%d %B %Y", "%m/%Y", "%b-%y", "%B %y"]
+)
 def test_spellings_of_a_month(read, spelling):
     months = [
         datetime.datetime(2023 + n // 12, n % 12 + 1, 1, tzinfo=datetime.UTC) for n in range(30)
@@ -98,6 +84,36 @@ def test_unix_times_are_dates_in_utc(read, size):
 def test_a_year_of_two_digits_is_from_1940_to_2039(read):
     days = [hourly(1, (year, 3, 1))[0] for year in (1940, 1968, 1969, 2000, 2039)]
     assert instants(read(spelled(days, "%d-%b-%y"))).tolist() == seconds(days)
+
+
+@pytest.mark.parametrize(
+    ("cells", "months"),
+    [
+        (["Jan-10", "Feb-10"], (1, 2)),
+        (["2010Q1", "2010-Q4"], (1, 10)),
+        (["Q2 2010", "Q3 2010"], (4, 7)),
+    ],
+)
+def test_months_and_quarters_are_found_under_any_name(read, cells, months):
+    expected = [datetime.datetime(2010, month, 1, tzinfo=datetime.UTC) for month in months]
+    assert instants(read(text(cells, "When"))).tolist() == seconds(expected)
+
+
+@pytest.mark.parametrize("frequency", ["M", "Q", "Q-MAR", "Y-JUN", "W", "W-WED", "D", "15min", "s"])
+def test_a_pandas_period_is_the_time_at_which_it_starts(read, tmp_path, frequency):
+    index = pd.period_range("1969-12-30", periods=3, freq=frequency)
+    pd.DataFrame({"v": [1, 2, 3]}, index).to_parquet(tmp_path / "p")
+    result = read(tmp_path / "p")
+    assert result.rows == [[1], [2], [3]]
+    assert instants(result).tolist() == seconds(index.start_time)
+
+
+def test_a_period_is_known_without_pandas():
+    """The command never imports pandas, so pyarrow leaves the type in the field's metadata."""
+    metadata = {"ARROW:extension:name": "pandas.period", "ARROW:extension:metadata": '{"freq":"B"}'}
+    frequency = periods.frequency(pa.field("p", pa.int64(), metadata=metadata))
+    days = periods.starts(pa.array([1, 2, None]), frequency).to_pylist()
+    assert days == [datetime.date(1970, 1, 2), datetime.date(1970, 1, 5), None]
 
 
 def test_times_stay_ignored(read):
@@ -195,6 +211,7 @@ def test_a_day_far_down_the_file_shows_the_order(read, monkeypatch, spelling, bl
         (["24-01-15", "24-01-16", "24-01-17"], "--date-order dmy or ymd"),
         (["23:59:59", "00:00:00"], "cannot be read"),
         (["2024-W01", "2024-W02"], "cannot be read"),
+        (["Jan-30", "Jan-31", "Feb-01", "Feb-02"], "cannot be read"),
     ],
 )
 def test_doubtful_times_are_not_guessed(read, cells, message):
