@@ -69,14 +69,23 @@ def contents(path: Path) -> list[bytes]:
 
 def kills(folder: Path, options: argparse.Namespace) -> bool:
     """Kill runs at random moments, often twice in a row, and compare what they finally write."""
-    source = generate(folder, options.rows // 5)
+    header, *lines = generate(folder, options.rows // 5).read_bytes().splitlines(keepends=True)
+    exports, third = [folder / "earlier.csv", folder / "later.csv"], len(lines) // 3
+    for path, part in zip(exports, (lines[: 2 * third], lines[third:]), strict=True):
+        path.write_bytes(b"".join([header, *part]))
+    settings = (
+        "--by",
+        "host",
+        "--bands",
+        "--expire",
+        "2min",
+    )  # A tenth of the keys' gaps are longer.
     chance, killed, finished, same = random.Random(0), 0, 0, 0
 
     def command(name: str, suffix: str) -> list[str]:
         place = folder / name
-        return track(
-            source, "--by", "host", "--state", f"{place}{suffix}.state", "--out", f"{place}{suffix}"
-        )
+        state, out = f"{place}{suffix}.state", f"{place}{suffix}"
+        return track(*exports, *settings, "--state", state, "--out", out)
 
     suffixes = ".csv", ".parquet"
     seconds = {suffix: measure(command("whole", suffix))[0] for suffix in suffixes}

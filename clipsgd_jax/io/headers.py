@@ -1,11 +1,13 @@
 """Headers that are more than a row of names: stacked, followed by units, or one name short."""
 
+import dataclasses
 import itertools
 from typing import NamedTuple
 
 from clipsgd_jax.io.numbers import is_missing, is_number, split_unit
 from clipsgd_jax.io.records import Record
 from clipsgd_jax.io.times import is_date
+from clipsgd_jax.io.units import ratio
 
 _MOST_LEVELS = 4
 
@@ -22,7 +24,11 @@ def kind_of(cell: str) -> str:
         return "missing"
     if is_number(cell):
         return "number"
-    return "date" if is_date(cell) else "measure" if split_unit(cell) else "text"
+    if is_date(cell):
+        return "date"
+    if parts := split_unit(cell):  # 1.5K is a number like any other, but 5K may name a column.
+        return "number" if "." in parts[0] and ratio(parts[1], "") else "measure"
+    return "text"
 
 
 def has_data(record: Record) -> bool:
@@ -54,7 +60,9 @@ def _pandas(rows: list[Record], kinds: list[str]) -> Header | None:
     for place, row in enumerate(rows[: _MOST_LEVELS + 1]):
         index = list(itertools.takewhile(bool, row.cells))
         count, levels = len(index), rows[:place]
-        if place < 2 or not 0 < count < len(kinds) or any(row.cells[count:]) or has_data(row):
+        rest = zip(row.cells[count:], kinds[count:], strict=True)
+        has_values = has_data(row) or any(cell and kind != "text" for cell, kind in rest)
+        if place < 2 or not 0 < count < len(kinds) or has_values:
             continue
         is_named = all(not is_missing(cell) for cell in levels[0].cells[count:])
         # A level's own name may stand above an index of times, but above text it would be a key.
@@ -70,7 +78,13 @@ def _pandas(rows: list[Record], kinds: list[str]) -> Header | None:
 
 def stacked(found: list[Record], kinds: list[str]) -> Header | None:
     """The header of a program that is known to write several rows, below any title."""
-    rows = [record for record in found[:30] if len(record.cells) == len(kinds)]
+    while kinds[1:] and not any("".join(record.cells[len(kinds) - 1 :]) for record in found):
+        kinds = kinds[:-1]  # Each line ends with a delimiter.
+    rows = [
+        dataclasses.replace(record, cells=record.cells[: len(kinds)])
+        for record in found[:30]
+        if len(record.cells) >= len(kinds)
+    ]
     rows = list(itertools.dropwhile(lambda row: not any(row.cells[1:]), rows))
     return (_cloudwatch(rows) if kinds[0] != "text" else None) or _pandas(rows, kinds)
 

@@ -105,4 +105,8 @@ class LineInput(Input):
             f"line {self.line:,} is unfinished (no newline, an open quote or the wrong number of "
             "cells): it waits for the next run"
         )
-        return [note] if self.source.ended and self.source.buffer.strip() else []
+        rest = self.source.buffer
+        is_header = not self.source.offset and rest.endswith((b"\n", b"\r"))
+        return (
+            [note] if self.growing and self.source.ended and rest.strip() and not is_header else []
+        )

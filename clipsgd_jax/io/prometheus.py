@@ -17,6 +17,7 @@ from clipsgd_jax.io.stored import StoredInput
 
 MAX_REPLY_BYTES = 128 << 20
 _OPENING = re.compile(
+    rb"(?:[#/`][^\n]*\n)*+"  # Remarks above it are an error, but one that should be named.
     rb'\s*\{(?:.*?"data"\s*:\s*\{\s*"(?:resultType"|result"\s*:\s*\[\s*\{\s*"(?:metric|values)")'
     rb'|\s*"status"\s*:\s*"error"\s*,\s*"errorType")',
     re.DOTALL,

@@ -39,6 +39,10 @@ def test_units_that_cannot_be_converted_are_refused(read, cells):
         read(column(cells))
 
 
+def test_a_scaled_number_is_no_header(read):
+    assert read("5.00 K\n501\n498\n").rows == [[5000], [501], [498]]
+
+
 def test_later_rows_and_files_keep_the_first_unit(read):
     files = [column("5 ms|" * 1500 + "2 s"), column("7"), column("3 s|4 s")]
     assert read(files).rows[-4:] == [[2000], [7], [3000], [4000]]
@@ -56,6 +60,7 @@ CLOUDWATCH = (
         (CLOUDWATCH.format("CPU,Network") + DAYS, ["CPU", "Network"]),
         (CLOUDWATCH.format("CPU,CPU") + DAYS, ["a CPU", "b CPU"]),
         (",v,v\n,mean,max\ntime,,\n" + DAYS, ["v_mean", "v_max"]),
+        (",v,v,\n,mean,max,\ntime,,,\n" + DAYS.replace("\n", ",\n"), ["v_mean", "v_max"]),
         (",v,v\n,0.5,0.9\ntime,,\n" + DAYS, ["v_0.5", "v_0.9"]),
         ("Price,Close,High\nTicker,X,X\nDate,,\n" + DAYS, ["Close_X", "High_X"]),
         (",v,v\n,mean,max\n" + DAYS, ["v_mean", "v_max"]),
