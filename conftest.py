@@ -1,5 +1,6 @@
 """Settings and fixtures for all tests, the docstring examples included."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -49,3 +50,12 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(record)
     yield names
     jax.monitoring.unregister_event_duration_listener(record)
+
+
+@pytest.fixture
+def quick_event_programs(monkeypatch):
+    """Halve the time to compile the one-event programs, by leaving their machine code slow."""
+    from clipsgd_jax.adaptive.engine import latency
+
+    options = {"xla_backend_optimization_level": 0}
+    monkeypatch.setattr(latency, "_jit", functools.partial(latency._jit, compiler_options=options))

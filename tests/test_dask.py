@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 PAGE = Path(__file__).parents[1] / "docs" / "services.md"
+QUICK_COMPILING = "--xla_backend_optimization_level=0"
 
 # Every process of the cluster imports this first. It stops a socket before it is used.
 ONLY_LOOPBACK = """
@@ -47,10 +48,11 @@ if __name__ == "__main__":
         scheduler_kwargs=http,
     )
     with cluster, dask.distributed.Client(cluster) as client:
-        states = [None] * 4
-        for day, batch in enumerate([rows[:2], rows[2:400], rows[400:]]):
+        states = [None] * 2
+        for day, batch in enumerate([rows[:50], rows[50:400], rows[400:]]):
             parts = dask.dataframe.from_pandas(batch, npartitions=day + 1)
             answers, states = track_batch(parts, states)
+            assert all(len(each) for each in dask.compute(*answers))
             dask.dataframe.from_delayed(answers).to_parquet(f"answers-{{day}}")
             if day == 1:  # One state goes through a file, and the others stay on the workers.
                 cs.save("state", states[0].compute())
@@ -72,7 +74,7 @@ def test_the_recipe_agrees_with_a_single_process(tmp_path):
     (tmp_path / "job.py").write_text(JOB.format(recipe=recipe))
     (tmp_path / "sitecustomize.py").write_text(ONLY_LOOPBACK)
     paths = os.pathsep.join([str(tmp_path), str(PAGE.parents[1])])
-    environment = os.environ | {"PYTHONPATH": paths}
+    environment = os.environ | {"PYTHONPATH": paths, "XLA_FLAGS": QUICK_COMPILING}
     subprocess.run(
         [sys.executable, "job.py"], cwd=tmp_path, env=environment, check=True, timeout=600
     )

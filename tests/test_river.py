@@ -1,12 +1,12 @@
-"""river's adapters, and the models behind them. Widths are fixed so that programs are shared."""
+"""river's adapters. Widths are fixed so that programs are shared."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from river import anomaly, checks, datasets, evaluate, metrics, preprocessing
 
-import clipsgd_jax as cs
 from clipsgd_jax.river import AnomalyDetector, Classifier, Regressor
+
+pytestmark = pytest.mark.usefixtures("quick_event_programs")
 
 RANDOM = np.random.default_rng(0)
 FAULTS = np.arange(1000) % 97 == 96
@@ -29,20 +29,6 @@ def test_river_s_own_checks(model, monkeypatch):
     monkeypatch.setattr(datasets, "CreditCard", Readings)
     assert not model._unit_test_skips()
     checks.check_estimator(model)
-
-
-def test_a_regressor_gives_the_batch_call_s_answers():
-    rows = list(datasets.TrumpApproval().take(300))
-    table, targets = pd.DataFrame([x for x, _ in rows]), [y for _, y in rows]
-    whole, model = cs.regress(table, targets), cs.Regressor()
-    predicted, answers = zip(
-        *((model.predict(x), model.update(x, y)) for x, y in rows), strict=True
-    )
-    assert list(predicted) == [row.prediction for row in answers]
-    for name in ("prediction", "lower", "upper", "score", "alarm"):
-        found = [getattr(row, name) for row in answers]
-        np.testing.assert_allclose(found, getattr(whole, name), rtol=1e-6, atol=1e-6)
-    assert answers[-1].weights == pytest.approx(dict(zip(table, whole.weights[-1], strict=True)))
 
 
 def test_sparse_features_that_appear_later_are_learned():

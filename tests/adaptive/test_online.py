@@ -1,4 +1,4 @@
-"""One event at a time. The regressor, which is slow to compile, is tested with river's adapters."""
+"""One event at a time."""
 
 import datetime
 import pickle
@@ -15,6 +15,8 @@ import clipsgd_jax as cs
 from clipsgd_jax.adaptive import limits
 from clipsgd_jax.adaptive.engine.reductions import without_reductions
 from clipsgd_jax.adaptive.times import as_time
+
+pytestmark = pytest.mark.usefixtures("quick_event_programs")
 
 RANDOM = np.random.default_rng(0)
 VALUES = 50 + RANDOM.standard_t(3, 400) + 40 * (np.arange(400) > 300)
@@ -132,6 +134,16 @@ def test_threads_lose_no_event():
     for _ in range(200):
         alone.update(3.0)
     assert pickle.dumps(shared) == pickle.dumps(alone)
+
+
+def test_a_regressor_agrees_with_regress():
+    X = np.random.default_rng(1).normal(size=(400, 4))
+    y, model, rows = VALUES + X.sum(axis=1), cs.Regressor(), []
+    for features, target in zip(X, y, strict=True):
+        guess = model.predict(features)
+        rows.append(model.update(features, target))
+        np.testing.assert_equal(guess, rows[-1].prediction)
+    assert_agree(rows, cs.regress(X, y))
 
 
 def test_a_classifier_agrees_with_classify():

@@ -35,15 +35,18 @@ def _in_the_calling_thread() -> Any:
     return jax.device_put(np.zeros(()), device).sharding
 
 
+def _jit(function: Callable[..., jax.Array], **options: Any) -> Any:
+    place = _in_the_calling_thread()
+    return jax.jit(function, in_shardings=place, out_shardings=place, **options)
+
+
 def jit_for_latency(function: Callable[..., jax.Array], *example: np.ndarray) -> Any:
     """Ask for one native kernel. XLA would otherwise hand hundreds of small ones to its threads."""
-    place = _in_the_calling_thread()
-    jit = functools.partial(jax.jit, in_shardings=place, out_shardings=place)
     if jax.__version_info__ >= _FIRST_JAX_WITH_ANY_KERNEL:
         kernel = xla_metadata.xla_metadata_call(
             without_reductions(function), xla_cpu_small_call=True, inlineable=False
         )
         with contextlib.suppress(jax.errors.JaxRuntimeError):
-            (jitted := jit(kernel))(*example).block_until_ready()
+            (jitted := _jit(kernel))(*example).block_until_ready()
             return jitted
-    return jit(function)
+    return _jit(function)
