@@ -124,6 +124,10 @@ def of_file(
     """
     if pa.types.is_temporal(sample.type):
         return [STORED] * (pa.types.is_date(sample.type) or pa.types.is_timestamp(sample.type))
+    # Trying every spelling would be most of the work on a folder of small parts.
+    is_known = len(preferred) == 1 and not date_order(preferred[0]) and len(sample)
+    if is_known and not np.isnan(read_stamps(sample, preferred[0], decimal).instants).any():
+        return preferred
     found = dict.fromkeys(each for cell in present(sample) for each in fitting(cell, name, decimal))
     counts = {
         each: int(np.sum(~np.isnan(read_stamps(sample, each, decimal).instants)))
