@@ -89,6 +89,7 @@ def track(
     state: StreamState | None = None,
     patience: int | None = None,
     false_alarm_rate: float | None = None,
+    direction: str | None = None,
     period: Any = None,
     coverage: float | None = None,
     counter: bool | None = None,
@@ -105,6 +106,7 @@ def track(
         patience: a burst shorter than this many rows is ignored; a longer one is a new level.
             The default is 20.
         false_alarm_rate: alarms per row to expect on clean data.
+        direction: "up" or "down" alarms on that side only. The default is "both".
         period: by default, cycles of an hour, a day, a week and a year are found from dates. Or
             0 for none, a number of the series' steps, a duration such as "1d", or up to three.
         coverage: the share of values that the band should hold. The default is 0.95.
@@ -121,6 +123,7 @@ def track(
     options = {
         "patience": patience,
         "false_alarm_rate": false_alarm_rate,
+        "direction": direction,
         "period": period,
         "coverage": coverage,
         "counter": counter,
@@ -197,6 +200,7 @@ def regress(
     state: StreamState | None = None,
     patience: int | None = None,
     false_alarm_rate: float | None = None,
+    direction: str | None = None,
     history: bool = True,
     keys: Any = None,
     in_place: bool = False,
@@ -211,7 +215,7 @@ def regress(
     >>> regress(x, 3 * x[:, 0] + 100).weights[-1].round(2).tolist()
     [3.0]
     """
-    options = {"patience": patience, "false_alarm_rate": false_alarm_rate}
+    options = {"patience": patience, "false_alarm_rate": false_alarm_rate, "direction": direction}
     features, settings = _features("regress", X, state, keys, **options)
     target = inputs.as_numbers("y", y).values
     if state is None and (codes := labels.class_codes(target)):

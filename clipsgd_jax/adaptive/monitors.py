@@ -2,17 +2,20 @@
 
 A row is one value for a series or all columns for a joint stream, followed by its instant and
 offset if there are times. For a model it is the numeric features, the hashes of the text ones, and
-the target. Each scorer's outputs include the score and whether the row was calm; ``WithAlarms``
-makes alarms of those.
+the target. Each scorer gives its evidence of the row; ``WithAlarms`` makes incidents of that.
 """
 
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive.alarms import detector, joint, mistakes
+from clipsgd_jax.adaptive.alarms.detector import Detector, Judged, of_residual
+from clipsgd_jax.adaptive.alarms.evidence import Evidence, Shown
 from clipsgd_jax.adaptive.alarms.incidents import Incidents
+from clipsgd_jax.adaptive.alarms.joint import Joint
+from clipsgd_jax.adaptive.alarms.mistakes import Mistakes
+from clipsgd_jax.adaptive.alarms.noise_profile import NoiseProfile
 from clipsgd_jax.adaptive.blend.band import Band
 from clipsgd_jax.adaptive.models.classification import Classification
 from clipsgd_jax.adaptive.models.regression import Regression
@@ -34,6 +37,12 @@ State = dict[str, Any]
 Outputs = dict[str, jax.Array]
 
 
+class Scorer(Protocol):
+    def init(self) -> State: ...
+
+    def step(self, state: State, row: jax.Array) -> tuple[State, Outputs, Evidence]: ...
+
+
 def _without(part: str, state: State) -> State:
     return {name: each for name, each in state.items() if name != part}
 
@@ -42,13 +51,14 @@ def _without(part: str, state: State) -> State:
 class SeriesScorer:
     clock: Clock
     series: Series
+    detector: Detector
     counter: bool = static()
 
     def init(self) -> State:
-        state = self.series.init() | {"clock": self.clock.init(), "detector": detector.init()}
+        state = self.series.init() | {"clock": self.clock.init(), "detector": self.detector.init()}
         return state | ({"counter": counter.init()} if self.counter else {})
 
-    def step(self, state: State, row: jax.Array) -> tuple[State, Outputs]:
+    def judge(self, state: State, row: jax.Array) -> tuple[State, Outputs, Judged]:
         stamp = Stamp(*(row[1:] if self.clock.time else jnp.array([jnp.nan, 0])))
         value, tick = row[0], self.clock.predict(state["clock"], stamp)
         timing: State = {"clock": self.clock.update(state["clock"], tick, jnp.isfinite(value))[0]}
@@ -56,21 +66,18 @@ class SeriesScorer:
         if self.counter:
             timing["counter"], value = counter.step(state["counter"], tick, value)
             outputs["rate"] = value
-        expected = self.series.predict(state, tick)
-        outputs |= zip(
-            ("expected", "lower", "upper"), self.series.shown(state, expected), strict=True
-        )
-        after, info = self.series.update(state, expected, value)
-        watching, score = detector.step(state["detector"], info.reading)
+        after, info = self.series.update(state, self.series.predict(state, tick), value)
+        watching, judged = self.detector.step(state["detector"], info.reading)
         if info.settled is not None:
-            watching = select(info.settled, detector.init(), watching)
-        return after | timing | {"detector": watching}, outputs | {
-            "estimate": after["params"],
-            "shift": info.reading.shift,
-            "memory": info.memory,
-            "score": score,
-            "calm": detector.calm(watching, info.reading),
-        }
+            watching = select(info.settled, self.detector.init(), watching)
+        _, expected, lower, upper = info.reading.shown
+        outputs |= {"expected": expected, "lower": lower, "upper": upper, "memory": info.memory}
+        outputs |= {"estimate": after["params"], "shift": info.reading.shift}
+        return after | timing | {"detector": watching}, outputs, judged
+
+    def step(self, state: State, row: jax.Array) -> tuple[State, Outputs, Evidence]:
+        after, outputs, judged = self.judge(state, row)
+        return after, outputs, judged.evidence
 
 
 @component
@@ -78,56 +85,47 @@ class JointScorer:
     """Tracks each column, and scores the row as a whole."""
 
     each: SeriesScorer
-    columns: int = static()
+    joint: Joint
 
     def init(self) -> State:
-        each = jax.vmap(self.each.init, axis_size=self.columns)()
-        return each | {"joint": joint.init(self.columns)}
+        each = jax.vmap(self.each.init, axis_size=self.joint.columns)()
+        return each | {"joint": self.joint.init()}
 
-    def step(self, state: State, row: jax.Array) -> tuple[State, Outputs]:
-        row, stamp = row[: self.columns], row[self.columns :]
+    def step(self, state: State, row: jax.Array) -> tuple[State, Outputs, Evidence]:
+        row, stamp = row[: self.joint.columns], row[self.joint.columns :]
 
-        def column(state: State, value: jax.Array) -> tuple[State, Outputs]:
-            return self.each.step(state, jnp.append(value, stamp))
+        def column(state: State, value: jax.Array) -> tuple[State, Outputs, Judged]:
+            return self.each.judge(state, jnp.append(value, stamp))
 
-        after, outputs = jax.vmap(column)(_without("joint", state), row)
-        observed = joint.Observed(
-            state["detector"],
-            after["detector"],
-            outputs["score"],
-            after["level"].estimate,
-            outputs["shift"],
-        )
-        together, verdict = joint.step(state["joint"], observed)
-        calm = jnp.any(jnp.isfinite(row))
-        outputs |= {"score": verdict.score, "causes": verdict.suspects, "calm": calm}
-        return after | {"joint": together}, outputs
+        after, outputs, judged = jax.vmap(column)(_without("joint", state), row)
+        together, evidence = self.joint.step(state["joint"], judged)
+        return after | {"joint": together}, outputs, evidence
 
 
 @component
 class RegressionScorer:
     model: Regression
     band: Band
+    detector: Detector
     history: bool = static()
 
     def init(self) -> State:
         params = jnp.zeros(self.model.ranges.columns + 1)
-        watching = {"band": self.band.init(), "detector": detector.init()}
+        watching = {"band": self.band.init(), "detector": self.detector.init()}
         return {"regression": self.model.init(), "params": params, **watching}
 
-    def step(self, state: State, row: jax.Array) -> tuple[State, Outputs]:
+    def step(self, state: State, row: jax.Array) -> tuple[State, Outputs, Evidence]:
         made, target = self.model.predict(state["regression"], row[:-1]), row[-1]
         width = jnp.where(made.informed, made.scale, jnp.inf)
         edges = self.band.predict(state["band"], (made.mean, width))
-        reading = detector.of_residual(target, made.mean, made.scale)
-        watching, score = detector.step(state["detector"], reading)
+        reading = of_residual(Shown(target, made.mean, *edges), made.scale)
+        watching, judged = self.detector.step(state["detector"], reading)
         model, linear = self.model.update(state["regression"], made, target)
         band, _ = self.band.update(state["band"], edges, jnp.where(made.informed, target, jnp.nan))
         params = jnp.append(linear.slopes, linear.intercept)
         after = {"regression": model, "band": band, "detector": watching, "params": params}
         outputs = {"prediction": made.mean, **edges._asdict(), "memory": linear.memory}
-        outputs |= {"score": score, "calm": detector.calm(watching, reading)}
-        return after, outputs | ({"params": params} if self.history else {})
+        return after, outputs | ({"params": params} if self.history else {}), judged.evidence
 
 
 @component
@@ -135,6 +133,7 @@ class ClassScorer:
     """With one output, the arrays have no axis for the classes."""
 
     model: Classification
+    mistakes: Mistakes
     history: bool = static()
 
     def _shown(self, array: jax.Array) -> jax.Array:
@@ -142,36 +141,37 @@ class ClassScorer:
 
     def init(self) -> State:
         params = self._shown(jnp.zeros((self.model.ranges.columns + 1, self.model.encoder.outputs)))
-        return {"classification": self.model.init(), "mistakes": mistakes.init(), "params": params}
+        watching = self.mistakes.init()
+        return {"classification": self.model.init(), "mistakes": watching, "params": params}
 
-    def step(self, state: State, row: jax.Array) -> tuple[State, Outputs]:
+    def step(self, state: State, row: jax.Array) -> tuple[State, Outputs, Evidence]:
         made, label = self.model.predict(state["classification"], row[:-1]), row[-1]
         chances = made.mean if len(made.mean) > 1 else jnp.append(1 - made.mean, made.mean)
-        watching, score = mistakes.step(state["mistakes"], chances, label)
+        watching, evidence = self.mistakes.step(state["mistakes"], chances, label)
         model, linear = self.model.update(state["classification"], made, label)
         params = self._shown(jnp.concatenate([linear.slopes, linear.intercept[None]]))
         outputs = {"prediction": self._shown(made.mean), "memory": linear.memory}
-        outputs |= {"score": score, "calm": jnp.isfinite(label)}
         after = {"classification": model, "mistakes": watching, "params": params}
-        return after, outputs | ({"params": params} if self.history else {})
+        return after, outputs | ({"params": params} if self.history else {}), evidence
 
 
 @component
 class WithAlarms:
-    scorer: Monitor
+    scorer: Scorer
     incidents: Incidents
+    timed: bool = static()
 
     def init(self) -> State:
         return self.scorer.init() | {"incident": self.incidents.init()}
 
     def step(self, state: State, row: jax.Array) -> tuple[State, Outputs]:
-        after, outputs = self.scorer.step(_without("incident", state), row)
-        incident, alarm = self.incidents.step(
-            state["incident"], outputs["score"], outputs.pop("calm")
-        )
-        if "causes" in outputs:
-            outputs["causes"] &= alarm
-        return after | {"incident": incident}, outputs | {"alarm": alarm}
+        after, outputs, evidence = self.scorer.step(_without("incident", state), row)
+        stamp = Stamp(*(row[-2:] if self.timed else jnp.array([jnp.nan, 0])))
+        incident, outcome = self.incidents.step(state["incident"], evidence, stamp)
+        outputs |= {"score": evidence.score, "alarm": outcome.alarm, "firing": outcome.firing}
+        if self.incidents.columns:
+            outputs["causes"] = evidence.causes & outcome.alarm
+        return after | {"incident": incident}, outputs
 
 
 def series_for(settings: Settings) -> SeriesScorer:
@@ -188,7 +188,7 @@ def series_for(settings: Settings) -> SeriesScorer:
     forecaster = Forecaster.default(1 + len(CHANNELS) * bool(cycles), settings.coverage)
     series = Series(cycles, Level(float(settings.patience)), Drift(), Envelope(), forecaster)
     clock = Clock(settings.time, counts_rows=bool(cycles) or settings.counter)
-    return SeriesScorer(clock, series, settings.counter)
+    return SeriesScorer(clock, series, Detector(cycles and NoiseProfile()), settings.counter)
 
 
 def regression_for(settings: Settings) -> Regression:
@@ -200,14 +200,19 @@ def classification_for(settings: Settings) -> Classification:
     return Classification.default(*shape, float(settings.patience))
 
 
+def incidents_for(settings: Settings) -> Incidents:
+    columns = (settings.columns,) * settings.joint
+    return Incidents.at_rate(settings.false_alarm_rate, settings.direction, columns)
+
+
 def for_settings(settings: Settings, history: bool = False) -> Monitor:
     """With ``history``, a model's outputs include its parameters."""
-    scorer: Monitor
+    scorer: Scorer
     if settings.kind == "regress":
-        scorer = RegressionScorer(regression_for(settings), Band(), history)
+        scorer = RegressionScorer(regression_for(settings), Band(), Detector(), history)
     elif settings.kind == "classify":
-        scorer = ClassScorer(classification_for(settings), history)
+        scorer = ClassScorer(classification_for(settings), Mistakes(), history)
     else:
         each = series_for(settings)
-        scorer = JointScorer(each, settings.columns) if settings.joint else each
-    return WithAlarms(scorer, Incidents.at_rate(settings.false_alarm_rate))
+        scorer = JointScorer(each, Joint(settings.columns)) if settings.joint else each
+    return WithAlarms(scorer, incidents_for(settings), settings.time is not None)

@@ -14,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from clipsgd_jax.adaptive import monitors
-from clipsgd_jax.adaptive.alarms import detector, incidents, joint, mistakes
+from clipsgd_jax.adaptive.alarms import detector
+from clipsgd_jax.adaptive.alarms.joint import Joint
 from clipsgd_jax.adaptive.blend.arithmetic import Limits
 from clipsgd_jax.adaptive.engine import driver
 from clipsgd_jax.adaptive.engine.tiles import Arrays, named, named_arrays
@@ -26,6 +27,8 @@ from clipsgd_jax.adaptive.settings import Settings
 from clipsgd_jax.adaptive.state import StreamState
 
 Summary = dict[str, jax.Array]
+
+_PEAK_OF_RECORD = 0.75  # The usual peak of a hundred Gaussian rows, over that of thousands.
 
 
 class Part(NamedTuple):
@@ -109,27 +112,33 @@ def _start_forecaster(settings: Settings, summary: Summary) -> Any:
 
 
 def _detector(held: Arrays) -> Arrays:
-    usual = held["rarity.records"][..., 1, :]
-    return {
-        "rows": held["rarity.rows"],
-        "center": held["center"],
-        "distance": held["distance"],
-        "error": held["residual"],
-        "usual_distance": usual[..., detector.RANGE],
-        "usual_surprise": usual[..., detector.SURPRISE],
-    }
+    """The usual peaks of jumps and of errors. With cycles the errors have no unit."""
+    rise, fall, error = np.moveaxis(held["maxima.closed.unit"][..., : detector.OFFSET], -1, 0)
+    peak = np.maximum(rise, fall) if "profile.rows" in held else error
+    place = {"center": held["offset.center"], "low": held["extent.low"], "high": held["extent.high"]}
+    return {"rows": held["maxima.rows"], "rise": rise, "fall": fall, "peak": peak, **place}
+
+
+def _start_detector(settings: Settings, summary: Summary) -> Any:
+    if "peak" not in summary:  # Revision 1 gave the most that had been seen twice.
+        multiple = jnp.maximum(_PEAK_OF_RECORD * summary["usual_surprise"], detector.GAUSSIAN_PEAK)
+        center, reach = summary["center"], summary["usual_distance"]
+        summary = summary | {"low": center - reach, "high": center + reach}
+        summary["peak"] = multiple * summary["error"]
+    return monitors.series_for(settings).detector.start(summary)
 
 
 def _joint(held: Arrays) -> Arrays:
-    return {"center": held["center"], "spread": held["spread"]}
-
-
-def _mistakes(held: Arrays) -> Arrays:
-    return {"rows": held["rarity.rows"], "usual_loss": held["rarity.records"][:, 1, 0]}
+    """The columns' own ratios serve while their correlation is learned again."""
+    return {"rows": held["correlation.rows"]}
 
 
 def _incident(held: Arrays) -> Arrays:
-    return {"open": held["left"] > 0, "age": held["age"], "highest": held["highest"]}
+    """The record is all that is reported of an incident, so it is kept whole."""
+    kept = {name: each for name, each in held.items() if name.startswith(("record.", "causes"))}
+    is_open = (held["watch.left"] > 0) & held["watch.reported"]
+    sizes = {"rows": held["rows"], "age": held["watch.age"], "highest": held["record.score"]}
+    return {"open": is_open, **sizes, **kept}
 
 
 def _linear_model(held: Arrays) -> Arrays:
@@ -159,10 +168,12 @@ PARTS = {
     "drift": Part(1, _as_held, _start_within_series("drift"), True),
     "envelope": Part(1, _as_held, _start_within_series("envelope"), True),
     "forecaster": Part(1, _forecaster, _start_forecaster, True, ("level", "envelope")),
-    "detector": Part(1, _detector, lambda _, summary: detector.start(summary), True),
-    "joint": Part(1, _joint, lambda _, summary: joint.start(summary)),
-    "mistakes": Part(1, _mistakes, lambda _, summary: mistakes.start(summary)),
-    "incident": Part(1, _incident, lambda _, summary: incidents.start(summary)),
+    "detector": Part(2, _detector, _start_detector, True),
+    "joint": Part(2, _joint, lambda settings, _: Joint(settings.columns).init()),
+    "mistakes": Part(2, lambda held: {"score": held[""]}, lambda _, s: s.get("score", 0.0)),
+    "incident": Part(
+        2, _incident, lambda settings, summary: monitors.incidents_for(settings).start(summary)
+    ),
     "band": Part(1, lambda held: {"multiples": held[""]}, lambda _, summary: summary["multiples"]),
     "regression": Part(
         1, _regression, lambda settings, s: monitors.regression_for(settings).start(s)

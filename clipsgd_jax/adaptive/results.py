@@ -33,6 +33,7 @@ class Tracked(PerRow):
     upper: np.ndarray
     score: np.ndarray
     alarm: np.ndarray
+    firing: np.ndarray
     shift: np.ndarray
     memory: np.ndarray
     state: StreamState
@@ -82,6 +83,7 @@ class Fitted(PerRow):
     intercept: np.ndarray
     score: np.ndarray
     alarm: np.ndarray
+    firing: np.ndarray
     memory: np.ndarray
     state: StreamState
     positive: Any = None

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from clipsgd_jax.adaptive.alarms.incidents import FALSE_ALARM_RATE
+from clipsgd_jax.adaptive.alarms.incidents import FALSE_ALARM_RATE, SIDES
 from clipsgd_jax.adaptive.blend.gate import PATIENCE
 from clipsgd_jax.adaptive.durations import YEAR, seconds_in, spelled
 from clipsgd_jax.adaptive.series.periods import AUTOMATIC, Period
@@ -39,6 +39,7 @@ class Settings:
     keys: int = 0
     patience: int = PATIENCE
     false_alarm_rate: float = FALSE_ALARM_RATE
+    direction: str = "both"
     period: int | str | tuple[int | str, ...] | None = None
     time: Literal["numbers", "dates"] | None = None
     zone: str | None = None
@@ -108,6 +109,10 @@ def _checked(name: str, value: Any) -> Any:
     """An option as a JSON value."""
     if name in ("joint", "counter"):
         return bool(value)
+    if name == "direction":
+        if not (isinstance(value, str) and value.lower() in SIDES):
+            raise ValueError(f"direction must be 'up', 'down' or 'both', got {value!r}")
+        return value.lower()
     if name in ("false_alarm_rate", "coverage"):
         if not (isinstance(value, numbers.Real) and 0 < float(value) < 1):
             raise ValueError(f"{name} must be between 0 and 1, got {value!r}")

@@ -1,7 +1,7 @@
 """Format 1 held a stream's arrays alone. This gives them the revisions and summary of format 2.
 
-Its levels and scores are revision 1 of today's parts. Its repeating shapes and linear models are
-gone, and are summarised; so are the parts that it lacked.
+Its levels are revision 1 of today's part. Its scores, repeating shapes and linear models are gone,
+and are summarised; so are the parts that it lacked.
 """
 
 import numpy as np
@@ -11,6 +11,7 @@ from clipsgd_jax.adaptive.engine.tiles import Arrays
 
 _GAUSSIAN_MULTIPLE = 2.4565  # Of the mean absolute error, for a 95% band.
 _SEEN_SPREADS = 3.0  # No extremes were kept; a few hundred Gaussian rows reach about this far.
+_RANGE, _SURPRISE = 0, 4  # Among the detector's records.
 
 
 def _regression(old: Arrays) -> Arrays:
@@ -29,6 +30,27 @@ def _regression(old: Arrays) -> Arrays:
         "recent_targets": recent,
         "target_low": center - _SEEN_SPREADS * spread,
         "target_high": center + _SEEN_SPREADS * spread,
+    }
+
+
+def _alarms(kind: str, old: Arrays) -> Arrays:
+    rows = old["detector.rarity.rows"]
+    found = {
+        "incident.open": old["incident.left"] > 0,
+        "incident.age": old["incident.age"],
+        "incident.highest": old["incident.highest"],
+    }
+    if kind == "classify":
+        return found | {"mistakes.rows": rows}
+    if "joint.center" in old:
+        found["joint.center"] = old["joint.center"]
+    usual = old["detector.rarity.records"][..., 1, :]
+    return found | {
+        "detector.rows": rows,
+        "detector.center": old["detector.center"],
+        "detector.error": old["detector.residual"],
+        "detector.usual_distance": usual[..., _RANGE],
+        "detector.usual_surprise": usual[..., _SURPRISE],
     }
 
 
@@ -70,13 +92,8 @@ def _series(old: Arrays, summary: Arrays) -> Arrays:
 
 def migrate(kind: str, old: Arrays) -> tuple[Arrays, dict[str, int], Arrays]:
     """Return the arrays that still hold, their parts' revisions, and the summary."""
-    scores = "mistakes." if kind == "classify" else "detector."
-    arrays = {
-        name.replace("detector.", scores): array
-        for name, array in old.items()
-        if not name.startswith(("model.", "season."))
-    }
-    summary = parts.summarise(arrays)
+    arrays = {name: each for name, each in old.items() if parts.owner(name) in ("level", "params")}
+    summary = parts.summarise(arrays) | _alarms(kind, old)
     if kind == "track":
         summary |= _series(old, summary)
     else:

@@ -1,238 +1,217 @@
-"""Score one series by seven measures, each of which rises in a different kind of incident.
+"""Score one series by five sizes, each as a ratio to its own usual peak.
 
-======== =====================================================================================
-range    distance from the long-run centre: spikes and drops
-rise     a short average of signed square roots, which one spike barely moves: runs above
-fall     the same, below. It has its own records, so that tall peaks do not hide an outage.
-level    a long average: small, lasting shifts
-surprise the residual over the recent size of residuals: spikes within a moving series' range
-rough    the size of the last few steps over their long-run size: a wider spread
-smooth   the reverse, over more rows: a narrower spread, or a series gone flat
-======== =====================================================================================
+========== ====================================================================================
+rise, fall the distance above the last estimate, and below: tall peaks do not hide an outage
+error      the distance from the prediction; with cycles, in the noise of that time of the cycle
+offset     a long average of distances from the long-run centre
+narrowing  the usual step between rows over the recent one
+========== ====================================================================================
 """
 
-import functools
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive.alarms import rarity
-from clipsgd_jax.adaptive.alarms.rarity import Rarity
+from clipsgd_jax.adaptive.alarms.evidence import NOTABLE, Course, Evidence, Reason, Shown, score_of
+from clipsgd_jax.adaptive.alarms.maxima import BlockMaxima, MaximaState
+from clipsgd_jax.adaptive.alarms.noise_profile import NoiseProfile, Phase, Profile
+from clipsgd_jax.adaptive.alarms.slow import Offset, OffsetState, Steps, StepsState
 from clipsgd_jax.adaptive.blend import window
+from clipsgd_jax.adaptive.blend.arithmetic import Limits, per
 from clipsgd_jax.adaptive.fusion import computed_once
 from clipsgd_jax.core.pytree import Scalar, component, select
 
-MEASURES = RANGE, RISE, FALL, LEVEL, SURPRISE, ROUGH, SMOOTH = range(7)
-LARGEST = 1e300  # Sums of a few such numbers are still finite.
-EARLY = 3.0  # In scales: where that tail begins.
-STRETCH = 4.0  # Rows are learned up to this many recent distances, so a lasting change gets in.
-SMOOTHEST = 10.0
-LEAST_ROUGH, LEAST_SMOOTH = 2.0, 1.1  # Early on, short and long averages agree too well.
-RESTLESS = 1.1  # Recent steps over long-run ones.
-SURPRISE_REACH = 5.0  # In gaps. It is short, so that spikes are still seen after a few outliers.
-LEAST_CHANGES = 50  # Until a series has changed this often, only its range is judged.
-ASTRAY, SETTLE = 2.0, 128  # A level this many gaps past its record for this many rows is accepted.
-MOVED = 1.5  # In usual levels: a smaller shift stays within what is normal already.
-
-
-class Averages(NamedTuple):
-    """Exponential averages. Those of steps are of their square roots."""
-
-    run: Scalar
-    level: Scalar
-    short_steps: Scalar
-    recent_steps: Scalar
-    long_steps: Scalar
-
-
-SPANS = Averages(run=4, level=64, short_steps=3, recent_steps=32, long_steps=200)
-CENTER_SPAN, DISTANCE_SPAN, RESIDUAL_SPAN = 2500, 64, 50
+SIZES = RISE, FALL, ERROR, OFFSET, NARROWING = range(5)
+GAUSSIAN_PEAK = 3.5  # The usual peak of Gaussian errors, in their mean size.
+_LARGEST = 1e290
+_ROUNDING = 1e-13  # Of a value: a smaller distance from it is none.
 
 
 class Reading(NamedTuple):
-    """A row, and what an estimator made of it."""
+    """A row, and what a predictor made of it.
 
+    Attributes:
+        noise: the mean size of errors, in ``shown``'s unit. The rest may be in another.
+        rest: the value less its repeating shape; NaN where the row is not to be judged.
+        before, level: the robust level of those, before the row and after it.
+        scale: the mean size of their distances from it.
+        jump, error: the value less the last estimate, and less the prediction.
+        shift: the level has just been moved to a new one.
+        phase: None without cycles.
+    """
+
+    shown: Shown
+    noise: jax.Array
     value: jax.Array
-    expected: jax.Array
-    estimate: jax.Array
+    rest: jax.Array
+    before: jax.Array
+    level: jax.Array
     scale: jax.Array
+    jump: jax.Array
+    error: jax.Array
     shift: jax.Array
+    phase: Phase | None = None
+
+
+def of_residual(shown: Shown, scale: jax.Array) -> Reading:
+    """A model's residual in scales, so that its early, large errors do not hide later ones."""
+    error, zero = shown.value - shown.expected, jnp.zeros_like(scale)
+    size = jnp.where(scale > 0, jnp.clip(per(error, scale), -1e100, 1e100), jnp.sign(error) * 1e9)
+    size = jnp.where(jnp.isfinite(shown.value), size, jnp.nan)
+    return Reading(shown, scale, size, size, zero, zero, zero + 1, size, size, zero > 0)
+
+
+class DetectorState(NamedTuple):
+    seen: jax.Array
+    maxima: MaximaState
+    extent: Limits
+    offset: OffsetState
+    steps: StepsState
+    profile: Profile | None
+
+
+class Judged(NamedTuple):
+    evidence: Evidence
+    ratio: jax.Array
 
 
 @component
 class Detector:
-    """
+    """The score is that of the highest ratio.
+
     Attributes:
-        center: the long-run mean. It jumps to a new level that has been accepted.
-        distance, residual: recent mean distances from the centre and from what was expected.
-        value, offset: the last row, and its clipped distance from the centre, with its sign.
-        changes: the rows that differed from the one before.
-        steady: the rows since a level was last accepted.
-        astray: for how many rows the level has been a record.
-        spark: the largest departure of a series that has otherwise been constant.
+        other_side: the unit of rises is at least this share of that of falls, and the reverse.
+        novelty, most_novelty: a value beyond the range of past ones multiplies its jump by one plus
+            ``novelty`` times the share of that range by which it is out, or by this at most.
+        fading: the share of the way that each end of the range moves toward each value.
+        gross: a ratio from which a value is left out of the range.
+        error_weight: a jump can mostly see what an error can, so the two do not count alike.
+        ordinary: the highest ratio of a row inside its band. It raises no alarm.
+        quiet_rows: for how many rows narrowing counts, once it is found.
     """
 
-    rarity: Rarity
-    averages: Averages
-    seen: jax.Array
-    center: jax.Array
-    distance: jax.Array
-    residual: jax.Array
-    value: jax.Array
-    offset: jax.Array
-    spark: jax.Array
-    changes: jax.Array
-    steady: jax.Array
-    astray: jax.Array
+    profile: NoiseProfile | None = None
+    maxima: BlockMaxima = BlockMaxima()
+    offset: Offset = Offset()
+    steps: Steps = Steps()
+    other_side: Scalar = 0.3
+    novelty: Scalar = 3.0
+    most_novelty: Scalar = 4.0
+    fading: Scalar = 1e-4
+    gross: Scalar = 100.0
+    error_weight: Scalar = 0.85
+    ordinary: Scalar = 1.5
+    quiet_rows: Scalar = 12.0
 
+    def init(self) -> DetectorState:
+        zero, profile = jnp.zeros(()), self.profile and self.profile.init()
+        around = Limits(zero, zero), self.offset.at(zero), self.steps.at(zero)
+        return DetectorState(zero, self.maxima.init(len(SIZES)), *around, profile)
 
-def init() -> Detector:
-    zero = jnp.zeros(())
-    return Detector(rarity.init(len(MEASURES)), Averages(*[zero] * len(SPANS)), *[zero] * 10)
+    def start(self, summary: dict[str, jax.Array]) -> DetectorState:
+        """Carry on from a stored summary's centre and peaks."""
+        rows, center, peak = summary["rows"], summary["center"], summary["peak"]
+        error = GAUSSIAN_PEAK if self.profile else peak
+        units = jnp.stack([summary.get("rise", peak), summary.get("fall", peak), error, 0.0, 0.0])
+        return self.init()._replace(
+            seen=jnp.where(rows > 0, window.ROWS, 0.0),
+            maxima=self.maxima.start(units, rows),
+            extent=Limits(summary["low"], summary["high"]),
+            offset=self.offset.at(center)._replace(rows=rows),
+            steps=self.steps.at(center, peak / GAUSSIAN_PEAK, rows),
+        )
 
+    def _least(self, state: DetectorState, scale: jax.Array) -> jax.Array:
+        rise, fall, _, offset, narrowing = state.maxima.closed.unit
+        slow = self.offset.least(offset, scale, jnp.maximum(rise, fall)), self.steps.least(narrowing)
+        return jnp.stack([self.other_side * fall, self.other_side * rise, 0.0, *slow])
 
-def start(summary: dict[str, jax.Array]) -> Detector:
-    """Judge range and surprise at once, from a stored summary. The other measures join later."""
-    rows, error = summary["rows"], summary["error"]
-    usual = jnp.zeros(len(MEASURES)).at[RANGE].set(summary["usual_distance"])
-    usual = usual.at[SURPRISE].set(summary["usual_surprise"])
-    zero, stride = jnp.zeros(()), jnp.sqrt(error)
-    return replace(
-        init(),
-        rarity=rarity.start(usual, rows),
-        averages=Averages(zero, zero, stride, stride, stride),
-        seen=jnp.where(rows > 0, window.ROWS, zero),
-        center=summary["center"],
-        value=summary["center"],
-        distance=summary["distance"],
-        residual=error,
-        changes=rows,
-        steady=rows,
-    )
+    def _sudden(self, state: DetectorState, reading: Reading, ratios: jax.Array) -> jax.Array:
+        """The ratio of the row by itself."""
+        (low, high), (value, _, lower, upper) = state.extent, reading.shown
+        beyond = jnp.maximum(jnp.maximum(reading.value - high, low - reading.value), 0)
+        novelty = jnp.minimum(1 + self.novelty * per(beyond, high - low), self.most_novelty)
+        jump = novelty * jnp.maximum(ratios[RISE], ratios[FALL])
+        stirred = jnp.minimum(self.steps.gain(state.steps) * ratios[ERROR], NOTABLE)
+        ratio = jnp.maximum(jump, jnp.maximum(self.error_weight * ratios[ERROR], stirred))
+        inside = (lower <= value) & (value <= upper) & (upper < jnp.inf)
+        if self.profile:  # A new shape explains a row before the prediction has come to trust it.
+            inside |= jnp.abs(reading.rest - reading.before) <= GAUSSIAN_PEAK * reading.scale
+        return jnp.where(inside, jnp.minimum(ratio, self.ordinary), ratio)
 
+    def _extended(self, extent: Limits, reading: Reading, ratio: jax.Array) -> Limits:
+        """The range leaves out gross outliers, and moves with a level that has left it."""
+        left = reading.shift & extent.exclude(reading.value)
+        value, move = reading.value, jnp.where(left, reading.level - reading.before, 0)
+        low, high = (end + move + self.fading * (value - end - move) for end in extent)
+        widened = Limits(jnp.minimum(low, value), jnp.maximum(high, value))
+        return select((ratio < self.gross) | left, widened, extent)
 
-def toward(mean: Scalar, value: jax.Array, span: Scalar, rows: jax.Array) -> jax.Array:
-    """One step of an exponential average, which is a plain one for its first ``span`` rows."""
-    return mean + (value - mean) * jnp.maximum(1 / span, 1 / rows)
+    def step(self, state: DetectorState, reading: Reading) -> tuple[DetectorState, Judged]:
+        """Score a row, then learn from it. A missing row scores zero and changes nothing."""
+        present, value, scale = jnp.isfinite(reading.rest), reading.value, reading.scale
+        active, profile = present & (state.seen >= window.ROWS), state.profile
+        jump, error = (
+            jnp.where(jnp.abs(each) > _ROUNDING * jnp.abs(value), each, 0)
+            for each in (reading.jump, reading.error)
+        )
+        if self.profile and profile and reading.phase:
+            profile, error = self.profile.step(profile, reading.phase, error, scale)
+        offset = self.offset.update(state.offset, reading.rest, scale)
+        steps = self.steps.update(state.steps, reading.shown.value, reading.noise)
+        signed = jnp.maximum(jump, 0), jnp.minimum(jump, 0), error, offset.mean
+        sizes = jnp.minimum(jnp.abs(jnp.stack([*signed, self.steps.narrowing(steps)])), _LARGEST)
+        offset, steps, sizes = computed_once((offset, steps, sizes))
+        ratios = computed_once(self.maxima.ratios(state.maxima, sizes, self._least(state, scale)))
 
+        moved = ratios[OFFSET] > self.offset.limit
+        steps = self.steps.judged(steps, ratios[NARROWING] > self.steps.limit)
+        quiet = (steps.quiet_rows > 0) & (steps.quiet_rows <= self.quiet_rows)
+        each = self._sudden(state, reading, ratios), NOTABLE * moved, ratios[NARROWING] * quiet
+        sudden, *slow = (jnp.where(active, one, 0) for one in computed_once(each))
+        ratio = jnp.maximum(sudden, jnp.maximum(*slow))
 
-def ratio(size: Scalar, unit: Scalar) -> jax.Array:
-    """A finite quotient; zero where there is no unit yet."""
-    return jnp.where(unit > 0, jnp.clip(size / unit, -1e100, 1e100), 0)
+        centered = self.offset.at(reading.level)
+        learned = DetectorState(
+            state.seen,
+            self.maxima.update(state.maxima, sizes, active),
+            self._extended(state.extent, reading, sudden),
+            select(moved | reading.shift, centered, offset),
+            steps,
+            profile,
+        )
+        # Until the level has settled, the detector only follows it.
+        unmoved = self.steps.at(reading.shown.value)
+        around = {"extent": Limits(value, value), "offset": centered, "steps": unmoved}
+        waiting = select(present, state._replace(seen=state.seen + 1, **around), state)
+        evidence = self._evidence(reading, state.steps, offset, steps, ratio, slow, active)
+        return select(active, learned, waiting), Judged(evidence, ratio)
 
-
-class Clip(NamedTuple):
-    """A row's distances, as they are and as they are learned."""
-
-    raw: jax.Array  # From the centre, with its sign.
-    offset: jax.Array
-    miss: jax.Array  # From what was expected.
-    learned_miss: jax.Array
-    spark: jax.Array
-
-
-def _clip(state: Detector, reading: Reading) -> Clip:
-    """Limit what a row teaches. A constant series has no scale, so its earlier sparks serve."""
-    past = state.rarity
-    raw = jnp.clip(reading.value - state.center, -LARGEST, LARGEST)
-    limit = jnp.maximum(past.ceiling[RANGE], STRETCH * state.distance)
-    constant = limit == 0
-    limit = jnp.minimum(jnp.where(constant, state.spark, limit), LARGEST)
-    offset = computed_once(jnp.clip(raw, -limit, limit))
-    miss = jnp.abs(reading.value - reading.expected)
-    most = (past.usual + SURPRISE_REACH * past.gap)[SURPRISE] * state.residual
-    learned_miss = jnp.minimum(miss, jnp.where(most > 0, jnp.minimum(most, limit), limit))
-    spark = jnp.where(constant, jnp.maximum(state.spark, jnp.abs(raw)), 0)
-    return Clip(raw, offset, miss, learned_miss, spark)
-
-
-def _average(state: Detector, offset: jax.Array, tied: jax.Array) -> Averages:
-    tame = jnp.maximum(state.rarity.usual[RANGE], STRETCH * state.distance)
-    stride = jnp.where(tied, 0, jnp.sqrt(jnp.abs(offset - state.offset)))
-    root = jnp.sign(offset) * jnp.sqrt(jnp.abs(offset))
-    news = (root, jnp.clip(offset, -tame, tame), stride, stride, stride)
-    triples = zip(state.averages, news, SPANS, strict=True)
-    return Averages(*(toward(*each, state.rarity.rows + 1) for each in triples))
-
-
-def _measure(state: Detector, clip: Clip, means: Averages) -> tuple[jax.Array, jax.Array]:
-    """The measures to score, and those to learn."""
-    unit = state.residual * (state.rarity.rows >= 4)
-    scored = computed_once(
-        [
-            jnp.abs(clip.raw),
-            jnp.maximum(means.run, 0) ** 2,
-            jnp.minimum(means.run, 0) ** 2,
-            jnp.abs(means.level),
-            ratio(clip.miss, unit),
-            ratio(means.short_steps, means.long_steps) ** 2,
-            ratio(means.long_steps, means.recent_steps + means.long_steps / SMOOTHEST),
-        ]
-    )
-    learned = list(scored)
-    learned[RANGE], learned[SURPRISE] = jnp.abs(clip.offset), ratio(clip.learned_miss, unit)
-    learned[ROUGH] = jnp.maximum(scored[ROUGH], LEAST_ROUGH)
-    learned[SMOOTH] = jnp.maximum(scored[SMOOTH], LEAST_SMOOTH)
-    return jnp.stack(scored), jnp.stack(learned)
-
-
-def step(state: Detector, reading: Reading) -> tuple[Detector, jax.Array]:
-    """Score a row, then learn from it. A missing row scores zero and changes nothing."""
-    past, present = state.rarity, jnp.isfinite(reading.value)
-    active, tied = present & (state.seen >= window.ROWS), reading.value == state.value
-    clip = _clip(state, reading)
-    means = _average(state, clip.offset, tied)
-    scored, learned = _measure(state, clip, means)
-
-    excess = rarity.excess(past, scored)
-    others = [jnp.where(past.usual[each] > 0, excess[each], 0) for each in MEASURES[1:]]
-    other = functools.reduce(jnp.maximum, others) * (state.changes >= LEAST_CHANGES)
-    score = rarity.score(past, jnp.maximum(excess[RANGE], other), scored[SURPRISE])
-    # Frequent outliers can hide a shift from the records. It is as rare as shifts have been.
-    odds = 1 + 2 * jnp.minimum(state.steady, rarity.MEMORY) * reading.shift
-    # Before there are records, a residual is judged by the heaviest tail that has a variance.
-    early = ratio(jnp.abs(reading.value - reading.expected), reading.scale) * (past.entry == 0)
-    score = jnp.maximum(score, jnp.log10(jnp.maximum(odds, jnp.minimum(early / EARLY, 1e9) ** 2)))
-
-    astray = jnp.where(excess[LEVEL] > ASTRAY, state.astray + 1, 0)
-    apart = jnp.abs(reading.estimate - state.center) > MOVED * past.usual[LEVEL]
-    moved = (reading.shift & apart) | (astray > SETTLE)
-    drift = toward(0.0, clip.offset, CENTER_SPAN, past.rows + 1) * (past.usual[RANGE] > 0)
-    # Ties leave the residuals' size alone, or it would vanish between the events of sparse data.
-    residual = toward(state.residual, clip.learned_miss, RESIDUAL_SPAN, past.rows + 1)
-    news = {
-        "averages": means._replace(run=means.run * ~moved, level=means.level * ~moved),
-        "center": jnp.where(moved, reading.estimate, state.center + drift),
-        "distance": state.distance + (jnp.abs(clip.offset) - state.distance) / DISTANCE_SPAN,
-        "residual": jnp.where(tied, state.residual, residual),
-        "offset": jnp.where(moved, 0, clip.offset - drift),
-        "spark": clip.spark,
-        "changes": state.changes + ~tied,
-        "steady": jnp.where(moved | reading.shift, 0, state.steady + 1),
-        "astray": astray,
-    }
-    # Until the estimator has settled, the centre and the scale are copied from it.
-    copied = {"center": reading.estimate, "distance": jnp.minimum(STRETCH * reading.scale, LARGEST)}
-    waiting = _update(state, present, copied | {"value": reading.value, "seen": state.seen + 1})
-    records = rarity.learn(past, learned, scored[SURPRISE], active)
-    return replace(_update(waiting, active, news), rarity=records), jnp.where(active, score, 0)
-
-
-def _update(state: Detector, condition: jax.Array, news: dict[str, Any]) -> Detector:
-    olds = {name: getattr(state, name) for name in news}
-    return replace(state, **select(condition, news, olds))
-
-
-def calm(state: Detector, reading: Reading) -> jax.Array:
-    """Whether a row counts toward an incident's end: not while the spread is still raised."""
-    steps = state.averages
-    return jnp.isfinite(reading.value) & (steps.recent_steps <= RESTLESS * steps.long_steps)
-
-
-def of_residual(target: jax.Array, prediction: jax.Array, scale: jax.Array) -> Reading:
-    """A model's residual in scales, so that its early, large errors do not hide later ones."""
-    error, zero = target - prediction, jnp.zeros_like(scale)
-    size = jnp.where(scale > 0, ratio(error, scale), jnp.sign(error) * 1e9)
-    return Reading(jnp.where(jnp.isfinite(target), size, jnp.nan), zero, zero, zero + 1, zero > 0)
+    def _evidence(
+        self,
+        reading: Reading,
+        old_steps: StepsState,
+        offset: OffsetState,
+        steps: StepsState,
+        ratio: jax.Array,
+        slow: list[jax.Array],
+        active: jax.Array,
+    ) -> Evidence:
+        by_offset, by_narrowing = ((each > 0) & (each >= ratio) for each in slow)
+        reach, shown = self.offset.gaussian * reading.scale, reading.shown
+        shifted = reading.shift | ((slow[0] > 0) & (jnp.abs(reading.level - offset.center) > reach))
+        flags = (
+            shifted,
+            (steps.quiet_rows > 0) & (steps.quiet_rows < self.steps.patience),
+            steps.recent > self.steps.rough * steps.usual,
+            steps.quiet_rows == self.steps.patience,
+        )
+        before = jnp.where(by_offset, offset.center, reading.before)
+        course = Course(reading.rest, before, reading.level, *(active & flag for flag in flags))
+        stuck = jnp.where(steps.value == old_steps.value, Reason.FLAT, Reason.QUIETER)
+        reason = jnp.where(by_narrowing, stuck, jnp.where(by_offset, Reason.NEW_LEVEL, Reason.JUMP))
+        side = jnp.sign(jnp.where(by_offset, offset.mean, shown.value - shown.expected))
+        present, zero = jnp.isfinite(reading.rest), jnp.zeros(())
+        side = jnp.where(by_narrowing, 0, side)
+        return Evidence(score_of(ratio), present, reason, side, shown, course, zero, zero == 0)

@@ -3,39 +3,43 @@
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive.alarms import rarity
-from clipsgd_jax.adaptive.alarms.rarity import Rarity
-from clipsgd_jax.core.pytree import component
-
-SPANS = (8.0, 64.0)
-SUREST = 1e-12
+from clipsgd_jax.adaptive.alarms.evidence import Course, Evidence, Reason, Shown
+from clipsgd_jax.core.pytree import Scalar, component
 
 
 @component
 class Mistakes:
-    """``regrets`` average the log loss, less the loss that the prediction itself implies."""
+    """Page's CUSUM test of the predictions p against q = (1 − doubt) · p + doubt / classes::
 
-    rarity: Rarity
-    regrets: jax.Array
+        score ← max(min(score, carry) + log10(q(label) / p(label)), 0)
 
+    If the predictions are right, q/p has a mean of one, and a score passes k on at most one row in
+    10^k.
 
-def init() -> Mistakes:
-    return Mistakes(rarity.init(1 + len(SPANS)), jnp.zeros(len(SPANS)))
+    Attributes:
+        carry: the most that earlier rows bring, so that one mistake is soon forgotten.
+        surest: the least probability that a label is given.
+    """
 
+    doubt: Scalar = 0.5
+    carry: Scalar = 3.0
+    surest: Scalar = 1e-12
 
-def start(summary: dict[str, jax.Array]) -> Mistakes:
-    usual = jnp.pad(summary["usual_loss"][None], (0, len(SPANS)))
-    return Mistakes(rarity.start(usual, summary["rows"]), jnp.zeros(len(SPANS)))
+    def init(self) -> jax.Array:
+        return jnp.zeros(())
 
-
-def step(state: Mistakes, probabilities: jax.Array, label: jax.Array) -> tuple[Mistakes, jax.Array]:
-    """Score a class's number, or NaN, against each class's predicted probability."""
-    present, past = jnp.isfinite(label), state.rarity
-    losses = -jnp.log(jnp.maximum(probabilities, SUREST))
-    loss = jnp.sum(jnp.where(jnp.arange(len(losses)) == label, losses, 0))
-    regret = jnp.minimum(loss - jnp.sum(probabilities * losses), past.usual[0])
-    regrets = state.regrets + present * (regret - state.regrets) / jnp.array(SPANS)
-    measures = jnp.append(loss, jnp.maximum(regrets, 0))
-    excess = jnp.max(rarity.excess(past, measures) * (past.usual > 0))
-    score = jnp.where(present, rarity.score(past, excess, loss), 0)
-    return Mistakes(rarity.learn(past, measures, loss, present), regrets), score
+    def step(
+        self, state: jax.Array, probabilities: jax.Array, label: jax.Array
+    ) -> tuple[jax.Array, Evidence]:
+        """Score a class's number, or NaN, against each class's predicted probability."""
+        present, numbers = jnp.isfinite(label), jnp.arange(len(probabilities))
+        chance = jnp.maximum(jnp.sum(jnp.where(numbers == label, probabilities, 0)), self.surest)
+        odds = 1 - self.doubt + self.doubt / len(probabilities) / chance
+        score = jnp.maximum(state + jnp.log10(odds), 0) * present
+        likeliest = jnp.max(jnp.where(probabilities == jnp.max(probabilities), numbers, 0))
+        zero = jnp.zeros(())
+        shown = Shown(label, zero + likeliest, zero + jnp.nan, zero + jnp.nan)
+        evidence = Evidence(
+            score, present, zero + Reason.MISTAKES, zero, shown, Course.steady(), zero, present
+        )
+        return jnp.where(present, jnp.minimum(score, self.carry), state), evidence

@@ -127,6 +127,13 @@ class Cycles:
         main = np.array([not period.minor for period in self.periods])
         return jnp.min(jnp.where(main & place.active, jnp.round(place.steps), jnp.inf))
 
+    def phase(self, place: Place) -> tuple[jax.Array, jax.Array]:
+        """How far a row is through that cycle, and its steps; zero and one without it."""
+        steps = self.shortest(place)
+        chosen = jnp.round(place.steps) == steps
+        passes = jnp.max(jnp.where(chosen, self._passes(place)[:, 0] % 1, 0))
+        return passes, jnp.where(steps < jnp.inf, steps, 1)
+
     def predict(self, state: CyclesState, at: tuple[Place, Limits]) -> Shaped:
         """``at`` is the row's place, and limits past which a knot of one visit is not believed."""
         (place, limits), earlier, each = at, jnp.zeros(len(CHANNELS)), []

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.adaptive.alarms.detector import Reading
+from clipsgd_jax.adaptive.alarms.evidence import Shown
+from clipsgd_jax.adaptive.alarms.noise_profile import Phase
 from clipsgd_jax.adaptive.blend.arithmetic import per
 from clipsgd_jax.adaptive.blend.band import Edges
 from clipsgd_jax.adaptive.fusion import computed_once
@@ -29,7 +31,7 @@ class Expected(NamedTuple):
 
 
 class SeriesInfo(NamedTuple):
-    reading: Reading  # Of the row less its shape. Its value is missing where it cannot be judged.
+    reading: Reading
     memory: jax.Array
     settled: jax.Array | None  # What came before this row was still learning a named shape.
 
@@ -118,6 +120,12 @@ class Series:
         lesson = Lesson(values, raw - values, noise, moved, made.ask.steps)
         return {"envelope": envelope, "forecaster": forecaster}, lesson
 
+    def _relative(self, frame: Frame, value: jax.Array, mean: jax.Array) -> jax.Array:
+        """An error as a ratio where the values are positive, in the units of a typical one."""
+        ratio = per(jnp.maximum(value, 0) + frame.floor, mean + frame.floor)
+        logarithms = frame.positive & (frame.floor > 0) & (value >= 0)
+        return jnp.where(logarithms, jnp.log(ratio) * frame.floor / self.floor, value - mean)
+
     def update(
         self, state: SeriesState, expected: Expected, value: jax.Array
     ) -> tuple[SeriesState, SeriesInfo]:
@@ -135,12 +143,28 @@ class Series:
         after, lesson = self._learn(state, made, seen, info.shift)
         after["params"] = info.estimate + shape
 
-        blind, settled = jnp.array(False), None
+        shown = Shown(value, *self.shown(state, expected))
+        blind, settled, phase, error = jnp.array(False), None, None, value - made.mean
         if self.cycles and expected.cycles:
             after["cycles"], tested = self.cycles.update(held, shaped, lesson)
             if self.cycles.given:
                 blind, settled = self.cycles.is_blind(shaped), tested & present
-        judged, shift = jnp.where(blind, jnp.nan, rest), info.shift & ~blind
-        reading = Reading(judged, info.expected, info.estimate, info.scale, shift)
+            phase = Phase(*self.cycles.phase(shaped.place))
+            by_shape = made.ask.frame.floored(info.expected + shape)
+            nearer = jnp.where(jnp.abs(value - by_shape) < jnp.abs(error), by_shape, made.mean)
+            error = self._relative(made.ask.frame, value, nearer)
+        reading = Reading(
+            shown,
+            info.scale,
+            value,
+            jnp.where(blind, jnp.nan, jnp.clip(rest, -LARGEST, LARGEST) + 0 * rest),
+            info.expected,
+            info.estimate,
+            info.scale,
+            value - state["params"],
+            error,
+            info.shift & ~blind,
+            phase,
+        )
         after = select_state(present, after, {name: state[name] for name in after})
         return followed | after, SeriesInfo(reading, info.memory, settled)

@@ -1,0 +1,50 @@
+"""How the size of a series' errors varies through its cycle."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from clipsgd_jax.adaptive.blend.arithmetic import per
+from clipsgd_jax.core.pytree import Scalar, component
+
+SLOTS = 24  # The hours, where the cycle is a day.
+_UNHEARD_OF = 1e9  # An error where there has been none.
+
+
+class Profile(NamedTuple):
+    sizes: jax.Array
+    rows: jax.Array
+
+
+class Phase(NamedTuple):
+    share: jax.Array  # Of the pass that has gone by.
+    steps: jax.Array  # In one pass.
+
+
+@component
+class NoiseProfile:
+    """A running mean of clipped absolute errors for each slot of the cycle.
+
+    Attributes:
+        memory: in passes.
+        clip: in the slot's own mean error.
+    """
+
+    memory: Scalar = 30.0
+    clip: Scalar = 4.0
+
+    def init(self) -> Profile:
+        return Profile(jnp.zeros(SLOTS), jnp.zeros(SLOTS))
+
+    def step(
+        self, state: Profile, phase: Phase, error: jax.Array, scale: jax.Array
+    ) -> tuple[Profile, jax.Array]:
+        """Return an error over its slot's mean, in which the series' ``scale`` is as one row."""
+        here = jnp.arange(SLOTS) == jnp.floor(phase.share * SLOTS + 1e-6) % SLOTS
+        size, rows = (jnp.max(jnp.where(here, each, 0)) for each in state)
+        unit = size + (scale - size) / (rows + 1)
+        memory = self.memory * jnp.maximum(phase.steps / SLOTS, 1)
+        size += (jnp.minimum(jnp.abs(error), self.clip * unit) - size) / jnp.minimum(rows + 1, memory)
+        relative = jnp.where(unit > 0, per(error, unit), _UNHEARD_OF * jnp.sign(error))
+        return Profile(jnp.where(here, size, state.sizes), state.rows + here), relative
