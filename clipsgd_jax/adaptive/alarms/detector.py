@@ -82,6 +82,7 @@ class Detector:
 
     Attributes:
         other_side: the unit of rises is at least this share of that of falls, and the reverse.
+        least_peak: in scales: the least unit of a jump or an error.
         novelty, most_novelty: a value beyond the range of past ones multiplies its jump by one plus
             ``novelty`` times the share of that range by which it is out, or by this at most.
         fading: the share of the way that each end of the range moves toward each value.
@@ -96,6 +97,7 @@ class Detector:
     offset: Offset = Offset()
     steps: Steps = Steps()
     other_side: Scalar = 0.3
+    least_peak: Scalar = 2.0
     novelty: Scalar = 3.0
     most_novelty: Scalar = 4.0
     fading: Scalar = 1e-4
@@ -106,7 +108,7 @@ class Detector:
 
     def init(self) -> DetectorState:
         zero, profile = jnp.zeros(()), self.profile and self.profile.init()
-        around = Limits(zero, zero), self.offset.at(zero), self.steps.at(zero)
+        around = Limits(zero, zero), self.offset.at(zero, zero), self.steps.at(zero)
         return DetectorState(zero, self.maxima.init(len(SIZES)), *around, profile)
 
     def start(self, summary: dict[str, jax.Array]) -> DetectorState:
@@ -118,14 +120,16 @@ class Detector:
             seen=jnp.where(rows > 0, window.ROWS, 0.0),
             maxima=self.maxima.start(units, rows),
             extent=Limits(summary["low"], summary["high"]),
-            offset=self.offset.at(center)._replace(rows=rows),
+            offset=self.offset.at(center, peak / GAUSSIAN_PEAK)._replace(rows=rows),
             steps=self.steps.at(center, peak / GAUSSIAN_PEAK, rows),
         )
 
     def _least(self, state: DetectorState, scale: jax.Array) -> jax.Array:
         rise, fall, _, offset, narrowing = state.maxima.closed.unit
-        slow = self.offset.least(offset, scale, jnp.maximum(rise, fall)), self.steps.least(narrowing)
-        return jnp.stack([self.other_side * fall, self.other_side * rise, 0.0, *slow])
+        slow = self.offset.least(offset), self.steps.least(narrowing)
+        noise = self.least_peak * scale
+        jumps = (jnp.maximum(self.other_side * other, noise) for other in (fall, rise))
+        return jnp.stack([*jumps, self.least_peak if self.profile else noise, *slow])
 
     def _sudden(self, state: DetectorState, reading: Reading, ratios: jax.Array) -> jax.Array:
         """The ratio of the row by itself."""
@@ -160,19 +164,20 @@ class Detector:
             profile, error = self.profile.step(profile, reading.phase, error, scale)
         offset = self.offset.update(state.offset, reading.rest, scale)
         steps = self.steps.update(state.steps, reading.shown.value, reading.noise)
-        signed = jnp.maximum(jump, 0), jnp.minimum(jump, 0), error, offset.mean
+        signed = jnp.maximum(jump, 0), jnp.minimum(jump, 0), error, self.offset.size(offset)
         sizes = jnp.minimum(jnp.abs(jnp.stack([*signed, self.steps.narrowing(steps)])), _LARGEST)
         offset, steps, sizes = computed_once((offset, steps, sizes))
         ratios = computed_once(self.maxima.ratios(state.maxima, sizes, self._least(state, scale)))
 
-        moved = ratios[OFFSET] > self.offset.limit
+        peak = jnp.max(state.maxima.closed.unit[:ERROR])
+        moved = self.offset.has_moved(offset, ratios[OFFSET], peak, reading.shift)
         steps = self.steps.judged(steps, ratios[NARROWING] > self.steps.limit)
         quiet = (steps.quiet_rows > 0) & (steps.quiet_rows <= self.quiet_rows)
         each = self._sudden(state, reading, ratios), NOTABLE * moved, ratios[NARROWING] * quiet
         sudden, *slow = (jnp.where(active, one, 0) for one in computed_once(each))
         ratio = jnp.maximum(sudden, jnp.maximum(*slow))
 
-        centered = self.offset.at(reading.level)
+        centered = self.offset.at(reading.level, scale)
         learned = DetectorState(
             state.seen,
             self.maxima.update(state.maxima, sizes, active),
@@ -199,10 +204,9 @@ class Detector:
         active: jax.Array,
     ) -> Evidence:
         by_offset, by_narrowing = ((each > 0) & (each >= ratio) for each in slow)
-        reach, shown = self.offset.gaussian * reading.scale, reading.shown
-        shifted = reading.shift | ((slow[0] > 0) & (jnp.abs(reading.level - offset.center) > reach))
+        shown = reading.shown
         flags = (
-            shifted,
+            reading.shift | (slow[0] > 0),
             (steps.quiet_rows > 0) & (steps.quiet_rows < self.steps.patience),
             steps.recent > self.steps.rough * steps.usual,
             steps.quiet_rows == self.steps.patience,

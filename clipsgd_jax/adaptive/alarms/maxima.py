@@ -50,6 +50,7 @@ class BlockMaxima:
     Attributes:
         block, first_block, memory: in rows. Blocks grow with the stream, from the first's length.
         clip, most: in norms: what a block can teach, and what it can as a repeat.
+        alike: a peak of more than this many records is no repeat.
         fading: in rows: how long a record is remembered.
         regular: the unit is at least this share of a peak that three blocks in succession have
             reached, so a spread that stays wider stops alarming.
@@ -62,6 +63,7 @@ class BlockMaxima:
     block: Scalar = 100.0
     first_block: Scalar = 12.0
     memory: Scalar = 20_000.0
+    alike: Scalar = 4.0
     clip: Scalar = 2.0
     most: Scalar = 30.0
     fading: Scalar = 5000.0
@@ -99,14 +101,14 @@ class BlockMaxima:
         steady = jnp.minimum(peak, jnp.where(old.blocks > 0, old.last, jnp.inf))
         steady = jnp.minimum(steady, jnp.where(old.blocks > 1, old.before_last, jnp.inf))
         usual = jnp.maximum(old.norm, self.regular * steady)
-        taught = jnp.minimum(peak, jnp.maximum(self.clip * usual, old.record))
+        repeat = _within(old.record, self.most, usual) * (peak <= self.alike * old.record)
+        taught = jnp.minimum(peak, jnp.maximum(self.clip * usual, repeat))
         rate = self._length(rows) / jnp.minimum(rows, self.memory)
         young = old.blocks < FIRST_BLOCKS
         norm = jnp.where(young, steady, root_mean_square(old.norm, taught, rate))
 
         # A peak is a record only from the block after next, since one incident may span two.
-        entering, fading = _within(old.last, self.most, usual), jnp.exp(-self.block / self.fading)
-        record = jnp.maximum(fading * old.record, entering)
+        record = jnp.maximum(jnp.exp(-self.block / self.fading) * old.record, old.last)
         unit = jnp.maximum(norm, self.regular * steady) * (1 + self.youth / (rows + self.youth / 2))
         due = rows + self._length(rows)
         return Closed(old.blocks + 1, due, peak, old.last, record, norm, unit)

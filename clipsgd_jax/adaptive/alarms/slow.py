@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.adaptive.blend import window
-from clipsgd_jax.adaptive.blend.arithmetic import per
+from clipsgd_jax.adaptive.blend.arithmetic import per, root_mean_square
 from clipsgd_jax.core.pytree import Scalar, component
 
 
-def _distrusted(unit: jax.Array, gaussian: jax.Array) -> jax.Array:
+def _distrusted(unit: jax.Array, gaussian: Scalar) -> jax.Array:
     """Where a size often strays past what noise explains, its straying says little."""
     return gaussian * jnp.maximum(per(unit, gaussian), 1) ** 2
 
@@ -22,39 +22,52 @@ def _distrusted(unit: jax.Array, gaussian: jax.Array) -> jax.Array:
 class OffsetState(NamedTuple):
     center: jax.Array
     rows: jax.Array  # Behind the centre.
-    mean: jax.Array
+    spread: jax.Array  # The root mean square of the clipped distances from it,
+    mean: jax.Array  # and their recent mean.
 
 
 @component
 class Offset:
-    """An EWMA chart of clipped distances from the long-run centre.
+    """An EWMA chart of clipped distances from the long-run centre, in its own standard errors.
 
     On a series that wanders, the distances are always clipped, and so the chart is never unusual.
 
     Attributes:
-        span, center_span: in rows.
-        clip, gaussian: in the series' scale. The second is the chart's usual peak on such noise.
-        negligible: of the usual peak of single rows. The unit is never less.
-        limit: the ratio that is a change.
+        span, long_span: in rows: of the chart, and of the centre and the spread.
+        clip: in the series' scale.
+        gaussian: about the chart's usual peak on independent noise.
+        limit: the ratio that is a change,
+        negligible: unless the chart is below this share of the usual peak of single rows.
     """
 
-    span: Scalar = 64.0
-    center_span: Scalar = 2000.0
+    span: Scalar = 96.0
+    long_span: Scalar = 2000.0
     clip: Scalar = 4.0
-    gaussian: Scalar = 0.2
-    negligible: Scalar = 0.005
-    limit: Scalar = 2.1
+    gaussian: Scalar = 2.2
+    limit: Scalar = 1.6
+    negligible: Scalar = 0.08
 
-    def at(self, level: jax.Array) -> OffsetState:
-        return OffsetState(level, jnp.zeros(()), jnp.zeros(()))
+    def at(self, level: jax.Array, spread: jax.Array) -> OffsetState:
+        return OffsetState(level, jnp.zeros(()), spread, jnp.zeros(()))
 
     def update(self, state: OffsetState, rest: jax.Array, scale: jax.Array) -> OffsetState:
         offset = jnp.clip(rest - state.center, -self.clip * scale, self.clip * scale)
-        center = state.center + offset / jnp.minimum(state.rows + window.ROWS, self.center_span)
-        return OffsetState(center, state.rows + 1, state.mean + (offset - state.mean) / self.span)
+        rate = 1 / jnp.minimum(state.rows + window.ROWS, self.long_span)
+        spread = root_mean_square(state.spread, offset, rate)
+        mean = state.mean + (offset - state.mean) / self.span
+        return OffsetState(state.center + rate * offset, state.rows + 1, spread, mean)
 
-    def least(self, unit: jax.Array, scale: jax.Array, peak: jax.Array) -> jax.Array:
-        return jnp.maximum(_distrusted(unit, self.gaussian * scale), self.negligible * peak)
+    def size(self, state: OffsetState) -> jax.Array:
+        return per(jnp.abs(state.mean), state.spread) * jnp.sqrt(2 * self.span)
+
+    def least(self, unit: jax.Array) -> jax.Array:
+        return _distrusted(unit, self.gaussian)
+
+    def has_moved(
+        self, state: OffsetState, ratio: jax.Array, peak: jax.Array, shift: jax.Array
+    ) -> jax.Array:
+        """``peak`` is the usual one of single rows, and ``shift`` the robust level's own verdict."""
+        return (ratio > self.limit) & (shift | (jnp.abs(state.mean) > self.negligible * peak))
 
 
 class StepsState(NamedTuple):
@@ -80,7 +93,7 @@ class Steps:
         patience: in rows: when a quiet series becomes normal.
     """
 
-    span: Scalar = 10.0
+    span: Scalar = 8.0
     usual_span: Scalar = 300.0
     quiet_span: Scalar = 20_000.0
     clip: Scalar = 4.0
@@ -107,7 +120,7 @@ class Steps:
         return per(state.usual, jnp.maximum(state.recent, least)) ** 2
 
     def least(self, unit: jax.Array) -> jax.Array:
-        return _distrusted(unit, jnp.asarray(self.gaussian))
+        return _distrusted(unit, self.gaussian)
 
     def judged(self, state: StepsState, found: jax.Array) -> StepsState:
         stays = (state.quiet_rows > 0) & (self.narrowing(state) > self.gaussian)
