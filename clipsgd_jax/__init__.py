@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from clipsgd_jax.adaptive.api import classify, regress, track
     from clipsgd_jax.adaptive.forecast import forecast
+    from clipsgd_jax.adaptive.labelled import judge_alarms
     from clipsgd_jax.adaptive.online import Classifier, Regressor, Tracker
     from clipsgd_jax.adaptive.tuning.self_tuning import SelfTuning
     from clipsgd_jax.adaptive.tuning.transformation import self_tuning
@@ -31,6 +32,7 @@ __all__ = [
     "component",
     "forecast",
     "from_optax",
+    "judge_alarms",
     "load",
     "losses",
     "models",
@@ -56,6 +58,7 @@ _HOMES = {
     "forecast": "adaptive.forecast",
     "regress": "adaptive.api",
     "classify": "adaptive.api",
+    "judge_alarms": "adaptive.labelled",
     "Tracker": "adaptive.online",
     "Regressor": "adaptive.online",
     "Classifier": "adaptive.online",

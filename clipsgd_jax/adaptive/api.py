@@ -13,6 +13,8 @@ from clipsgd_jax.adaptive.findings import findings
 from clipsgd_jax.adaptive.keys import Numbered, numbered
 from clipsgd_jax.adaptive.limits import require_room, within_memory
 from clipsgd_jax.adaptive.models import labels
+from clipsgd_jax.adaptive.protocol import SPARSE
+from clipsgd_jax.adaptive.reports import Log
 from clipsgd_jax.adaptive.results import Fitted, Tracked
 from clipsgd_jax.adaptive.settings import Settings, contradiction, settle, with_times
 from clipsgd_jax.adaptive.state import StreamState, in_column_order
@@ -39,7 +41,7 @@ def _advance(
     *,
     in_place: bool,
     history: bool = False,
-) -> tuple[dict[str, np.ndarray], StreamState]:
+) -> tuple[dict[str, np.ndarray], StreamState, Log]:
     """Run (T, streams, width) rows; the outputs are (T, streams, ...)."""
     monitor = monitors.for_settings(settings, history)
     length, streams, width = rows.shape
@@ -49,12 +51,17 @@ def _advance(
     arrays = driver.reserve(monitor, arrays, max(keys.total, 1) * streams)
     if keys.rows is None:
         outputs = driver.run_side_by_side(monitor, arrays, rows)
+        emitted = {name: outputs.pop(name) for name in SPARSE if name in outputs}
     else:
         owners = (keys.rows[:, None] * streams + np.arange(streams)[None]).ravel()
         flat = driver.run_interleaved(monitor, arrays, rows.reshape(-1, width), owners)
+        emitted = {name: flat.pop(name) for name in SPARSE if name in flat}
+        for records in emitted.values():
+            records[:, 0] //= streams
         outputs = {name: out.reshape(length, streams, *out.shape[1:]) for name, out in flat.items()}
     settings = dataclasses.replace(settings, keys=keys.total)
-    return outputs, StreamState(settings, arrays, keys.merged(in_place=in_place))
+    state = StreamState(settings, arrays, keys.merged(in_place=in_place))
+    return outputs, state, Log(state, emitted)
 
 
 def require_dates(settings: Settings) -> None:
@@ -137,13 +144,13 @@ def track(
     require_room(settings, keys.total)
     rows = _series_rows(table.values, times, settings)
     state = state and parts.refitted(state, settings)
-    outputs, state = _advance(settings, state, rows, keys, in_place=in_place)
+    outputs, state, log = _advance(settings, state, rows, keys, in_place=in_place)
     if settings.joint:
         outputs = {name: output[:, 0] for name, output in outputs.items()}
     if table.flat:
         outputs = {name: output.reshape(length) for name, output in outputs.items()}
     axes = frames.axes_of(settings, values)
-    return Tracked(state=state, periods=findings(state).periods, _axes=axes, **outputs)
+    return Tracked(state=state, periods=findings(state).periods, _axes=axes, _log=log, **outputs)
 
 
 def _features(
@@ -175,7 +182,7 @@ def _fit(
     keys = numbered(keys, len(features), state)
     require_room(settings, keys.total, history)
     rows = np.concatenate([features, target], axis=1)[:, None]
-    outputs, state = _advance(settings, state, rows, keys, in_place=in_place, history=history)
+    outputs, state, log = _advance(settings, state, rows, keys, in_place=in_place, history=history)
     outputs = {name: output[:, 0] for name, output in outputs.items()}
     last = np.zeros(len(features), int)[-1:] if keys.rows is None else keys.rows[-1:]
     params = outputs.pop("params") if history else state.arrays["params"][last]
@@ -188,6 +195,7 @@ def _fit(
         intercept=params[:, -1],
         state=state,
         positive=settings.positive,
+        _log=log,
         _axes=axes._replace(omitted=() if history else ("weights", "intercept")),
         **outputs,
     )

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from clipsgd_jax.adaptive.alarms.detector import Detector, Judged, of_residual
 from clipsgd_jax.adaptive.alarms.evidence import Evidence, Shown
-from clipsgd_jax.adaptive.alarms.incidents import Incidents
+from clipsgd_jax.adaptive.alarms.incidents import Incidents, Timing
 from clipsgd_jax.adaptive.alarms.joint import Joint
 from clipsgd_jax.adaptive.alarms.mistakes import Mistakes
 from clipsgd_jax.adaptive.alarms.noise_profile import NoiseProfile
@@ -166,9 +166,13 @@ class WithAlarms:
 
     def step(self, state: State, row: jax.Array) -> tuple[State, Outputs]:
         after, outputs, evidence = self.scorer.step(_without("incident", state), row)
-        stamp = Stamp(*(row[-2:] if self.timed else jnp.array([jnp.nan, 0])))
-        incident, outcome = self.incidents.step(state["incident"], evidence, stamp)
-        outputs |= {"score": evidence.score, "alarm": outcome.alarm, "firing": outcome.firing}
+        timing = None
+        if self.timed:
+            timing = Timing(row[-2], jnp.max(after["clock"].step), jnp.any(jnp.isfinite(row[:-2])))
+        incident, outcome = self.incidents.step(state["incident"], evidence, timing)
+        outputs |= {"score": evidence.score, **outcome._asdict()}
+        if not self.timed:
+            del outputs["silences"]
         if self.incidents.columns:
             outputs["causes"] = evidence.causes & outcome.alarm
         return after | {"incident": incident}, outputs
@@ -188,7 +192,9 @@ def series_for(settings: Settings) -> SeriesScorer:
     forecaster = Forecaster.default(1 + len(CHANNELS) * bool(cycles), settings.coverage)
     series = Series(cycles, Level(float(settings.patience)), Drift(), Envelope(), forecaster)
     clock = Clock(settings.time, counts_rows=bool(cycles) or settings.counter)
-    return SeriesScorer(clock, series, Detector(cycles and NoiseProfile()), settings.counter)
+    return SeriesScorer(
+        clock, series, Detector(NoiseProfile() if cycles else None), settings.counter
+    )
 
 
 def regression_for(settings: Settings) -> Regression:

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from clipsgd_jax.adaptive import api, cells
+from clipsgd_jax.adaptive import api, cells, reports
+from clipsgd_jax.adaptive.reports import Incident
 from clipsgd_jax.adaptive.results import Fitted, Tracked
 from clipsgd_jax.adaptive.service import Job, Service, with_settings
 from clipsgd_jax.adaptive.settings import Settings, with_times
@@ -23,6 +24,7 @@ class Row(types.SimpleNamespace):
     """One row of a batch call's result, under the same names, as Python numbers.
 
     What has an entry for each column is a dict if the columns have names, and otherwise a list.
+    ``incidents`` lists those that this row has ended or begun.
     """
 
 
@@ -31,9 +33,24 @@ def _public(result: type) -> frozenset[str]:
     return frozenset(each.name for each in dataclasses.fields(result) if each.name[0] != "_")
 
 
-def _row(result: type, outputs: dict[str, Any]) -> Row:
+def _row(result: type, outputs: dict[str, Any], incidents: list[Incident]) -> Row:
     public = _public(result)
-    return Row(**{name: output for name, output in outputs.items() if name in public})
+    return Row(
+        **{name: each for name, each in outputs.items() if name in public}, incidents=incidents
+    )
+
+
+def _incidents(outputs: dict[str, Any], settings: Settings, key: Key | None) -> list[Incident]:
+    """Take out of the outputs those that the row has ended or begun."""
+    found = []
+    for name in ("silences", "closed", "opened"):
+        emitted = outputs.pop(name, None)
+        for stream, numbers in (
+            enumerate(emitted if settings.streams > 1 else [emitted]) if emitted else ()
+        ):
+            if numbers[0]:
+                found.append(reports.incident(name, numbers[1:], settings, key, stream))
+    return found
 
 
 def _by_column(entries: list[Any], settings: Settings) -> Any:
@@ -109,9 +126,10 @@ class Tracker(Service):
             settings = job.settings
             row = [[each, *stamp] for each in values] if settings.streams > 1 else values + stamp
             outputs = self._step(job, key, row, learn=learn)
+        incidents = _incidents(outputs, settings, key)
         if not settings.flat or settings.joint:
             outputs = {name: self._shown(each, settings) for name, each in outputs.items()}
-        return _row(Tracked, outputs)
+        return _row(Tracked, outputs, incidents)
 
     @staticmethod
     def _shown(output: Any, settings: Settings) -> Any:
@@ -156,7 +174,7 @@ class _Model(Service):
             outputs["prediction"] = settings.classes[chances.index(max(chances))]
         elif settings.kind == "classify":
             outputs["positive"] = settings.positive
-        return _row(Fitted, outputs)
+        return _row(Fitted, outputs, _incidents(outputs, settings, key))
 
 
 class Regressor(_Model):

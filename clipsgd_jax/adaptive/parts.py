@@ -115,7 +115,11 @@ def _detector(held: Arrays) -> Arrays:
     """The usual peaks of jumps and of errors. With cycles the errors have no unit."""
     rise, fall, error = np.moveaxis(held["maxima.closed.unit"][..., : detector.OFFSET], -1, 0)
     peak = np.maximum(rise, fall) if "profile.rows" in held else error
-    place = {"center": held["offset.center"], "low": held["extent.low"], "high": held["extent.high"]}
+    place = {
+        "center": held["offset.center"],
+        "low": held["extent.low"],
+        "high": held["extent.high"],
+    }
     return {"rows": held["maxima.rows"], "rise": rise, "fall": fall, "peak": peak, **place}
 
 
@@ -139,6 +143,12 @@ def _incident(held: Arrays) -> Arrays:
     is_open = (held["watch.left"] > 0) & held["watch.reported"]
     sizes = {"rows": held["rows"], "age": held["watch.age"], "highest": held["record.score"]}
     return {"open": is_open, **sizes, **kept}
+
+
+def _start_incident(settings: Settings, summary: Summary) -> Any:
+    """Revision 1 did not count rows, so those that were judged stand in."""
+    judged = summary.get("detector.rows", summary.get("mistakes.rows", 0))
+    return monitors.incidents_for(settings).start({"rows": jnp.max(judged)} | summary)
 
 
 def _linear_model(held: Arrays) -> Arrays:
@@ -170,10 +180,10 @@ PARTS = {
     "forecaster": Part(1, _forecaster, _start_forecaster, True, ("level", "envelope")),
     "detector": Part(2, _detector, _start_detector, True),
     "joint": Part(2, _joint, lambda settings, _: Joint(settings.columns).init()),
-    "mistakes": Part(2, lambda held: {"score": held[""]}, lambda _, s: s.get("score", 0.0)),
-    "incident": Part(
-        2, _incident, lambda settings, summary: monitors.incidents_for(settings).start(summary)
+    "mistakes": Part(
+        2, lambda held: {"score": held[""]}, lambda _, s: s.get("score", jnp.zeros(()))
     ),
+    "incident": Part(2, _incident, _start_incident, also=("detector", "mistakes")),
     "band": Part(1, lambda held: {"multiples": held[""]}, lambda _, summary: summary["multiples"]),
     "regression": Part(
         1, _regression, lambda settings, s: monitors.regression_for(settings).start(s)
@@ -241,7 +251,8 @@ def refitted(state: StreamState, settings: Settings) -> StreamState:
     summary["level.level"] = kept["params"]
     for name in ("detector.center", "forecaster.trend"):
         summary[name] = summary[name] + shape
+    kept = {name: each for name, each in kept.items() if owner(name) != "detector"}
     arrays = driver.reserve(monitors.for_settings(settings), {}, len(shape)) | kept
-    for part in ["forecaster", *["level", "detector"] * bool(shape.any())]:
+    for part in ["forecaster", "detector", *["level"] * bool(shape.any())]:
         arrays |= start(part, settings, summary)
     return StreamState(settings, arrays)

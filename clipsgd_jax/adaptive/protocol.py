@@ -13,6 +13,9 @@ Observed = TypeVar("Observed", contravariant=True)
 Info = TypeVar("Info", covariant=True)
 
 
+SPARSE = ("opened", "closed", "silences")
+
+
 class Predictor(Protocol[State, Inputs, Prediction, Observed, Info]):
     """Anything that predicts, from one expert to a whole model.
 
@@ -33,7 +36,8 @@ class Monitor(Protocol):
     """What the engine runs: a predictor with its score and its alarms, as a hashable pytree.
 
     A row is a float vector. The state has an entry for each stored part, and one named "params"
-    for the estimate.
+    for the estimate. The outputs named in ``SPARSE`` are vectors whose first entry is zero on most
+    rows, and only the others are kept.
     """
 
     def __hash__(self) -> int: ...

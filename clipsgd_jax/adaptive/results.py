@@ -2,16 +2,28 @@
 
 import dataclasses
 import datetime
+import functools
 from typing import Any
 
 import numpy as np
 
 from clipsgd_jax.adaptive.frames import PerRow
+from clipsgd_jax.adaptive.reports import Incident, Log
 from clipsgd_jax.adaptive.state import Key, StreamState
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class Tracked(PerRow):
+class Watched(PerRow):
+    _log: Log = dataclasses.field(repr=False)
+
+    @functools.cached_property
+    def incidents(self) -> list[Incident]:
+        """Those that ended during the call or are open at its end, in the order of their starts."""
+        return self._log.incidents()
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Tracked(Watched):
     """The result of ``track``. Each array is shaped like the values, unless said otherwise.
 
     Attributes:
@@ -20,6 +32,7 @@ class Tracked(PerRow):
         lower, upper: the band around that. It is infinite until there is an error to go by.
         score: −log10 of the row's tail probability. With ``joint``, one a row.
         alarm: true on the first row of an incident. With ``joint``, one a row.
+        firing: true from there until it is known to have ended. Likewise.
         shift: true where a new level was accepted.
         memory: about how many rows the estimate averages over.
         causes: with ``joint``, true for the columns behind each alarm; otherwise None.
@@ -62,7 +75,7 @@ class Forecast:
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class Fitted(PerRow):
+class Fitted(Watched):
     """The result of ``regress`` or ``classify``, with one entry for each row.
 
     Attributes:
@@ -74,7 +87,7 @@ class Fitted(PerRow):
         lower, upper: for ``regress``, a 95% band around the prediction. They are infinite until
             there has been an error to go by.
         probabilities: with ``classes``, (T, k), in their order.
-        score, alarm, memory: as for ``track``.
+        score, alarm, firing, memory: as for ``track``.
         positive: for ``classify``, the positive label; None until it has been met.
     """
 

@@ -98,3 +98,14 @@ def test_missing_cells_get_their_conditional_mean():
         filled = np.asarray(correlation.fill(np.linalg.inv(covariance), row, missing))
     weights = np.linalg.solve(covariance[np.ix_(~missing, ~missing)], row[~missing])
     np.testing.assert_allclose(filled, covariance[:, ~missing] @ weights, atol=1e-9)
+
+
+def test_an_incident_names_its_columns_and_shows_the_worst():
+    rows = table()
+    rows[ONSET, 3:], rows[2500, :3] = (-40, 15), (1, -1, 1)
+    found = [each for each in track(rows).incidents if each.start in (ONSET, 2500)]
+    assert [(each.reason, each.series, each.columns) for each in found] == [
+        ("drop", 3, (3, 4)),
+        ("out of step", 1, (1,)),
+    ]
+    assert found[0].value == 60 * UNITS[0, 3]

@@ -107,7 +107,7 @@ class Detector:
     quiet_rows: Scalar = 12.0
 
     def init(self) -> DetectorState:
-        zero, profile = jnp.zeros(()), self.profile and self.profile.init()
+        zero, profile = jnp.zeros(()), self.profile.init() if self.profile else None
         around = Limits(zero, zero), self.offset.at(zero, zero), self.steps.at(zero)
         return DetectorState(zero, self.maxima.init(len(SIZES)), *around, profile)
 
@@ -188,10 +188,20 @@ class Detector:
         )
         # Until the level has settled, the detector only follows it.
         unmoved = self.steps.at(reading.shown.value)
-        around = {"extent": Limits(value, value), "offset": centered, "steps": unmoved}
-        waiting = select(present, state._replace(seen=state.seen + 1, **around), state)
+        around = Limits(value, value), centered, unmoved
+        waiting = select(
+            present, DetectorState(state.seen + 1, state.maxima, *around, state.profile), state
+        )
         evidence = self._evidence(reading, state.steps, offset, steps, ratio, slow, active)
         return select(active, learned, waiting), Judged(evidence, ratio)
+
+    def _of_level(self, reading: Reading, offset: OffsetState) -> Shown:
+        """The recent level beside the long-run one, since the prediction has moved with it."""
+        unit = per(reading.noise, reading.scale)
+        moved, reach = unit * (reading.level - offset.center), unit * self.offset.reach(offset)
+        moved = jnp.where(jnp.abs(moved) > unit * jnp.abs(offset.mean), moved, unit * offset.mean)
+        usual = reading.shown.value - unit * (reading.rest - offset.center)
+        return Shown(usual + moved, usual, usual - reach, usual + reach)
 
     def _evidence(
         self,
@@ -204,7 +214,7 @@ class Detector:
         active: jax.Array,
     ) -> Evidence:
         by_offset, by_narrowing = ((each > 0) & (each >= ratio) for each in slow)
-        shown = reading.shown
+        shown = select(by_offset, self._of_level(reading, offset), reading.shown)
         flags = (
             reading.shift | (slow[0] > 0),
             (steps.quiet_rows > 0) & (steps.quiet_rows < self.steps.patience),
@@ -215,7 +225,7 @@ class Detector:
         course = Course(reading.rest, before, reading.level, *(active & flag for flag in flags))
         stuck = jnp.where(steps.value == old_steps.value, Reason.FLAT, Reason.QUIETER)
         reason = jnp.where(by_narrowing, stuck, jnp.where(by_offset, Reason.NEW_LEVEL, Reason.JUMP))
-        side = jnp.sign(jnp.where(by_offset, offset.mean, shown.value - shown.expected))
+        side = jnp.sign(shown.value - shown.expected)
         present, zero = jnp.isfinite(reading.rest), jnp.zeros(())
         side = jnp.where(by_narrowing, 0, side)
         return Evidence(score_of(ratio), present, reason, side, shown, course, zero, zero == 0)

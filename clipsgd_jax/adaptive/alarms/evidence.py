@@ -6,10 +6,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-# About one row in a hundred passes the usual peak of so many. Beyond it the tail is taken
-# to be as heavy as Student's t with 2.5 degrees of freedom.
-SCORE_AT_PEAK, TAIL_INDEX = 2.2, 1.8
-NOTABLE = 3.0  # A ratio that just alarms at the default rate.
+# About one row in two hundred passes the usual peak of a hundred, whatever the noise. Beyond it the
+# tail is taken to be a power, heavier than any with a variance, since the peak is only estimated.
+SCORE_AT_PEAK, TAIL_INDEX = 2.3, 1.8
+NOTABLE = 2.7  # A ratio that just alarms at the default rate.
 
 
 class Reason(enum.IntEnum):
@@ -23,6 +23,11 @@ class Reason(enum.IntEnum):
     BROKEN_CORRELATION = 5
     MISTAKES = 6
     SILENCE = 7
+
+
+class Moment(NamedTuple):
+    row: jax.Array  # From zero, among the stream's own.
+    instant: jax.Array  # As in ``Times``; NaN without any.
 
 
 class Shown(NamedTuple):
@@ -79,6 +84,6 @@ def score_of(ratio: jax.Array) -> jax.Array:
     """−log10 of the share of rows that pass a multiple of the usual peak.
 
     >>> [round(float(score_of(ratio)), 2) for ratio in (0.5, 1.0, 10.0)]
-    [1.1, 2.2, 4.0]
+    [1.15, 2.3, 4.1]
     """
     return SCORE_AT_PEAK * jnp.minimum(ratio, 1) + TAIL_INDEX * jnp.log10(jnp.maximum(ratio, 1))

@@ -6,18 +6,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive.alarms.evidence import Course, Evidence, Reason, Shown
+from clipsgd_jax.adaptive.alarms.evidence import Course, Evidence, Moment, Reason, Shown
+from clipsgd_jax.adaptive.alarms.silence import Silence, SilenceState
 from clipsgd_jax.adaptive.fusion import computed_once
 from clipsgd_jax.core.pytree import Scalar, component, select, static
 
 FALSE_ALARM_RATE = 1e-3
 SIDES = {"both": 0.0, "up": 1.0, "down": -1.0}
-
-
-class Moment(NamedTuple):
-    row: jax.Array  # From zero, among the stream's own.
-    instant: jax.Array  # As in ``Times``; NaN without any.
-    offset: jax.Array
 
 
 class Record(NamedTuple):
@@ -49,12 +44,35 @@ class IncidentState(NamedTuple):
     watch: Watch
     record: Record
     causes: jax.Array
+    silence: SilenceState
+
+
+class Timing(NamedTuple):
+    instant: jax.Array
+    step: jax.Array  # The usual one.
+    present: jax.Array  # The row has a value, whether or not it is judged.
+
+
+class Displacement(NamedTuple):
+    reach: jax.Array
+    away: jax.Array  # A column is at a level that it has moved to,
+    back: jax.Array  # or has just left that for its old one.
 
 
 class Outcome(NamedTuple):
+    """The last three are vectors: whether it has happened on this row, and then its record."""
+
     alarm: jax.Array
     firing: jax.Array
-    closed: jax.Array  # The incident in the state before the row has ended.
+    opened: jax.Array
+    closed: jax.Array
+    silences: jax.Array  # Only the moments on either side.
+
+
+def _emitted(happened: jax.Array, *record: object) -> jax.Array:
+    return jnp.concatenate(
+        [jnp.ravel(each) for each in jax.tree.leaves((happened, record))], dtype=float
+    )
 
 
 @component
@@ -77,6 +95,7 @@ class Incidents:
     threshold: Scalar
     side: Scalar = 0.0
     columns: tuple[int, ...] = static(default=())
+    silence: Silence = Silence()
     lull: Scalar = 30.0
     leap: Scalar = 0.5
     settle: Scalar = 300.0
@@ -88,74 +107,98 @@ class Incidents:
 
     def init(self) -> IncidentState:
         zero, nan, zeros = jnp.zeros(()), jnp.full((), jnp.nan, float), jnp.zeros(self.columns)
-        moment = Moment(zero, nan, zero)
-        record = Record(moment, moment, moment, zero, zero, zero, Shown(*[nan] * 4), zero)
-        return IncidentState(zero, Watch(zero, zero, zero, zero > 0, zeros, zeros), record, zeros > 0)
+        never = Moment(zero, nan)
+        record = Record(never, never, never, zero, zero, zero, Shown(*[nan] * 4), zero)
+        watch = Watch(zero, zero, zero, zero > 0, zeros, zeros)
+        return IncidentState(zero, watch, record, zeros > 0, self.silence.init())
 
     def start(self, summary: dict[str, jax.Array]) -> IncidentState:
-        """An incident that was open stays so for a lull."""
-        first, is_open = self.init(), summary["open"] > 0
-        rows = summary.get("rows", summary["age"] + is_open)
-        moment = first.record.start._replace(row=jnp.maximum(rows - 1 - summary["age"], 0))
-        record = first.record._replace(start=moment, end=moment, peak=moment)
-        watch = first.watch._replace(left=self.lull * is_open, age=summary["age"], reported=is_open)
-        return IncidentState(rows, watch, record._replace(score=summary["highest"]), first.causes)
+        """An incident that was open stays so for a lull, with as much of its record as is known."""
+        first, is_open, age = self.init(), summary["open"] > 0, summary["age"]
+        rows = summary["rows"]
+        moment = first.record.start._replace(row=jnp.maximum(rows - 1 - age, 0))
+        bare = first.record._replace(
+            start=moment, end=moment, peak=moment, score=summary["highest"]
+        )
+        record = jax.tree.map_with_path(
+            lambda path, each: summary.get(f"record{jax.tree_util.keystr(path)}", each), bare
+        )
+        watch = first.watch._replace(left=self.lull * is_open, age=age, reported=is_open)
+        return IncidentState(
+            rows, watch, record, summary.get("causes", first.causes), first.silence
+        )
 
-    def _displacement(self, watch: Watch, course: Course) -> tuple[jax.Array, ...]:
-        """Each column's reach, whether it is away from its old level, and whether it is back."""
+    def _displacement(self, state: IncidentState, course: Course) -> Displacement:
+        watch = state.watch
         moved = course.level - watch.before
         reach = jnp.maximum(watch.reach, course.shifted * jnp.abs(moved) / 2)
         reach = jnp.where(course.settled | (watch.age >= self.settle), 0, reach)
-        displaced = (reach > 0) & (jnp.abs(moved) > reach)
+        displaced = (watch.left > 0) & state.causes & (reach > 0) & (jnp.abs(moved) > reach)
         offset = (course.rest - watch.before) * jnp.sign(moved)
-        return reach, displaced & (offset > reach), displaced & (jnp.abs(offset) <= reach)
+        away, back = displaced & (offset > reach), displaced & (jnp.abs(offset) <= reach)
+        return Displacement(reach, jnp.any(away), jnp.any(back))
 
-    def _reason(self, state: IncidentState, seen: Evidence, away: jax.Array) -> jax.Array:
-        """Flatness outranks a level, and that a spread. A level that has gone back was a jump."""
-        reason, young = state.record.reason, state.watch.age < self.settle
-        reason = jnp.where(state.watch.rough >= self.noisy, Reason.NOISIER, reason)
-        left = young & (state.record.reason == Reason.NEW_LEVEL) & (state.watch.left <= 1)
-        reason = jnp.where(left, Reason.JUMP, reason)
-        reason = jnp.where(away | (state.record.reason == Reason.NEW_LEVEL) & ~left, Reason.NEW_LEVEL, reason)
-        was_flat = (state.record.reason == Reason.FLAT) | (state.record.reason == Reason.QUIETER)
-        flat = (seen.reason == Reason.FLAT) | (seen.reason == Reason.QUIETER)
-        flat &= seen.score > self.threshold
-        return jnp.where(flat, seen.reason, jnp.where(was_flat, state.record.reason, reason))
+    def _reason(
+        self, held: jax.Array, watch: Watch, found: jax.Array, away: jax.Array
+    ) -> jax.Array:
+        """Flatness outranks a level, and that a spread. A level that has gone back was a jump.
+
+        ``found`` is the reason of a row with a high score.
+        """
+
+        def is_flat(reason: jax.Array) -> jax.Array:
+            return (reason == Reason.FLAT) | (reason == Reason.QUIETER)
+
+        gone_back = (watch.left == 0) & (watch.age < self.settle)
+        level = away | ((held == Reason.NEW_LEVEL) & ~gone_back)
+        other = jnp.where(held == Reason.NEW_LEVEL, Reason.JUMP, held)
+        other = jnp.where(watch.rough >= self.noisy, Reason.NOISIER, other)
+        other = jnp.where(level, Reason.NEW_LEVEL, other)
+        return jnp.where(is_flat(found), found, jnp.where(is_flat(held), held, other))
 
     def step(
-        self, state: IncidentState, seen: Evidence, stamp: tuple[jax.Array, jax.Array]
+        self, state: IncidentState, seen: Evidence, timing: Timing | None
     ) -> tuple[IncidentState, Outcome]:
-        watch, record, course = state.watch, state.record, seen.course
-        is_open, young = watch.left > 0, watch.age < self.settle
-        reach, away, back = self._displacement(watch, course)
-        away, back = (is_open & jnp.any(each & state.causes) for each in (away, back))
+        old, record, course = state.watch, state.record, seen.course
+        is_open, (reach, away, back) = old.left > 0, self._displacement(state, course)
         rough, flat = (jnp.any(each & state.causes) for each in (course.rough, course.flat))
         high = (seen.score > self.threshold) & ~back
         wanted = (self.side == 0) | (seen.side == self.side)
-        worse = (watch.age >= self.lull) & (seen.score > record.score + self.leap)
-        opens = high & (~is_open | jnp.where(watch.reported, worse & wanted, worse | wanted))
-        abnormal = high | (is_open & (away | flat | (rough & young)))
+        worse = (old.age >= self.lull) & (seen.score > record.score + self.leap)
+        opens = high & (~is_open | jnp.where(old.reported, worse & wanted, worse | wanted))
+        abnormal = high | (is_open & (away | flat | (rough & (old.age < self.settle))))
         opens, abnormal, high = computed_once((opens, abnormal, high))
 
-        now, zero = Moment(state.rows, *stamp), jnp.zeros(())
-        reason = seen.reason.astype(float)
-        here = Record(now, now, now, reason, seen.score, seen.side, seen.shown, seen.column)
-        higher = high & (seen.score > record.score)
-        kept = select(higher, here, record)._replace(
-            start=record.start,
-            end=select(abnormal, now, record.end),
-            reason=self._reason(state, seen, away),
-        )
-        watch = watch._replace(
-            left=jnp.where(abnormal, self.lull, jnp.maximum(watch.left - seen.present, 0)),
-            age=watch.age + seen.present,
-            rough=watch.rough + rough,
+        zero = jnp.zeros(())
+        now = Moment(state.rows, timing.instant if timing else zero + jnp.nan)
+        watch = old._replace(
+            left=jnp.where(abnormal, self.lull, jnp.maximum(old.left - seen.present, 0)),
+            age=old.age + seen.present,
+            rough=old.rough + rough,
             reach=reach,
         )
-        begun = Watch(zero + self.lull, zero, zero, wanted, course.before, 0 * reach)
-        watch, record, causes = select(
-            opens, (begun, here, seen.causes), (watch, kept, state.causes | (seen.causes & high))
+        here = Record(
+            now, now, now, zero + seen.reason, seen.score, seen.side, seen.shown, seen.column
         )
-        closed = is_open & state.watch.reported & (opens | (watch.left == 0))
-        outcome = Outcome(opens & wanted, watch.reported & (watch.left > 0), closed)
-        return IncidentState(state.rows + 1, watch, record, causes), outcome
+        kept = select(high & (seen.score > record.score), here, record)._replace(
+            start=record.start,
+            end=select(abnormal, now, record.end),
+            reason=self._reason(record.reason, watch, jnp.where(high, seen.reason, -1), away),
+        )
+        kept = computed_once(select(opens, record, kept))
+        causes = state.causes | (seen.causes & high & ~opens)
+        blamed = [[causes], [seen.causes]] if self.columns else [[], []]
+        closed = _emitted(is_open & old.reported & (opens | (watch.left == 0)), kept, *blamed[0])
+        opened = _emitted(opens & wanted, here, *blamed[1])
+        begun = Watch(zero + self.lull, zero, zero, wanted, course.before, 0 * reach)
+        watch, record, causes = select(opens, (begun, here, seen.causes), (watch, kept, causes))
+
+        silence, broken = state.silence, zero > 0
+        if timing:
+            silence, broken = self.silence.step(silence, now, timing.present, timing.step)
+        firing, silences = (
+            watch.reported & (watch.left > 0),
+            _emitted(broken, state.silence.last, now),
+        )
+        after = IncidentState(state.rows + 1, watch, record, causes, silence)
+        return after, Outcome(opens & wanted, firing, opened, closed, silences)

@@ -7,9 +7,8 @@ import jax.numpy as jnp
 
 from clipsgd_jax.adaptive.alarms.correlation import Correlation, CorrelationState
 from clipsgd_jax.adaptive.alarms.detector import Judged
-from clipsgd_jax.adaptive.alarms.evidence import NOTABLE, Evidence, Reason, score_of
+from clipsgd_jax.adaptive.alarms.evidence import Evidence, Reason, score_of
 from clipsgd_jax.adaptive.alarms.maxima import BlockMaxima, MaximaState
-from clipsgd_jax.adaptive.blend.arithmetic import per
 from clipsgd_jax.adaptive.fusion import computed_once
 from clipsgd_jax.core.pytree import Scalar, component, static
 
@@ -38,11 +37,10 @@ class Joint:
     correlation: Correlation = Correlation()
     maxima: BlockMaxima = BlockMaxima()
     knee: Scalar = 2.8
-    gain: Scalar = 1.7
+    gain: Scalar = 1.5
     blame: Scalar = 2.0
     share: Scalar = 0.6
     break_share: Scalar = 0.8
-    w: Scalar = 1.0
 
     def init(self) -> JointState:
         return JointState(self.correlation.init(self.columns), self.maxima.init(1))
@@ -61,8 +59,7 @@ class Joint:
         related, distances = self.correlation.step(state.correlation, errors)
         largest = computed_once(jnp.max(distances))
         breaks = self.maxima.update(state.breaks, largest[None], largest > 0)
-        broken = self.maxima.ratios(state.breaks, largest[None])[0]*self.w
-        broken = jnp.minimum(broken, NOTABLE)
+        broken = self.maxima.ratios(state.breaks, largest[None])[0]
         together = self._together(ratios, each.present)
 
         highest = jnp.max(ratios)
@@ -73,7 +70,9 @@ class Joint:
             ratios >= jnp.minimum(self.share * highest, self.blame),
         )
         column = jnp.argmax(jnp.where(apart, distances, ratios))
-        reason, side, shown = jax.tree.map(lambda a: a[column], (each.reason, each.side, each.shown))
+        reason, side, shown = jax.tree.map(
+            lambda a: a[column], (each.reason, each.side, each.shown)
+        )
         evidence = Evidence(
             score_of(jnp.maximum(together, broken)),
             jnp.any(each.present),

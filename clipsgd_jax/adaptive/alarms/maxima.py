@@ -67,7 +67,7 @@ class BlockMaxima:
     clip: Scalar = 2.0
     most: Scalar = 30.0
     fading: Scalar = 5000.0
-    regular: Scalar = 0.5
+    regular: Scalar = 0.65
     youth: Scalar = 60.0
     echo: Scalar = 0.25
     echo_span: Scalar = 120.0

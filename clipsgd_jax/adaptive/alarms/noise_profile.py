@@ -45,6 +45,8 @@ class NoiseProfile:
         size, rows = (jnp.max(jnp.where(here, each, 0)) for each in state)
         unit = size + (scale - size) / (rows + 1)
         memory = self.memory * jnp.maximum(phase.steps / SLOTS, 1)
-        size += (jnp.minimum(jnp.abs(error), self.clip * unit) - size) / jnp.minimum(rows / 2 + 1, memory)
+        size += (jnp.minimum(jnp.abs(error), self.clip * unit) - size) / jnp.minimum(
+            rows / 2 + 1, memory
+        )
         relative = jnp.where(unit > 0, per(error, unit), _UNHEARD_OF * jnp.sign(error))
         return Profile(jnp.where(here, size, state.sizes), state.rows + here), relative

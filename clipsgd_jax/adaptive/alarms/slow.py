@@ -40,12 +40,12 @@ class Offset:
         negligible: unless the chart is below this share of the usual peak of single rows.
     """
 
-    span: Scalar = 96.0
+    span: Scalar = 64.0
     long_span: Scalar = 2000.0
     clip: Scalar = 4.0
     gaussian: Scalar = 2.2
     limit: Scalar = 1.6
-    negligible: Scalar = 0.08
+    negligible: Scalar = 0.13
 
     def at(self, level: jax.Array, spread: jax.Array) -> OffsetState:
         return OffsetState(level, jnp.zeros(()), spread, jnp.zeros(()))
@@ -60,13 +60,17 @@ class Offset:
     def size(self, state: OffsetState) -> jax.Array:
         return per(jnp.abs(state.mean), state.spread) * jnp.sqrt(2 * self.span)
 
+    def reach(self, state: OffsetState) -> jax.Array:
+        """How far the chart strays from zero on independent noise."""
+        return self.gaussian * state.spread / jnp.sqrt(2 * self.span)
+
     def least(self, unit: jax.Array) -> jax.Array:
         return _distrusted(unit, self.gaussian)
 
     def has_moved(
         self, state: OffsetState, ratio: jax.Array, peak: jax.Array, shift: jax.Array
     ) -> jax.Array:
-        """``peak`` is the usual one of single rows, and ``shift`` the robust level's own verdict."""
+        """``peak`` is the usual one of single rows, and ``shift`` the robust level's verdict."""
         return (ratio > self.limit) & (shift | (jnp.abs(state.mean) > self.negligible * peak))
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from clipsgd_jax.adaptive.engine import tiles
 from clipsgd_jax.adaptive.engine.tiles import Arrays, Shape
-from clipsgd_jax.adaptive.protocol import Monitor
+from clipsgd_jax.adaptive.protocol import SPARSE, Monitor
 from clipsgd_jax.core.cores import cores
 
 TILE_VALUES = 2**15  # Inputs in one call of the compiled program.
@@ -73,6 +73,22 @@ def _collector(results: Arrays, name: str, rows: tuple[int, ...], block: np.ndar
     return results[name]
 
 
+def _sparse(block: np.ndarray, rows: np.ndarray, streams: np.ndarray, real: Any) -> np.ndarray:
+    """From a (steps, numbers, lanes) output: the row, stream and numbers of each that is set."""
+    steps, lanes = np.nonzero((block[:, 0] != 0) & real)
+    rows, streams = np.broadcast_arrays(rows, streams)
+    return np.column_stack([rows[steps, lanes], streams[steps, lanes], block[steps, :, lanes]])
+
+
+def _merged(found: list[tuple[str, np.ndarray]]) -> Arrays:
+    """In order of row and stream, without the repeats that spare lanes make."""
+    merged = {}
+    for name in {name for name, _ in found}:
+        whole = np.concatenate([part for each, part in found if each == name])
+        merged[name] = whole[np.unique(whole[:, :2], axis=0, return_index=True)[1]]
+    return merged
+
+
 def _tiled(members: np.ndarray, lanes: int) -> np.ndarray:
     """Lay members out as (tiles, lanes). Spare lanes repeat the last, and so its results."""
     return np.pad(members, (0, -len(members) % lanes), mode="edge").reshape(-1, lanes)
@@ -91,6 +107,7 @@ def run_side_by_side(monitor: Monitor, arrays: Arrays, rows: np.ndarray) -> Arra
     members = _tiled(np.arange(streams), lanes)
     packed = tiles.pack(monitor, arrays, members)
     results: Arrays = {}
+    found: list[tuple[str, np.ndarray]] = []
 
     def work(tile: int, device: Any) -> None:
         chosen = slice(tile * lanes, members[tile, -1] + 1)
@@ -101,12 +118,16 @@ def run_side_by_side(monitor: Monitor, arrays: Arrays, rows: np.ndarray) -> Arra
             counts = np.full((1, lanes), len(part))
             outputs = tiles.advance(monitor, shape, packed[tile][None], part, counts, device)
             for name, block in outputs.items():
+                if name in SPARSE:
+                    numbers = first + np.arange(len(part))[:, None]
+                    found.append((name, _sparse(block, numbers, members[tile], True)))
+                    continue
                 target = _collector(results, name, (length, streams), block)
                 target[span, chosen] = np.moveaxis(block[..., :used], -1, 1)
 
     _in_parallel(work, range(len(members)))
     tiles.unpack(monitor, packed, arrays, members)
-    return results
+    return results | _merged(found)
 
 
 def _calls(lengths: np.ndarray, shape: Shape) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
@@ -150,6 +171,7 @@ def run_interleaved(
         for worker in range(min(workers, len(members)))
     ]
     results: Arrays = {}
+    found: list[tuple[str, np.ndarray]] = []
 
     def work(job: tuple[np.ndarray, Shape], device: Any) -> None:
         members, shape = job
@@ -166,9 +188,12 @@ def run_interleaved(
             outputs = tiles.advance(monitor, shape, packed[chosen], part, taken, device)
             places = source[real]
             for name, block in outputs.items():
+                if name in SPARSE:
+                    found.append((name, _sparse(block, source, names[members[tile]], real)))
+                    continue
                 target = _collector(results, name, (len(rows),), block)
                 target[places] = np.moveaxis(block, -1, 1)[real]
         tiles.unpack(monitor, packed, arrays, names[members])
 
     _in_parallel(work, jobs)
-    return results
+    return results | _merged(found)
