@@ -122,7 +122,7 @@ def test_units_do_not_matter(kind, factor, offset):
     values = noise(kind) + 20 * AFTER
     plain, converted = cs.track(values), cs.track(factor * values + offset)
     np.testing.assert_array_equal(converted.alarm, plain.alarm)
-    floored = offset and kind == "pareto"  # Zero is a floor for the predictions of positive data.
+    floored = offset and kind in ("pareto", "poisson")  # Zero is a floor for the predictions of positive data.
     assert np.mean(np.abs(converted.score - plain.score) > 1e-2) < (2e-3 if floored else 1e-4)
 
 

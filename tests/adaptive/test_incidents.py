@@ -66,7 +66,7 @@ def test_the_peak_has_the_value_and_its_band():
 
 @pytest.mark.parametrize(("direction", "sign"), [("up", 1), ("DOWN", -1)])
 def test_one_side_alarms_and_the_others_recovery_does_not(direction, sign):
-    faults = -40 * during(1000, 100) + 20 * during(1500, 1) - 40 * during(ONSET, 200)
+    faults = -40 * during(1000, 100) + 20 * during(1500, 1) - 40 * during(ONSET, ROWS)
     values = NOISE + sign * (faults + 80 * during(ONSET + 100, 1))
     result = cs.track(values, direction=direction)
     assert np.flatnonzero(result.alarm).tolist() == [1500, ONSET + 100]
@@ -79,7 +79,7 @@ def test_one_side_alarms_and_the_others_recovery_does_not(direction, sign):
 def test_incidents_do_not_depend_on_the_calls(tmp_path):
     values = NOISE + 20 * during(500, 1) - 30 * during(ONSET, 132) + 1e4 * during(ONSET + 60, 1)
     whole, state, ended, still_open = cs.track(values).incidents, None, [], []
-    assert len(whole) == 3
+    assert [each.end for each in whole] == [500, ONSET + 59, ONSET + 131]
     for part in np.split(values, [501, 530, 531, ONSET + 1, ONSET + 60, ONSET + 61, ONSET + 140]):
         result = cs.track(part, state=state)
         cs.save(tmp_path / "state", result.state)

@@ -136,12 +136,14 @@ class Detector:
         (low, high), (value, _, lower, upper) = state.extent, reading.shown
         beyond = jnp.maximum(jnp.maximum(reading.value - high, low - reading.value), 0)
         novelty = jnp.minimum(1 + self.novelty * per(beyond, high - low), self.most_novelty)
+        novelty = jnp.where(state.maxima.rows > self.maxima.block, novelty, 1)
         jump = novelty * jnp.maximum(ratios[RISE], ratios[FALL])
         stirred = jnp.minimum(self.steps.gain(state.steps) * ratios[ERROR], NOTABLE)
-        ratio = jnp.maximum(jump, jnp.maximum(self.error_weight * ratios[ERROR], stirred))
+        error = jnp.maximum(self.error_weight * ratios[ERROR], stirred)
+        # A new shape explains a row before the prediction has come to trust it.
+        usual = jnp.abs(reading.rest - reading.before) <= GAUSSIAN_PEAK * reading.scale
+        ratio = jnp.maximum(jnp.where(usual, jnp.minimum(jump, self.ordinary), jump), error)
         inside = (lower <= value) & (value <= upper) & (upper < jnp.inf)
-        if self.profile:  # A new shape explains a row before the prediction has come to trust it.
-            inside |= jnp.abs(reading.rest - reading.before) <= GAUSSIAN_PEAK * reading.scale
         return jnp.where(inside, jnp.minimum(ratio, self.ordinary), ratio)
 
     def _extended(self, extent: Limits, reading: Reading, ratio: jax.Array) -> Limits:
@@ -162,6 +164,7 @@ class Detector:
         )
         if self.profile and profile and reading.phase:
             profile, error = self.profile.step(profile, reading.phase, error, scale)
+            reading = reading._replace(shown=self.profile.narrowed(reading.shown, error))
         offset = self.offset.update(state.offset, reading.rest, scale)
         steps = self.steps.update(state.steps, reading.shown.value, reading.noise)
         signed = jnp.maximum(jump, 0), jnp.minimum(jump, 0), error, self.offset.size(offset)
@@ -171,6 +174,7 @@ class Detector:
 
         peak = jnp.max(state.maxima.closed.unit[:ERROR])
         moved = self.offset.has_moved(offset, ratios[OFFSET], peak, reading.shift)
+        moved &= ~self.steps.is_rough(steps)  # The chart's standard error is then too small.
         steps = self.steps.judged(steps, ratios[NARROWING] > self.steps.limit)
         quiet = (steps.quiet_rows > 0) & (steps.quiet_rows <= self.quiet_rows)
         each = self._sudden(state, reading, ratios), NOTABLE * moved, ratios[NARROWING] * quiet
@@ -218,7 +222,7 @@ class Detector:
         flags = (
             reading.shift | (slow[0] > 0),
             (steps.quiet_rows > 0) & (steps.quiet_rows < self.steps.patience),
-            steps.recent > self.steps.rough * steps.usual,
+            self.steps.is_rough(steps),
             steps.quiet_rows == self.steps.patience,
         )
         before = jnp.where(by_offset, offset.center, reading.before)

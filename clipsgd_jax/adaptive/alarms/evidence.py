@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 # About one row in two hundred passes the usual peak of a hundred, whatever the noise. Beyond it the
 # tail is taken to be a power, heavier than any with a variance, since the peak is only estimated.
-SCORE_AT_PEAK, TAIL_INDEX = 2.3, 1.8
+SCORE_AT_PEAK, TAIL_INDEX = 2.38, 1.6
 NOTABLE = 2.7  # A ratio that just alarms at the default rate.
 
 
@@ -84,6 +84,6 @@ def score_of(ratio: jax.Array) -> jax.Array:
     """−log10 of the share of rows that pass a multiple of the usual peak.
 
     >>> [round(float(score_of(ratio)), 2) for ratio in (0.5, 1.0, 10.0)]
-    [1.15, 2.3, 4.1]
+    [1.19, 2.38, 3.98]
     """
     return SCORE_AT_PEAK * jnp.minimum(ratio, 1) + TAIL_INDEX * jnp.log10(jnp.maximum(ratio, 1))

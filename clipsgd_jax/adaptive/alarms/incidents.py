@@ -56,7 +56,7 @@ class Timing(NamedTuple):
 class Displacement(NamedTuple):
     reach: jax.Array
     away: jax.Array  # A column is at a level that it has moved to,
-    back: jax.Array  # or has just left that for its old one.
+    back: jax.Array  # or is near its old one again.
 
 
 class Outcome(NamedTuple):
@@ -133,10 +133,10 @@ class Incidents:
         moved = course.level - watch.before
         reach = jnp.maximum(watch.reach, course.shifted * jnp.abs(moved) / 2)
         reach = jnp.where(course.settled | (watch.age >= self.settle), 0, reach)
-        displaced = (watch.left > 0) & state.causes & (reach > 0) & (jnp.abs(moved) > reach)
-        offset = (course.rest - watch.before) * jnp.sign(moved)
-        away, back = displaced & (offset > reach), displaced & (jnp.abs(offset) <= reach)
-        return Displacement(reach, jnp.any(away), jnp.any(back))
+        moving = (watch.left > 0) & state.causes & (reach > 0)
+        offset = course.rest - watch.before
+        away = moving & (jnp.abs(moved) > reach) & (offset * jnp.sign(moved) > reach)
+        return Displacement(reach, jnp.any(away), jnp.any(moving & (jnp.abs(offset) <= reach)))
 
     def _reason(
         self, held: jax.Array, watch: Watch, found: jax.Array, away: jax.Array
@@ -149,7 +149,7 @@ class Incidents:
         def is_flat(reason: jax.Array) -> jax.Array:
             return (reason == Reason.FLAT) | (reason == Reason.QUIETER)
 
-        gone_back = (watch.left == 0) & (watch.age < self.settle)
+        gone_back = (watch.left == 0) & (watch.age < self.settle + self.lull / 2)
         level = away | ((held == Reason.NEW_LEVEL) & ~gone_back)
         other = jnp.where(held == Reason.NEW_LEVEL, Reason.JUMP, held)
         other = jnp.where(watch.rough >= self.noisy, Reason.NOISIER, other)
@@ -190,8 +190,12 @@ class Incidents:
         blamed = [[causes], [seen.causes]] if self.columns else [[], []]
         closed = _emitted(is_open & old.reported & (opens | (watch.left == 0)), kept, *blamed[0])
         opened = _emitted(opens & wanted, here, *blamed[1])
-        begun = Watch(zero + self.lull, zero, zero, wanted, course.before, 0 * reach)
-        watch, record, causes = select(opens, (begun, here, seen.causes), (watch, kept, causes))
+        # One that starts within another ends with it, when the series is back where that began.
+        own = course.before, course.shifted * jnp.abs(course.level - course.before) / 2
+        origin = select(old.reported & is_open & (reach > 0), (old.before, reach), own)
+        begun = Watch(zero + self.lull, zero, zero, wanted, *origin)
+        causes_now = seen.causes | (state.causes & is_open & old.reported & (reach > 0))
+        watch, record, causes = select(opens, (begun, here, causes_now), (watch, kept, causes))
 
         silence, broken = state.silence, zero > 0
         if timing:

@@ -29,6 +29,7 @@ class Joint:
         knee: past this a column's ratio counts by its logarithm, so that many outweigh one.
         gain: the root mean square of many columns is steadier than one, and counts for this much
             more.
+        break_weight: a break mostly sees what the columns do, so the two do not count alike.
         blame: a column is named if its ratio reaches this, or ``share`` of the highest.
         break_share: likewise, of the largest distance.
     """
@@ -38,6 +39,7 @@ class Joint:
     maxima: BlockMaxima = BlockMaxima()
     knee: Scalar = 2.8
     gain: Scalar = 1.5
+    break_weight: Scalar = 0.7
     blame: Scalar = 2.0
     share: Scalar = 0.6
     break_share: Scalar = 0.8
@@ -50,7 +52,7 @@ class Joint:
             jnp.maximum(ratios / self.knee, 1)
         )
         count = jnp.maximum(jnp.sum(present), 1)
-        return jnp.sqrt(jnp.sum(counted**2) / count) * jnp.minimum(self.gain, jnp.sqrt(count))
+        return jnp.sqrt(jnp.sum(counted**2) / count) * jnp.minimum(self.gain, count**0.25)
 
     def step(self, state: JointState, columns: Judged) -> tuple[JointState, Evidence]:
         """Score a row, then learn from it. ``columns`` has an entry for each."""
@@ -59,7 +61,7 @@ class Joint:
         related, distances = self.correlation.step(state.correlation, errors)
         largest = computed_once(jnp.max(distances))
         breaks = self.maxima.update(state.breaks, largest[None], largest > 0)
-        broken = self.maxima.ratios(state.breaks, largest[None])[0]
+        broken = self.maxima.ratios(state.breaks, largest[None])[0] * self.break_weight
         together = self._together(ratios, each.present)
 
         highest = jnp.max(ratios)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from clipsgd_jax.adaptive.alarms.evidence import Shown
 from clipsgd_jax.adaptive.blend.arithmetic import per
 from clipsgd_jax.core.pytree import Scalar, component
 
@@ -29,10 +30,12 @@ class NoiseProfile:
     Attributes:
         memory: in passes.
         clip: in the slot's own mean error.
+        widest: in those: the furthest that an edge of the band can be from the prediction.
     """
 
     memory: Scalar = 30.0
     clip: Scalar = 3.0
+    widest: Scalar = 10.0
 
     def init(self) -> Profile:
         return Profile(jnp.zeros(SLOTS), jnp.zeros(SLOTS))
@@ -50,3 +53,10 @@ class NoiseProfile:
         )
         relative = jnp.where(unit > 0, per(error, unit), _UNHEARD_OF * jnp.sign(error))
         return Profile(jnp.where(here, size, state.sizes), state.rows + here), relative
+
+    def narrowed(self, shown: Shown, relative: jax.Array) -> Shown:
+        """The band follows recent errors, so in a quiet slot after noisy ones it is far too wide."""
+        reach = self.widest * per(jnp.abs(shown.value - shown.expected), jnp.abs(relative))
+        reach = jnp.where(relative == 0, jnp.inf, reach)
+        lower = jnp.maximum(shown.lower, shown.expected - reach)
+        return shown._replace(lower=lower, upper=jnp.minimum(shown.upper, shown.expected + reach))

@@ -45,7 +45,7 @@ class Offset:
     clip: Scalar = 4.0
     gaussian: Scalar = 2.2
     limit: Scalar = 1.6
-    negligible: Scalar = 0.13
+    negligible: Scalar = 0.12
 
     def at(self, level: jax.Array, spread: jax.Array) -> OffsetState:
         return OffsetState(level, jnp.zeros(()), spread, jnp.zeros(()))
@@ -129,6 +129,9 @@ class Steps:
     def judged(self, state: StepsState, found: jax.Array) -> StepsState:
         stays = (state.quiet_rows > 0) & (self.narrowing(state) > self.gaussian)
         return state._replace(quiet_rows=jnp.where(found | stays, state.quiet_rows + 1, 0))
+
+    def is_rough(self, state: StepsState) -> jax.Array:
+        return state.recent > self.rough * state.usual
 
     def gain(self, state: StepsState) -> jax.Array:
         """How much more an error means, once it is normal for the series to be quiet."""

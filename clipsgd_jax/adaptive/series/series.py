@@ -144,15 +144,17 @@ class Series:
         after["params"] = info.estimate + shape
 
         shown = Shown(value, *self.shown(state, expected))
-        blind, settled, phase, error = jnp.array(False), None, None, value - made.mean
+        # Of the two predictions the nearer is judged, since the blend may have followed a spike.
+        frame, blind, settled, phase = made.ask.frame, jnp.array(False), None, None
+        by_level = frame.floored(info.expected + shape)
+        is_nearer = jnp.abs(value - by_level) < jnp.abs(value - made.mean)
+        nearer = jnp.where(is_nearer, by_level, made.mean)
+        error = self._relative(frame, value, nearer) if self.cycles else value - nearer
         if self.cycles and expected.cycles:
             after["cycles"], tested = self.cycles.update(held, shaped, lesson)
             if self.cycles.given:
                 blind, settled = self.cycles.is_blind(shaped), tested & present
             phase = Phase(*self.cycles.phase(shaped.place))
-            by_shape = made.ask.frame.floored(info.expected + shape)
-            nearer = jnp.where(jnp.abs(value - by_shape) < jnp.abs(error), by_shape, made.mean)
-            error = self._relative(made.ask.frame, value, nearer)
         reading = Reading(
             shown,
             info.scale,
