@@ -81,6 +81,7 @@ class Detector:
     """The score is that of the highest ratio.
 
     Attributes:
+        maxima: the first errors are a predictor's that is still learning, so they fade faster.
         other_side: the unit of rises is at least this share of that of falls, and the reverse.
         least_peak: in scales: the least unit of a jump or an error.
         novelty, most_novelty: a value beyond the range of past ones multiplies its jump by one plus
@@ -93,7 +94,7 @@ class Detector:
     """
 
     profile: NoiseProfile | None = None
-    maxima: BlockMaxima = BlockMaxima()
+    maxima: BlockMaxima = BlockMaxima(haste=(1.0, 1.0, 3.0, 1.0, 1.0))
     offset: Offset = Offset()
     steps: Steps = Steps()
     other_side: Scalar = 0.3
@@ -109,7 +110,7 @@ class Detector:
     def init(self) -> DetectorState:
         zero, profile = jnp.zeros(()), self.profile.init() if self.profile else None
         around = Limits(zero, zero), self.offset.at(zero, zero), self.steps.at(zero)
-        return DetectorState(zero, self.maxima.init(len(SIZES)), *around, profile)
+        return DetectorState(zero, self.maxima.init(), *around, profile)
 
     def start(self, summary: dict[str, jax.Array]) -> DetectorState:
         """Carry on from a stored summary's centre and peaks."""

@@ -84,6 +84,7 @@ def score_of(ratio: jax.Array) -> jax.Array:
     """−log10 of the share of rows that pass a multiple of the usual peak.
 
     >>> [round(float(score_of(ratio)), 2) for ratio in (0.5, 1.0, 10.0)]
-    [1.19, 2.38, 3.98]
+    [0.84, 2.38, 3.98]
     """
-    return SCORE_AT_PEAK * jnp.minimum(ratio, 1) + TAIL_INDEX * jnp.log10(jnp.maximum(ratio, 1))
+    within = jnp.minimum(ratio, 1)
+    return SCORE_AT_PEAK * within * jnp.sqrt(within) + TAIL_INDEX * jnp.log10(jnp.maximum(ratio, 1))

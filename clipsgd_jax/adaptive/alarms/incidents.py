@@ -166,7 +166,8 @@ class Incidents:
         wanted = (self.side == 0) | (seen.side == self.side)
         worse = (old.age >= self.lull) & (seen.score > record.score + self.leap)
         opens = high & (~is_open | jnp.where(old.reported, worse & wanted, worse | wanted))
-        abnormal = high | (is_open & (away | flat | (rough & (old.age < self.settle))))
+        noisier = old.rough >= self.noisy
+        abnormal = high | (is_open & (away | flat | (rough & noisier & (old.age < self.settle))))
         opens, abnormal, high = computed_once((opens, abnormal, high))
 
         zero = jnp.zeros(())

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from clipsgd_jax.adaptive.alarms.correlation import Correlation, CorrelationState
 from clipsgd_jax.adaptive.alarms.detector import Judged
-from clipsgd_jax.adaptive.alarms.evidence import Evidence, Reason, score_of
+from clipsgd_jax.adaptive.alarms.evidence import NOTABLE, Evidence, Reason, score_of
 from clipsgd_jax.adaptive.alarms.maxima import BlockMaxima, MaximaState
 from clipsgd_jax.adaptive.fusion import computed_once
 from clipsgd_jax.core.pytree import Scalar, component, static
@@ -38,21 +38,21 @@ class Joint:
     correlation: Correlation = Correlation()
     maxima: BlockMaxima = BlockMaxima()
     knee: Scalar = 2.8
-    gain: Scalar = 1.5
+    gain: Scalar = 1.6
     break_weight: Scalar = 0.7
     blame: Scalar = 2.0
     share: Scalar = 0.6
     break_share: Scalar = 0.8
 
     def init(self) -> JointState:
-        return JointState(self.correlation.init(self.columns), self.maxima.init(1))
+        return JointState(self.correlation.init(self.columns), self.maxima.init())
 
     def _together(self, ratios: jax.Array, present: jax.Array) -> jax.Array:
         counted = jnp.minimum(ratios, self.knee) + self.knee * jnp.log(
             jnp.maximum(ratios / self.knee, 1)
         )
         count = jnp.maximum(jnp.sum(present), 1)
-        return jnp.sqrt(jnp.sum(counted**2) / count) * jnp.minimum(self.gain, count**0.25)
+        return jnp.sqrt(jnp.sum(counted**2) / count) * jnp.minimum(self.gain, count**0.2)
 
     def step(self, state: JointState, columns: Judged) -> tuple[JointState, Evidence]:
         """Score a row, then learn from it. ``columns`` has an entry for each."""
@@ -62,6 +62,7 @@ class Joint:
         largest = computed_once(jnp.max(distances))
         breaks = self.maxima.update(state.breaks, largest[None], largest > 0)
         broken = self.maxima.ratios(state.breaks, largest[None])[0] * self.break_weight
+        broken = jnp.minimum(broken, NOTABLE)
         together = self._together(ratios, each.present)
 
         highest = jnp.max(ratios)

@@ -48,6 +48,7 @@ class BlockMaxima:
     it has happened before. Heavy tails raise the norm, so ratios to it compare between series.
 
     Attributes:
+        haste: for each size, how much faster than a plain mean a young norm forgets.
         block, first_block, memory: in rows. Blocks grow with the stream, from the first's length.
         clip, most: in norms: what a block can teach, and what it can as a repeat.
         alike: a peak of more than this many records is no repeat.
@@ -60,6 +61,7 @@ class BlockMaxima:
             start. No ratio is lowered past ``NOTABLE``, so the echo hides no alarm.
     """
 
+    haste: tuple[Scalar, ...] = (1.0,)
     block: Scalar = 100.0
     first_block: Scalar = 12.0
     memory: Scalar = 20_000.0
@@ -68,20 +70,20 @@ class BlockMaxima:
     most: Scalar = 30.0
     fading: Scalar = 5000.0
     regular: Scalar = 0.65
-    youth: Scalar = 60.0
+    youth: Scalar = 150.0
     echo: Scalar = 0.25
     echo_span: Scalar = 120.0
     most_echo: Scalar = 1000.0
 
-    def init(self, sizes: int) -> MaximaState:
-        zero, zeros = jnp.zeros(()), jnp.zeros(sizes)
+    def init(self) -> MaximaState:
+        zero, zeros = jnp.zeros(()), jnp.zeros(len(self.haste))
         return MaximaState(zero, zeros, zeros, Closed(zero, zero + self.first_block, *[zeros] * 5))
 
     def start(self, units: jax.Array, rows: jax.Array) -> MaximaState:
         """Carry on from the units that some rows have taught."""
         blocks = jnp.minimum(jnp.floor(rows / self.first_block), FIRST_BLOCKS)
         closed = Closed(blocks, rows + self._length(rows), *[units] * 5)
-        return self.init(len(units))._replace(rows=rows, closed=closed)
+        return self.init()._replace(rows=rows, closed=closed)
 
     def _length(self, rows: jax.Array) -> jax.Array:
         return jnp.clip(jnp.floor(rows / 4), self.first_block, self.block)
@@ -103,7 +105,7 @@ class BlockMaxima:
         usual = jnp.maximum(old.norm, self.regular * steady)
         repeat = _within(old.record, self.most, usual) * (peak <= self.alike * old.record)
         taught = jnp.minimum(peak, jnp.maximum(self.clip * usual, repeat))
-        rate = self._length(rows) / jnp.minimum(rows, self.memory)
+        rate = self._length(rows) / jnp.minimum(rows / jnp.array(self.haste), self.memory)
         young = old.blocks < FIRST_BLOCKS
         norm = jnp.where(young, steady, root_mean_square(old.norm, taught, rate))
 
