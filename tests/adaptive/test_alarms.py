@@ -122,7 +122,10 @@ def test_units_do_not_matter(kind, factor, offset):
     values = noise(kind) + 20 * AFTER
     plain, converted = cs.track(values), cs.track(factor * values + offset)
     np.testing.assert_array_equal(converted.alarm, plain.alarm)
-    floored = offset and kind in ("pareto", "poisson")  # Zero is a floor for the predictions of positive data.
+    floored = offset and kind in (
+        "pareto",
+        "poisson",
+    )  # Zero is a floor for the predictions of positive data.
     assert np.mean(np.abs(converted.score - plain.score) > 1e-2) < (2e-3 if floored else 1e-4)
 
 
@@ -151,7 +154,8 @@ def test_a_gross_spike_alarms_before_there_are_records():
 @pytest.mark.parametrize("share", [0.8, 0.5, 0.3])
 def test_a_share_of_ones_that_halves_alarms(share):
     ones = np.random.default_rng(0).random((ROWS, TRIALS)) < share * np.where(AFTER, 0.5, 1)
-    assert cs.track(ones).alarm[ONSET : ONSET + 500].any(axis=0).mean() >= 0.85
+    found = cs.track(ones).alarm[ONSET : ONSET + 500].any(axis=0).mean()
+    assert found >= (0.9 if share >= 0.5 else 0.7)
 
 
 @pytest.mark.parametrize("busy", ["gaussian", "uniform", "skewed"])

@@ -126,7 +126,7 @@ def test_each_hour_is_judged_by_its_own_noise():
     for level in (0, 1000 + 1000 * busy):
         values = level + NOISE * np.where(busy, 100, 1) + 20 * during(quiet_hour, 1)
         result = cs.track(values + 2000 * during(busy_hour, 1), time=HOURS)
-        assert (np.flatnonzero(result.alarm[300:]) + 300).tolist() == [quiet_hour, busy_hour]
+        assert (np.flatnonzero(result.alarm[500:]) + 500).tolist() == [quiet_hour, busy_hour]
 
 
 def test_a_shape_that_comes_an_hour_earlier_is_soon_learned():

@@ -62,6 +62,10 @@ def of_residual(shown: Shown, scale: jax.Array) -> Reading:
     return Reading(shown, scale, size, size, zero, zero, zero + 1, size, size, zero > 0)
 
 
+def _inside(shown: Shown) -> jax.Array:
+    return (shown.lower <= shown.value) & (shown.value <= shown.upper) & (shown.upper < jnp.inf)
+
+
 class DetectorState(NamedTuple):
     seen: jax.Array
     maxima: MaximaState
@@ -89,6 +93,7 @@ class Detector:
         fading: the share of the way that each end of the range moves toward each value.
         gross: a ratio from which a value is left out of the range.
         error_weight: a jump can mostly see what an error can, so the two do not count alike.
+        outage_weight: in its place, for a value below all past ones.
         ordinary: the highest ratio of a row inside its band. It raises no alarm.
         quiet_rows: for how many rows narrowing counts, once it is found.
     """
@@ -103,7 +108,8 @@ class Detector:
     most_novelty: Scalar = 4.0
     fading: Scalar = 1e-4
     gross: Scalar = 100.0
-    error_weight: Scalar = 0.85
+    error_weight: Scalar = 0.7
+    outage_weight: Scalar = 1.25
     ordinary: Scalar = 1.5
     quiet_rows: Scalar = 12.0
 
@@ -134,18 +140,19 @@ class Detector:
 
     def _sudden(self, state: DetectorState, reading: Reading, ratios: jax.Array) -> jax.Array:
         """The ratio of the row by itself."""
-        (low, high), (value, _, lower, upper) = state.extent, reading.shown
+        low, high = state.extent
         beyond = jnp.maximum(jnp.maximum(reading.value - high, low - reading.value), 0)
         novelty = jnp.minimum(1 + self.novelty * per(beyond, high - low), self.most_novelty)
         novelty = jnp.where(state.maxima.rows > self.maxima.block, novelty, 1)
         jump = novelty * jnp.maximum(ratios[RISE], ratios[FALL])
         stirred = jnp.minimum(self.steps.gain(state.steps) * ratios[ERROR], NOTABLE)
-        error = jnp.maximum(self.error_weight * ratios[ERROR], stirred)
+        lowest = (novelty > 1) & (reading.value < low)
+        weight = jnp.where(lowest, self.outage_weight, self.error_weight)
+        error = jnp.maximum(weight * ratios[ERROR], stirred)
         # A new shape explains a row before the prediction has come to trust it.
         usual = jnp.abs(reading.rest - reading.before) <= GAUSSIAN_PEAK * reading.scale
         ratio = jnp.maximum(jnp.where(usual, jnp.minimum(jump, self.ordinary), jump), error)
-        inside = (lower <= value) & (value <= upper) & (upper < jnp.inf)
-        return jnp.where(inside, jnp.minimum(ratio, self.ordinary), ratio)
+        return jnp.where(_inside(reading.shown), jnp.minimum(ratio, self.ordinary), ratio)
 
     def _extended(self, extent: Limits, reading: Reading, ratio: jax.Array) -> Limits:
         """The range leaves out gross outliers, and moves with a level that has left it."""
@@ -163,6 +170,8 @@ class Detector:
             jnp.where(jnp.abs(each) > _ROUNDING * jnp.abs(value), each, 0)
             for each in (reading.jump, reading.error)
         )
+        # A row that only its hour's own noise shows to be unusual just alarms, and no more.
+        most = jnp.where(_inside(reading.shown), NOTABLE, jnp.inf)
         if self.profile and profile and reading.phase:
             profile, error = self.profile.step(profile, reading.phase, error, scale)
             reading = reading._replace(shown=self.profile.narrowed(reading.shown, error))
@@ -178,16 +187,18 @@ class Detector:
         moved &= ~self.steps.is_rough(steps)  # The chart's standard error is then too small.
         steps = self.steps.judged(steps, ratios[NARROWING] > self.steps.limit)
         quiet = (steps.quiet_rows > 0) & (steps.quiet_rows <= self.quiet_rows)
-        each = self._sudden(state, reading, ratios), NOTABLE * moved, ratios[NARROWING] * quiet
+        sudden = jnp.minimum(self._sudden(state, reading, ratios), most)
+        each = sudden, NOTABLE * moved, ratios[NARROWING] * quiet
         sudden, *slow = (jnp.where(active, one, 0) for one in computed_once(each))
         ratio = jnp.maximum(sudden, jnp.maximum(*slow))
 
         centered = self.offset.at(reading.level, scale)
+        charted = select(sudden > NOTABLE, state.offset, offset)  # A short burst is no new level.
         learned = DetectorState(
             state.seen,
             self.maxima.update(state.maxima, sizes, active),
             self._extended(state.extent, reading, sudden),
-            select(moved | reading.shift, centered, offset),
+            select(moved | reading.shift, centered, charted),
             steps,
             profile,
         )

@@ -87,7 +87,7 @@ class Incidents:
         side: the only one that alarms; 0 for both. Incidents on the other are followed all the
             same, or their ends would alarm.
         lull: in normal rows.
-        leap: a score this far above an incident's peak starts a new one, once it is a lull old.
+        leap, grace: a score so far above an incident's peak starts a new one, after so many rows.
         settle: in rows: when a level or a spread that stays becomes normal.
         noisy: the rough rows that make "noisier" the reason.
     """
@@ -98,6 +98,7 @@ class Incidents:
     silence: Silence = Silence()
     lull: Scalar = 30.0
     leap: Scalar = 0.5
+    grace: Scalar = 10.0
     settle: Scalar = 300.0
     noisy: Scalar = 25.0
 
@@ -164,7 +165,7 @@ class Incidents:
         rough, flat = (jnp.any(each & state.causes) for each in (course.rough, course.flat))
         high = (seen.score > self.threshold) & ~back
         wanted = (self.side == 0) | (seen.side == self.side)
-        worse = (old.age >= self.lull) & (seen.score > record.score + self.leap)
+        worse = (old.age >= self.grace) & (seen.score > record.score + self.leap)
         opens = high & (~is_open | jnp.where(old.reported, worse & wanted, worse | wanted))
         noisier = old.rough >= self.noisy
         abnormal = high | (is_open & (away | flat | (rough & noisier & (old.age < self.settle))))

@@ -48,7 +48,7 @@ class BlockMaxima:
     it has happened before. Heavy tails raise the norm, so ratios to it compare between series.
 
     Attributes:
-        haste: for each size, how much faster than a plain mean a young norm forgets.
+        haste: for each size, how much faster than a plain mean a young norm forgets. At most 4.
         block, first_block, memory: in rows. Blocks grow with the stream, from the first's length.
         clip, most: in norms: what a block can teach, and what it can as a repeat.
         alike: a peak of more than this many records is no repeat.
@@ -67,7 +67,7 @@ class BlockMaxima:
     memory: Scalar = 20_000.0
     alike: Scalar = 4.0
     clip: Scalar = 2.0
-    most: Scalar = 30.0
+    most: Scalar = 10.0
     fading: Scalar = 5000.0
     regular: Scalar = 0.65
     youth: Scalar = 150.0

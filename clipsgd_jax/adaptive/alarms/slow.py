@@ -14,9 +14,9 @@ from clipsgd_jax.adaptive.blend.arithmetic import per, root_mean_square
 from clipsgd_jax.core.pytree import Scalar, component
 
 
-def _distrusted(unit: jax.Array, gaussian: Scalar) -> jax.Array:
+def _distrusted(unit: jax.Array, gaussian: Scalar, slack: Scalar = 1.0) -> jax.Array:
     """Where a size often strays past what noise explains, its straying says little."""
-    return gaussian * jnp.maximum(per(unit, gaussian), 1) ** 2
+    return jnp.maximum(unit**2 / (slack * gaussian), gaussian)
 
 
 class OffsetState(NamedTuple):
@@ -36,6 +36,7 @@ class Offset:
         span, long_span: in rows: of the chart, and of the centre and the spread.
         clip: in the series' scale.
         gaussian: about the chart's usual peak on independent noise.
+        slack: how many times that peak a series' own may be, before it is distrusted.
         limit: the ratio that is a change,
         negligible: unless the chart is below this share of the usual peak of single rows.
     """
@@ -44,6 +45,7 @@ class Offset:
     long_span: Scalar = 2000.0
     clip: Scalar = 4.0
     gaussian: Scalar = 2.2
+    slack: Scalar = 1.3
     limit: Scalar = 1.6
     negligible: Scalar = 0.12
 
@@ -65,7 +67,7 @@ class Offset:
         return self.gaussian * state.spread / jnp.sqrt(2 * self.span)
 
     def least(self, unit: jax.Array) -> jax.Array:
-        return _distrusted(unit, self.gaussian)
+        return _distrusted(unit, self.gaussian, self.slack)
 
     def has_moved(
         self, state: OffsetState, ratio: jax.Array, peak: jax.Array, shift: jax.Array
