@@ -41,6 +41,8 @@ class Batch:
         file: its name, if the run has several.
         target: numbers or text labels.
         time: as it was typed; ``times`` is as it was read.
+        day_and_time: where the time of day has a column of its own, both as typed.
+        is_labelled: the rows that the column of labels marks.
         key: each row's key as one text, which joins the ``key_columns``.
         key_numbers: counts keys as they first appear.
         takeovers: the rows at which a new key takes the number of an expired one.
@@ -52,6 +54,8 @@ class Batch:
     target: np.ndarray | None
     time: pa.Array | None
     times: RowTimes | None
+    day_and_time: pa.Array | None = None
+    is_labelled: np.ndarray | None = None
     key: pa.Array | None
     key_columns: list[pa.Array]
     key_numbers: np.ndarray | None = None

@@ -34,6 +34,7 @@ class Request:
         date_order: "dmy", "mdy" or "ymd".
         ignore_times: rows are to be counted, whatever their times.
         expire: when an idle key is forgotten: after so many rows, or such a time. 0 is never.
+        label_column: marks the rows of real incidents. It is no part of a state.
     """
 
     columns: list[str] | None = None
@@ -47,6 +48,7 @@ class Request:
     date_order: str | None = None
     ignore_times: bool = False
     expire: int | datetime.timedelta | None = None
+    label_column: str | None = None
 
     @property
     def keys(self) -> list[str]:
@@ -92,6 +94,18 @@ class Roles:
         return Request(
             columns=self.values, time=self.time, key=self.keys, target=self.target, task=self.task
         )
+
+
+def label_column(request: Request, roles: Roles) -> str | None:
+    """Its name in a file whose other roles may have been chosen by a run without it."""
+    if request.label_column is None:
+        return None
+    name = find(request.label_column, roles.names)
+    if name in (roles.time, roles.target, *roles.keys, *roles.values):
+        raise ValueError(
+            f"the state learns from the column {name!r}, so it cannot be --labels; use a new state"
+        )
+    return name
 
 
 def _labels_rows(name: str, unnamed: set[str], others: dict[str, Profile]) -> bool:
@@ -189,7 +203,8 @@ def choose_roles(
     keys = find_all(request.keys, names)
     target, time = (name and find(name, names) for name in (request.target, request.time))
     wanted = request.columns and find_all(request.columns, names)
-    taken = [name for name in (*keys, target, time, *(wanted or ())) if name]
+    marking = None if request.label_column is None else find(request.label_column, names)
+    taken = [name for name in (*keys, target, time, marking, *(wanted or ())) if name]
     for name, count in collections.Counter(taken).items():
         if count > 1:
             raise ValueError(f"the column {name!r} is given two roles")
@@ -199,6 +214,8 @@ def choose_roles(
         for name, cells in zip(names, sample.columns, strict=True)
     }
     unnamed = {name for name, given in zip(names, header, strict=True) if not given}
+    if marking:
+        del profiles[marking]
     free = {name: each for name, each in profiles.items() if name not in (*keys, target, time)}
     chosen = set(wanted or ())
     if time is None and earlier is None:

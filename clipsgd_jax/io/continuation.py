@@ -41,7 +41,13 @@ def require_same_request(request: Request, roles: Roles) -> None:
             )
 
 
-def same_roles(header: list[str], sample: Rows, earlier: Roles, options: dict[str, Any]) -> Roles:
+def same_roles(
+    header: list[str],
+    sample: Rows,
+    earlier: Roles,
+    options: dict[str, Any],
+    label_column: str | None = None,
+) -> Roles:
     """Find an earlier run's columns in new input, in any order."""
     if not any(header) and len(header) == len(earlier.names):
         header = earlier.names
@@ -52,7 +58,8 @@ def same_roles(header: list[str], sample: Rows, earlier: Roles, options: dict[st
     except ValueError as error:
         raise ValueError(f"the state was made with other columns: {error}") from None
     header = [before.get(name, given) for name, given in zip(names, header, strict=True)]
-    roles = choose_roles(header, sample, earlier.request(), earlier=earlier.formats, **options)
+    request = dataclasses.replace(earlier.request(), label_column=label_column)
+    roles = choose_roles(header, sample, request, earlier=earlier.formats, **options)
     known = set(map(fold, earlier.names))
     added = [name for name, why in roles.unused.items() if why == "not chosen"]
     if earlier.by_default and (added := [name for name in added if fold(name) not in known]):

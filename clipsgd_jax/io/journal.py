@@ -23,9 +23,9 @@ class Entry(NamedTuple):
 class Journal:
     """A file beside the state, which is there only while the output may be ahead of the state."""
 
-    def __init__(self, state: Path) -> None:
+    def __init__(self, state: Path, ending: str = "journal") -> None:
         state = state.resolve()
-        self._path = state.with_name(f".{state.name}.journal")
+        self._path = state.with_name(f".{state.name}.{ending}")
         self._since = self._end = -1
 
     def read(self) -> Entry | None:
@@ -51,5 +51,5 @@ class Journal:
 def shared_output(path: Path) -> ValueError:
     return ValueError(
         f"something else has written to {path} since this job was killed, and resuming would "
-        "delete those rows; move it away, or give this job an --out of its own"
+        "delete those rows; move it away, or give this job an output of its own"
     )

@@ -55,6 +55,16 @@ def is_number(cell: str) -> bool:
     return bool(_POINT.fullmatch(cell) or _COMMA.fullmatch(cell))
 
 
+def truth_of(cell: str) -> bool | None:
+    """Whether a cell says yes, or is a number other than zero; None for any other word."""
+    word = cell.strip().lower()
+    if is_number(word):
+        return bool(re.match(r"[^e]*[1-9]", word))
+    if word in ("true", "t", "yes", "y"):
+        return True
+    return False if word in ("false", "f", "no", "n") or word in MISSING else None
+
+
 def split_unit(cell: str) -> tuple[str, str] | None:
     """Part a cell such as ``18 ms`` or ``$5`` into its number and its unit, which may be empty."""
     if is_number(cell := _signed(cell)):

@@ -15,6 +15,10 @@ def is_parquet(path: Path) -> bool:
     return path.suffix.lower() in (".parquet", ".pq")
 
 
+def is_json_lines(path: Path) -> bool:
+    return path.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson", ".json"))
+
+
 def is_device(path: Path) -> bool:
     return path.exists() and not path.is_file() and not path.is_dir()
 
@@ -66,6 +70,8 @@ def require_distinct(sources: list[str], outputs: dict[str, Path | None]) -> Non
         status = os.fstat(sys.stdout.fileno())
         if stat.S_ISREG(status.st_mode) and (status.st_dev, status.st_ino) in seen:
             raise ValueError("standard output goes to the input file; choose another path")
+        if stat.S_ISREG(status.st_mode) and outputs.get("--out") is None:
+            seen[status.st_dev, status.st_ino] = "standard output"
     for option, path in outputs.items():
         if path and not is_device(path):
             if (other := seen.setdefault(identity(path), option)) != option:

@@ -19,7 +19,7 @@ from clipsgd_jax.io.continuation import require_same_request, same_roles
 from clipsgd_jax.io.inputs import Input
 from clipsgd_jax.io.keys import RowKeys, joined
 from clipsgd_jax.io.names import unique_names
-from clipsgd_jax.io.numbers import is_missing, is_text, read_numbers
+from clipsgd_jax.io.numbers import is_missing, is_text, read_numbers, truth_of
 from clipsgd_jax.io.overlap import Overlap, Scanned, row_hashes
 from clipsgd_jax.io.problems import Problems
 from clipsgd_jax.io.records import Rows, as_text, is_opaque, matches, to_numpy
@@ -79,7 +79,7 @@ def decide(
                 earlier = dataclasses.replace(earlier, by_default=False)
             is_former = unique_names(source.former_header) == earlier.names
             header = list(source.former_header) if is_former else source.header
-            return same_roles(header, sample, earlier, options), sample
+            return same_roles(header, sample, earlier, options, request.label_column), sample
         except (NoRowsError, TooFewRowsError):
             if not source.can_wait or len(sample or ()) >= ENOUGH_CELLS or give_up():
                 raise
@@ -98,12 +98,18 @@ class Reader:
     """``number`` counts the files with rows before this one in the run."""
 
     def __init__(
-        self, source: Input, roles: Roles, clock: TimeColumn | None, problems: Problems, number: int
+        self,
+        source: Input,
+        roles: Roles,
+        clock: TimeColumn | None,
+        problems: Problems,
+        number: int,
+        label_column: str | None = None,
     ) -> None:
         self.source, self.roles, self.clock, self._problems = source, roles, clock, problems
         self._number, self._line, self.overlap = number, 0, Overlap({}, [])
         self._index = {name: index for index, name in enumerate(roles.names)}
-        self._stored_roles = roles.to_json()
+        self._stored_roles, self._label_column = roles.to_json(), label_column
 
     def position(self) -> Position:
         reading = self.clock and dataclasses.asdict(self.clock.reading)
@@ -218,6 +224,21 @@ class Reader:
         words = [unicodedata.normalize("NFKC", word) for word in encoded.dictionary.to_pylist()]
         return np.array(words)[to_numpy(encoded.indices)]
 
+    def _is_labelled(self, rows: Rows) -> np.ndarray | None:
+        if self._label_column is None:
+            return None
+        encoded = as_text(self._cells(rows, self._label_column)).dictionary_encode()
+        words, places = encoded.dictionary.to_pylist(), to_numpy(encoded.indices)
+        marks = list(map(truth_of, words))
+        if None in marks:
+            place = marks.index(None)
+            raise ValueError(
+                f"{self._label_column} holds {words[place][:40]!r} on line "
+                f"{rows.lines[np.argmax(places == place)]:,}; --labels takes numbers, true and "
+                "false, or yes and no"
+            )
+        return np.array(marks)[places]
+
     def _keys(self, rows: Rows) -> tuple[list[pa.Array], pa.Array | None, RowKeys]:
         columns = [as_text(rows.columns[self._index[name]]) for name in self.roles.keys]
         key = joined(columns) if columns else None
@@ -228,13 +249,14 @@ class Reader:
         problems.count_rows(rows.lines, rows.ragged)
         values, target = self._values(rows, problems), self._target(rows, problems)
         key_columns, key, keys = self._keys(rows)
-        time = times = moments = None
+        time = times = moments = day_and_time = None
         if self.clock:
             time = rows.columns[self._index[self.clock.name]]
             time = as_text(time) if is_text(time) or is_opaque(time) else time
             times, moments = self.clock.read(
                 rows, functools.partial(problems.count_times, rows.lines)
             )
+            day_and_time = moments.cells if moments and self.clock.reading.hours else None
         batch = Batch(
             values=values,
             lines=rows.lines,
@@ -242,6 +264,8 @@ class Reader:
             target=target,
             time=time,
             times=times,
+            day_and_time=day_and_time,
+            is_labelled=self._is_labelled(rows),
             key=key,
             key_columns=key_columns,
             end=self.position()._replace(is_sound=self.source.live or problems.is_sound),

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from clipsgd_jax.io.batch import Batch, Position
-from clipsgd_jax.io.columns import ENOUGH_CELLS, Request, Roles, likely_key
+from clipsgd_jax.io.columns import ENOUGH_CELLS, Request, Roles, label_column, likely_key
 from clipsgd_jax.io.continuation import require_same_request, with_decimal
 from clipsgd_jax.io.expiry import Expiry
 from clipsgd_jax.io.files import Files
@@ -116,7 +116,8 @@ class Table:
                 self.numbering.numbers[""] = 0
         self.problems.begin(roles, source)
         self._order.earlier = {} if mark else self._memory.get("times", {})
-        self._reader = Reader(source, roles, clock, self.problems, before.file + 1 if before else 0)
+        number, self._labels = before.file + 1 if before else 0, label_column(request, roles)
+        self._reader = Reader(source, roles, clock, self.problems, number, self._labels)
         if mark and "overlap" in mark:
             self._reader.overlap = Overlap(**mark["overlap"])
         elif not (mark or source.live) and clock and not clock.recurs and self._last_rows:
@@ -236,6 +237,7 @@ class Table:
         ]
         parts += [f"key: {listed(roles.keys)}"] * bool(roles.key)
         parts += [f"time: {self.clock.description()}"] if self.clock else []
+        parts += [f"labels: {self._labels}"] if self._labels else []
         if any(form.decimal == "," for form in roles.formats.values()):
             parts.append("decimal mark: comma")
         if len(self.files) > 1:
@@ -245,7 +247,10 @@ class Table:
         elif not self.resumed and (line := self.start.mark.get("line", 0)) > 2:
             parts.append(f"data starts on line {line}")
         hours = self.clock.reading.hours if self.clock and self.clock.is_used else None
-        unused = listed([f"{name} ({why})" for name, why in roles.unused.items() if name != hours])
+        used = hours, self._labels
+        unused = listed(
+            [f"{name} ({why})" for name, why in roles.unused.items() if name not in used]
+        )
         notes = ["; ".join(parts), *([f"not used: {unused}"] if unused else [])]
         if suggest_key and (key := self._likely_key):
             keys = ",".join([*roles.keys, key])

@@ -1,10 +1,11 @@
-"""Tables out: CSV and Parquet, written afresh or continued after a stop."""
+"""Tables out: CSV, JSON lines and Parquet, written afresh or continued after a stop."""
 
 import collections
 import contextlib
 import errno
 import gzip
 import io
+import json
 import os
 import sys
 from collections.abc import Iterator
@@ -72,7 +73,13 @@ def csv_header(names: list[str], delimiter: str) -> bytes:
     return (delimiter.join(_cells(pa.array(names), delimiter).to_pylist()) + "\n").encode()
 
 
+def json_rows(batch: pa.RecordBatch) -> bytes:
+    return "".join(json.dumps(row, allow_nan=False) + "\n" for row in batch.to_pylist()).encode()
+
+
 def csv_rows(batch: pa.RecordBatch, delimiter: str) -> bytes:
+    if not len(batch):
+        return b""
     cells, places = batch.columns, collections.defaultdict(list)
     for index, column in enumerate(cells):
         places[column.type].append(index)
@@ -91,35 +98,39 @@ def _for_a_terminal(column: pa.Array) -> pa.Array:
     return pa.array([cell and printable(cell) for cell in column.to_pylist()], pa.string())
 
 
-class _CsvWriter:
+class _TextWriter:
     """Every write ends a row, and in a gzip file ends a member, so a file can be cut there."""
 
-    def __init__(self, file: BinaryIO, path: Path | None, names: list[str]) -> None:
-        self.file = file
+    def __init__(self, file: BinaryIO, path: Path | None, names: list[str], as_json: bool) -> None:
+        self.file, self._as_json = file, as_json
         suffixes = [suffix.lower() for suffix in path.suffixes[-2:]] if path else []
         self.zipped = suffixes[-1:] == [".gz"]
         self.delimiter = "\t" if ".tsv" in suffixes else ","
         self._is_terminal = file.isatty()
         names = list(map(printable, names)) if self._is_terminal else names
-        self.header = csv_header(names, self.delimiter)
+        self.header = b"" if as_json else csv_header(names, self.delimiter)
+
+    def _rows(self, batch: pa.RecordBatch) -> bytes:
+        return json_rows(batch) if self._as_json else csv_rows(batch, self.delimiter)
 
     def _put(self, data: bytes) -> None:
         self.file.write(data)
         self.file.flush()
 
     def emit(self, data: bytes) -> None:
-        self._put(gzip.compress(data, 3, mtime=0) if self.zipped else data)
+        if data:
+            self._put(gzip.compress(data, 3, mtime=0) if self.zipped else data)
 
     def write(self, batch: pa.RecordBatch) -> None:
         if self._is_terminal:
             batch = pa.record_batch(list(map(_for_a_terminal, batch.columns)), batch.schema.names)
-        self.emit(csv_rows(batch, self.delimiter))
+        self.emit(self._rows(batch))
 
     def commit(self) -> dict[str, Any]:
         return {}
 
 
-class _ContinuedCsv(_CsvWriter):
+class _ContinuedText(_TextWriter):
     """Appends under one header, after cutting off what a killed run wrote since its last save."""
 
     def __init__(
@@ -130,24 +141,31 @@ class _ContinuedCsv(_CsvWriter):
         undo: dict[str, Any],
         journal: Journal,
         live: bool,
+        as_json: bool,
     ) -> None:
         self._journal, self._live = journal, live
-        super().__init__(file, path, names)
+        super().__init__(file, path, names, as_json)
         size = file.seek(0, os.SEEK_END)
         if undo and size >= undo["size"] and digest(self._tail(undo["size"])) == undo["tail"]:
             if size > undo["size"] and not self._is_ours(undo["size"], journal.read()):
                 raise shared_output(path)
             size = file.truncate(undo["size"])
         journal.note(size, size)
-        file.seek(0)
-        start = (gzip.GzipFile(fileobj=file, mode="rb") if self.zipped else file).read(
-            len(self.header)
-        )
-        if size and start != self.header:
-            raise ValueError(f"{path} has other columns than this run writes; choose another --out")
+        if size and not self._has_columns(names):
+            raise ValueError(f"{path} has other columns than this run writes; choose another file")
         self._opening = b"" if size else self.header
         if size and not self.zipped and not self._tail(size).endswith(b"\n"):
             self._opening = b"\n"
+
+    def _has_columns(self, names: list[str]) -> bool:
+        self.file.seek(0)
+        text = gzip.GzipFile(fileobj=self.file, mode="rb") if self.zipped else self.file
+        if not self._as_json:
+            return text.read(len(self.header)) == self.header
+        try:
+            return list(json.loads(text.readline(MAX_LINE_BYTES))) == names
+        except (ValueError, TypeError):
+            return False
 
     def _is_ours(self, saved: int, entry: Entry | None) -> bool:
         """Whether no other writer has a finished row after the place that was saved."""
@@ -169,7 +187,7 @@ class _ContinuedCsv(_CsvWriter):
         return self.file.read(min(size, _TAIL_BYTES))
 
     def write(self, batch: pa.RecordBatch) -> None:
-        self.emit(self._opening + csv_rows(batch, self.delimiter))
+        self.emit(self._opening + self._rows(batch))
         self._opening = b""
 
     def commit(self) -> dict[str, Any]:
@@ -291,6 +309,7 @@ def open_output(
     live: bool = False,
     journal: Journal | None = None,
     undo: dict[str, Any] | None = None,
+    as_json: bool = False,
 ) -> Iterator[Writer]:
     """Open a table for writing, or standard output for None.
 
@@ -304,7 +323,7 @@ def open_output(
                 yield _ParquetParts(path, names, undo or {}, journal, live)
             else:
                 log = stack.enter_context(path.open("a+b"))
-                yield _ContinuedCsv(log, path, names, undo or {}, journal, live)
+                yield _ContinuedText(log, path, names, undo or {}, journal, live, as_json)
             return
         if path is None:
             file = sys.stdout.buffer
@@ -316,6 +335,6 @@ def open_output(
         if path and is_parquet(path):
             yield stack.enter_context(contextlib.closing(_ParquetFile(file)))
         else:
-            writer = _CsvWriter(file, path, names)
+            writer = _TextWriter(file, path, names, as_json)
             writer.emit(writer.header)
             yield writer

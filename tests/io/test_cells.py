@@ -99,3 +99,19 @@ def test_a_state_keeps_the_names_that_one_row_of_a_header_gave(read):
 def test_a_bad_first_row_is_kept(read, header):
     result = read(header + "0,pending\n1,5.5\n2,6.5\n3,7.5\n", time=header[:4] or "column_1")
     assert result.rows == [[None], [5.5], [6.5], [7.5]]
+
+
+@pytest.mark.parametrize(
+    ("cells", "marked"),
+    [("1|2.5|-1|0,5|1e-9|TRUE| yes|y", True), ("0|0.0|-0,00|0e5||NaN|False|no|N/A", False)],
+)
+def test_labels_in_any_spelling(read, cells, marked):
+    text = "v;paged\n" + "".join(f"7;{cell}\n" for cell in cells.split("|"))
+    result = read(text, label_column="Paged")
+    assert result.roles.values == ["v"]
+    assert result.batches[0].is_labelled.tolist() == [marked] * len(result.rows)
+
+
+def test_a_label_that_is_neither_yes_nor_no_is_refused(read):
+    with pytest.raises(ValueError, match="'normal' on line 3"):
+        read("v,paged\n7,1\n8,normal\n", label_column="paged")
