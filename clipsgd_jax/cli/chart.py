@@ -1,107 +1,60 @@
-"""The plot of ``track`` and ``fit``, gathered in bounded memory however many rows there are."""
+"""The plot of ``track`` and ``fit``: each series with its incidents shaded, above its score."""
 
 import itertools
-from collections.abc import Callable
+import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from clipsgd_jax.cli import panels
-from clipsgd_jax.cli.incidents import series_name, when
-from clipsgd_jax.cli.models import Answer, Model, finite
-from clipsgd_jax.cli.panels import LARGEST, PANELS, label
+from clipsgd_jax.cli.incidents import series_name
+from clipsgd_jax.cli.ledger import Entry
+from clipsgd_jax.cli.models import Answer, Model
+from clipsgd_jax.cli.panels import PANELS, label
+from clipsgd_jax.cli.trace import Trace
 from clipsgd_jax.io.problems import counted
 from clipsgd_jax.io.table import Batch, Table
 
 KEPT_SERIES = 128
-_BUCKETS = 2048
-_MARKED_ALARMS = 50
-
-
-def _later(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(second), first, second)
-
-
-def _halved(buckets: np.ndarray, join: Callable[..., np.ndarray]) -> np.ndarray:
-    joined = join(buckets[::2], buckets[1::2])
-    return np.concatenate([joined, np.full_like(joined, np.nan)])
-
-
-class _Trace:
-    """One key's rows, as ranges over buckets that double in width whenever they run out."""
-
-    def __init__(self, columns: int) -> None:
-        self.rows, self.width = 0, 1
-        empty = np.full((5, _BUCKETS, columns), np.nan)
-        self.low, self.high, self.estimate, self.lower, self.upper = empty
-        self.times = np.full(_BUCKETS, np.nan)
-        self.labels: list[tuple[int, str]] = []
-        self._label_step = 1
-        self.alarm_counts = np.zeros(columns, int)
-        self.alarms = [np.empty((0, 3)) for _ in range(columns)]
-
-    def _widen(self) -> None:
-        self.low, self.lower = _halved(self.low, np.fmin), _halved(self.lower, np.fmin)
-        self.high, self.upper = _halved(self.high, np.fmax), _halved(self.upper, np.fmax)
-        self.estimate, self.times = _halved(self.estimate, _later), _halved(self.times, _later)
-        self.width *= 2
-
-    def add(self, batch: Batch, answer: Answer, rows: np.ndarray, unit: str) -> None:
-        columns = len(self.alarms)
-        places = self.rows + np.arange(len(rows))
-        self.rows += len(rows)
-        while self.rows > self.width * _BUCKETS:
-            self._widen()
-        values = np.clip(answer.values[rows, :columns], -LARGEST, LARGEST)
-        buckets, starts = np.unique(places // self.width, return_index=True)
-        ranges = [(self.low, np.fmin, values), (self.high, np.fmax, values)]
-        if answer.band:
-            lower, upper = (
-                finite(each[rows, :columns]).clip(-LARGEST, LARGEST) for each in answer.band
-            )
-            ranges += [(self.lower, np.fmin, lower), (self.upper, np.fmax, upper)]
-        for held, extreme, new in ranges:
-            held[buckets] = extreme(held[buckets], extreme.reduceat(new, starts))
-        lasts = rows[np.append(starts[1:], len(rows)) - 1]
-        self.estimate[buckets] = np.clip(answer.estimate[lasts, :columns], -LARGEST, LARGEST)
-        self.times[buckets] = panels.wall_clock(batch.times, lasts)
-
-        while self.rows > 64 * self._label_step:
-            self._label_step *= 2
-            self.labels = self.labels[::2]
-        for index in np.flatnonzero(places % self._label_step == 0):
-            self.labels.append((places[index], when(batch, int(rows[index]), unit)))
-
-        alarm = answer.alarm[rows, :columns]
-        self.alarm_counts += alarm.sum(axis=0)
-        for column in np.flatnonzero(alarm.any(axis=0)):
-            fired = alarm[:, column]
-            found = places[fired], values[fired, column], answer.score[rows[fired], column]
-            alarms = np.concatenate([self.alarms[column], np.stack(found, axis=1)])
-            self.alarms[column] = alarms[np.argsort(-alarms[:, 2])[:_MARKED_ALARMS]]
+_SCORE_HEIGHT = 0.4  # Of a series' panel.
+_HIGHEST_SCORE = 4  # In thresholds. One wild score would flatten the rest.
 
 
 class Chart:
-    """Keeps the first ``KEPT_SERIES`` series, and draws the ``PANELS`` with the most alarms."""
+    """Keeps the first ``KEPT_SERIES`` series, and draws the ``PANELS`` with the most incidents."""
 
     def __init__(self, model: Model, table: Table) -> None:
         self._model, self._table = model, table
         self._columns = min(len(model.series), KEPT_SERIES)
-        self._traces: dict[int, _Trace] = {}
+        self._traces: list[Trace] = []
+        self._by_number: dict[Any, Trace] = {}  # Until the number goes to another key.
         self._classes: tuple[str, ...] = ()
 
-    def add(self, batch: Batch, answer: Answer) -> None:
+    def shade(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            if entry.status != "opened" and (trace := self._by_number.get(entry.incident.key)):
+                trace.shade(entry)
+
+    def add(self, batch: Batch, answer: Answer, entries: list[Entry]) -> None:
         self._classes = answer.classes
+        self.shade(entry for entry in entries if entry.has_expired and not entry.is_silence)
+        for number in batch.restarted.tolist():
+            self._by_number.pop(number, None)
         keys = np.zeros(len(batch), int) if batch.key_numbers is None else batch.key_numbers
         if room := KEPT_SERIES // self._columns - len(self._traces):
-            new = np.setdiff1d(keys, list(self._traces))[:room]
-            self._traces |= {int(key): _Trace(self._columns) for key in new}
-        rows = np.flatnonzero(np.isin(keys, list(self._traces)))
-        for key in np.unique(keys[rows]):
-            self._traces[key].add(batch, answer, rows[keys[rows] == key], self._table.source.unit)
+            for number in np.setdiff1d(keys, list(self._by_number))[:room].tolist():
+                name = None if batch.key is None else batch.key[np.argmax(keys == number)].as_py()
+                self._traces.append(Trace(name, self._columns))
+                self._by_number[number] = self._traces[-1]
+        rows = np.flatnonzero(np.isin(keys, list(self._by_number)))
+        for number in np.unique(keys[rows]).tolist():
+            own = rows[keys[rows] == number]
+            self._by_number[number].add(batch, answer, own, self._table.source.unit)
+        self.shade(entry for entry in entries if not entry.has_expired)
 
-    def _places(self, axes: Any, trace: _Trace) -> np.ndarray:
+    def _places(self, axes: Any, trace: Trace) -> np.ndarray:
         """Each bucket's place on the x axis: its time, or else its row under the typed time."""
         used, clock = -(-trace.rows // trace.width), self._table.clock
         calendar = bool(clock and clock.reading.calendar)
@@ -113,11 +66,23 @@ class Chart:
         axes.set_xticks([place for place, _ in ticks], texts, fontsize=8.5)
         return np.arange(used) * trace.width + (trace.width - 1) / 2
 
-    def _panel(self, axes: Any, key: int, column: int) -> None:
+    def _score_panel(self, axes: Any, trace: Trace, column: int) -> None:
         from clipsgd_jax.experiments import plotting
 
-        trace, model = self._traces[key], self._model
-        places = self._places(axes, trace)
+        places, threshold = self._places(axes, trace), -math.log10(self._model.false_alarm_rate)
+        score = np.minimum(trace.score[: len(places), column], _HIGHEST_SCORE * threshold)
+        axes.plot(*panels.parted(places, score), color="#444444", linewidth=0.7)
+        axes.axhline(threshold, color=plotting.RED, ls="--", linewidth=0.8, label="threshold")
+        axes.set_ylim(0, 1.08 * np.fmax.reduce(score, initial=1.25 * threshold))
+        axes.locator_params("y", nbins=3)
+        axes.set_ylabel("joint score" if self._model.is_joint else "score", fontsize=9)
+        marks = trace.in_incident.any(1) if self._model.is_joint else trace.in_incident[:, column]
+        panels.shade(axes, places, marks, plotting.RED, "incident")
+
+    def _panel(self, axes: Any, trace: Trace, column: int) -> None:
+        from clipsgd_jax.experiments import plotting
+
+        model, places = self._model, self._places(axes, trace)
         low, high, estimate, lower, upper = (
             each[: len(places), column]
             for each in (trace.low, trace.high, trace.estimate, trace.lower, trace.upper)
@@ -139,6 +104,8 @@ class Chart:
             axes, places, (lower, upper), plotting.SKY, panels.band_name(model.coverage)
         )
         panels.mark_off_scale(axes, places, low, high)
+        panels.shade(axes, places, trace.in_incident[:, column], plotting.RED, "incident")
+        panels.shade(axes, places, trace.in_silence[:, column], plotting.GREY, "silence")
         alarms = trace.alarms[column]
         if len(alarms):
             heights = np.clip(np.nan_to_num(alarms[:, 1], nan=bottom), bottom, top)
@@ -146,28 +113,37 @@ class Chart:
             style |= {"markersize": 8, "clip_on": False, "zorder": 4}
             buckets = alarms[:, 0].astype(int) // trace.width
             axes.plot(places[buckets], heights, "o", label="alarm", **style)
-        name = series_name(
-            model.series[column], self._table.keys[key] if self._table.roles.key else None
-        )
+        name = series_name(model.series[column], trace.key)
         count = int(trace.alarm_counts[column])
-        marked = f", the strongest {len(alarms)} marked" * (count > len(alarms))
-        axes.set_title(f"{label(name)}: {counted(count, 'alarm')}{marked}", loc="left")
+        marked = f", the strongest {len(alarms)} alarms ringed" * (count > len(alarms))
+        axes.set_title(f"{label(name)}: {counted(count, 'incident')}{marked}", loc="left")
         if self._classes:
             named = range(0, len(self._classes), -(-len(self._classes) // 12))
             axes.set_yticks(named, [label(self._classes[place], 26) for place in named])
 
     def draw(self, path: Path) -> None:
-        table = self._table
-        kept = list(itertools.product(sorted(self._traces), range(self._columns)))
+        table, joint = self._table, self._model.is_joint
+        kept = list(itertools.product(range(len(self._traces)), range(self._columns)))
         busiest = sorted(kept, key=lambda each: -self._traces[each[0]].alarm_counts[each[1]])
-        shown = sorted(busiest[:PANELS], key=lambda each: each[::-1])
-        total = len(self._model.series) * max(len(table.keys), 1)
+        shown = sorted(busiest[:PANELS], key=lambda each: each if joint else each[::-1])
+        total = len(self._model.series) * (len(table.numbering.numbers) + table.numbering.expired)
         title = label(Path(table.source.name).name)
         if total > len(shown):
             among = f" among the first {len(kept)}" * (total > len(kept))
-            title += f": {len(shown)} of {total:,} series, those with the most alarms{among}"
-        with panels.panels(path, len(shown), title) as grid:
-            for axes, (key, column) in zip(grid, shown, strict=True):
-                self._panel(axes, key, column)
+            title += f": {len(shown)} of {total:,} series, those with the most incidents{among}"
+        by_score = itertools.groupby(shown, lambda each: each[0] if joint else each)
+        groups = [list(group) for _, group in by_score]
+        heights = [height for group in groups for height in [1.0] * len(group) + [_SCORE_HEIGHT]]
+        with panels.panels(path, heights, title) as grid:
+            free = iter(grid)
+            for group in groups:
+                above = [next(free) for _ in group]
+                for axes, (key, column) in zip(above, group, strict=True):
+                    self._panel(axes, self._traces[key], column)
+                self._score_panel(below := next(free), self._traces[key], column)
+                for axes in above:
+                    axes.sharex(below)
+                    axes.tick_params(labelbottom=False)
+                    axes.xaxis.get_offset_text().set_visible(False)
             reading = table.clock.reading if table.clock else None
             grid[-1].set_xlabel(label(panels.time_name(table.roles, reading)))

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_table_options(
         parser,
         columns="the features (default: every other column but dates)",
-        plot="draw the target, the prediction and the alarms",
+        plot="draw the target, the prediction, the incidents and the score",
     )
     add_stream_options(parser)
     parser.add_argument(

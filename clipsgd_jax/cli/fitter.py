@@ -43,6 +43,8 @@ class Fitter(Model):
     ) -> None:
         if options.bands and roles.task == "classify":
             raise ValueError(f"--bands needs a quantity, and {roles.target} holds labels")
+        if options.direction not in (None, "both") and roles.task == "classify":
+            raise ValueError(f"--direction needs a quantity, and {roles.target} holds labels")
         self.series = [str(roles.target)]
         held = state.settings.classes if state else None
         self._classes = _listed_classes(options) or held
@@ -62,11 +64,11 @@ class Fitter(Model):
                 features, target, positive=positive, classes=self._classes, **settings
             )
         with warnings.catch_warnings(action="ignore", category=labels.ClassCodesWarning):
-            return api.regress(features, target, **settings)
+            return api.regress(features, target, direction=self._setting("direction"), **settings)
 
     def names(self) -> list[str]:
         chances = [f"_probability_{label}" for label in self._classes or ()]
-        edges = BAND_ENDINGS * self.options.bands
+        edges = [*BAND_ENDINGS, "_firing"] * self.options.bands
         endings = ["", "_prediction", *chances, "_score", "_alarm", *edges]
         return [self.series[0] + ending for ending in endings]
 
@@ -102,14 +104,15 @@ class Fitter(Model):
             band = result.lower[:, None], result.upper[:, None]
             if self.options.bands:
                 columns += map(numbers, (expected, finite(result.lower), finite(result.upper)))
+                columns.append(numbers(result.firing))
         return Answer(
             columns=columns,
             values=target[:, None],
             estimate=expected[:, None],
-            expected=expected[:, None],
             band=band,
             score=result.score[:, None],
             alarm=result.alarm[:, None],
+            firing=result.firing[:, None],
             classes=classes,
         )
 

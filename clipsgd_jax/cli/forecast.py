@@ -38,7 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         alarms=False,
     )
     add_series_options(parser, settings)
-    parser.set_defaults(joint=None, false_alarm_rate=None, bands=False, refuse=parser.error)
+    parser.set_defaults(joint=None, false_alarm_rate=None, direction=None, bands=False)
+    parser.set_defaults(refuse=parser.error)
 
 
 def run(options: argparse.Namespace) -> int:

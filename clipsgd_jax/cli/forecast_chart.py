@@ -82,7 +82,7 @@ class ForecastChart:
         first = itertools.islice(itertools.product(range(keys), range(series)), PANELS)
         shown = sorted(first, key=lambda each: each[::-1])
         some = f": the first {PANELS} of {keys * series:,} series" * (keys * series > PANELS)
-        with panels.panels(path, len(shown), label(name) + some) as grid:
+        with panels.panels(path, [1.0] * len(shown), label(name) + some) as grid:
             for axes, (key, column) in zip(grid, shown, strict=True):
                 self._panel(axes, future, key, column, model.coverage)
                 title = series_name(model.series[column], future.keys[key] if future.keys else None)

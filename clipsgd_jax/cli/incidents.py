@@ -1,76 +1,122 @@
-"""The list that ends a run: the strongest alarms, kept in bounded memory."""
+"""The list that ends a run: the strongest incidents and longest silences, in bounded memory."""
 
-import numpy as np
+import math
+from collections.abc import Iterable
+from typing import Any
 
-from clipsgd_jax.cli.models import Answer
+from clipsgd_jax.adaptive.models.labels import spelling
+from clipsgd_jax.adaptive.reports import Incident
+from clipsgd_jax.cli.ledger import Entry
+from clipsgd_jax.io.names import listed
 from clipsgd_jax.io.problems import counted
-from clipsgd_jax.io.table import Batch
 
-LISTED = 10
+LISTED, LISTED_SILENCES = 10, 5
 _CAUSES = 3
-
-
-def when(batch: Batch, row: int, unit: str) -> str:
-    """A row's time as it was typed, or else its place in the file."""
-    time = None if batch.time is None else batch.time[row].cast("string").as_py()
-    return time or f"{unit} {batch.lines[row]}"
+_AT_THE_PEAK = ["direction", "peak", "value", "expected", "band", "score"]
+_HEADER = ["start", "end", "series", "reason", *_AT_THE_PEAK]
 
 
 def series_name(name: str, key: str | None) -> str:
     return name if key is None else f"{name} [{key}]"
 
 
-def _figures(answer: Answer, row: int, column: int) -> tuple[str, str]:
-    """A value and what was expected, with enough digits to tell them apart at a level of 1e9."""
-    value, expected = float(answer.values[row, column]), float(answer.expected[row, column])
-    if answer.classes:
-        return answer.classes[int(value)], answer.classes[int(expected)]
-    gap = abs(value - expected)
-    lost = np.log10(max(abs(value), abs(expected)) / gap) if 0 < gap < np.inf else 0
-    digits = int(min(max(lost + 3, 5), 15))
-    return f"{value:.15g}", f"{expected:.{digits}g}"
+def label_text(label: Any) -> str | None:
+    if isinstance(label, float):
+        return None if math.isnan(label) else spelling(label)
+    return None if label is None else str(label)
 
 
-class Incidents:
-    """With ``joint``, the series that a row's alarm blames are one incident."""
+def aligned(table: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
 
-    def __init__(self, series: list[str], unit: str, *, joint: bool) -> None:
-        self._series, self._unit, self._joint = series, unit, joint
-        self.count = 0
-        self._strongest: list[tuple[float, int, list[list[str]]]] = []
 
-    def add(self, batch: Batch, answer: Answer) -> None:
-        rows, columns = np.nonzero(answer.alarm)
-        if self._joint:
-            rows, firsts = np.unique(rows, return_index=True)
-            columns = columns[firsts]
-        self.count += len(rows)
-        scores = np.nan_to_num(answer.score[rows, columns])
-        for index in np.argsort(-scores, kind="stable")[:LISTED]:
-            row = int(rows[index])
-            key = None if batch.key is None else batch.key[row].as_py()
-            blamed = np.flatnonzero(answer.alarm[row]) if self._joint else [columns[index]]
-            table = [
-                [
-                    when(batch, row, self._unit),
-                    series_name(self._series[column], key),
-                    *_figures(answer, row, column),
-                    f"{scores[index]:.1f}",
-                ]
-                for column in blamed[:_CAUSES]
-            ]
-            self._strongest.append((-scores[index], int(batch.lines[row]), table))
-        self._strongest = sorted(self._strongest)[:LISTED]
+def _figures(found: Incident) -> list[str]:
+    """The value, what was expected and the band, with the digits to tell them apart at 1e9."""
+    size, gaps = abs(found.expected), [abs(found.value - found.expected), found.upper - found.lower]
+    lost = [math.log10(size) - math.log10(gap) for gap in gaps if 0 < gap < size < math.inf]
+    digits = int(min(max(max(lost, default=0) + 3, 5), 15))
+
+    def spelled(number: float, digits: int) -> str:
+        return f"{number:.{digits}g}" if math.isfinite(number) else ""
+
+    edges = spelled(found.lower, digits), spelled(found.upper, digits)
+    value = spelled(found.value, min(digits + 5, 15))
+    return [value, spelled(found.expected, digits), " to ".join(edges) * all(edges)]
+
+
+class Summary:
+    """The silences that a key's series share are one line."""
+
+    def __init__(self, series: list[str], *, has_labels: bool) -> None:
+        self._series, self._has_labels = series, has_labels
+        self._incidents = self._silences = 0
+        self._strongest: list[Entry] = []
+        self._longest: list[list[Entry]] = []
+
+    def add(self, entries: Iterable[Entry]) -> None:
+        """Take those that have closed or stay open. A key's silences come one after another."""
+        shared: list[Entry] = []
+        for entry in entries:
+            if entry.status == "opened":
+                continue
+            if not entry.is_silence:
+                self._incidents += 1
+                self._strongest.append(entry)
+            elif shared and _span(shared[0]) == _span(entry):
+                shared.append(entry)
+            else:
+                self._silences += 1
+                self._longest.append(shared := [entry])
+            if len(self._strongest) + len(self._longest) > 10 * LISTED:
+                self._trim()
+
+    def _trim(self) -> None:
+        self._strongest.sort(key=lambda entry: -entry.incident.score)
+        self._longest.sort(key=lambda shared: -shared[0].length)
+        del self._strongest[LISTED:], self._longest[LISTED_SILENCES:]
+
+    def _line(self, entries: list[Entry]) -> list[str]:
+        entry, found = entries[0], entries[0].incident
+        names = [self._series[each.incident.series or 0] for each in entries]
+        is_whole = found.series is None or len(names) == len(self._series)
+        name = "all series" if is_whole and self._series[1:] else listed(names, _CAUSES)
+        reason = found.reason
+        if found.columns:
+            reason += f" in {listed([self._series[each] for each in found.columns], _CAUSES)}"
+        end = "still open" if entry.status == "open" else entry.end.text
+        cells = [str(entry.start.text), str(end), series_name(name, entry.key), reason]
+        return [cell[:60] for cell in cells + self._at_the_peak(entry)]
+
+    def _at_the_peak(self, entry: Entry) -> list[str]:
+        found = entry.incident
+        if entry.is_silence:
+            return [""] * len(_AT_THE_PEAK)
+        if self._has_labels:
+            figures = [label_text(found.value) or "", label_text(found.expected) or "", ""]
+        else:
+            figures = _figures(found)
+        return [found.direction or "", str(entry.peak.text), *figures, f"{found.score:.1f}"]
 
     def report(self) -> list[str]:
-        if not self.count:
+        self._trim()
+        shown = [[entry] for entry in self._strongest] + self._longest
+        if not shown:
             return ["no incidents"]
-        table = [["time", "series", "value", "expected", "score"]]
-        for _, _, rows in sorted(self._strongest, key=lambda incident: incident[1]):
-            table += [[cell[:60] for cell in row] for row in rows]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        title = counted(self.count, "incident") + f", the strongest {LISTED}" * (
-            self.count > LISTED
-        )
-        aligned = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-        return [f"{title}:", *(f"  {line}" for line in aligned)]
+        shown.sort(key=lambda entries: entries[0].start.position)
+        table = [_HEADER, *map(self._line, shown)]
+        used = [any(column[1:]) for column in zip(*table, strict=True)]
+        table = [[cell for cell, keep in zip(row, used, strict=True) if keep] for row in table]
+        titles = [
+            counted(count, noun) + f", the {best} {most}" * (count > most)
+            for count, noun, best, most in [
+                (self._incidents, "incident", "strongest", LISTED),
+                (self._silences, "silence", "longest", LISTED_SILENCES),
+            ]
+            if count
+        ]
+        return ["; ".join(titles) + ":", *aligned(table)]
+
+
+def _span(entry: Entry) -> tuple[str | None, ...]:
+    return entry.key, entry.start.text, entry.end.text

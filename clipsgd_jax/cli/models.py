@@ -1,14 +1,16 @@
 """What the models of ``track`` and ``fit`` share: a state, and the checks around each batch."""
 
 import argparse
+import copy
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
 from clipsgd_jax.adaptive.keys import cleared
 from clipsgd_jax.adaptive.models import labels
+from clipsgd_jax.adaptive.reports import Log
 from clipsgd_jax.adaptive.state import StreamState
 from clipsgd_jax.io.batch import Batch
 from clipsgd_jax.io.columns import Roles
@@ -31,18 +33,18 @@ class Inputs(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Answer:
-    """A batch's output columns, and (rows, series) arrays for the plot and the incidents.
+    """A batch's output columns, and (rows, series) arrays for the plot.
 
-    With ``classes``, the values and what was expected are places among them.
+    With ``classes``, the values and the estimate are places among them.
     """
 
     columns: list[pa.Array]
     values: np.ndarray
     estimate: np.ndarray
-    expected: np.ndarray
     band: tuple[np.ndarray, np.ndarray] | None
     score: np.ndarray
     alarm: np.ndarray
+    firing: np.ndarray
     classes: tuple[str, ...] = ()
 
 
@@ -80,12 +82,18 @@ def positive_label(options: argparse.Namespace, roles: Roles) -> str | None:
 
 
 class Model:
-    """Holds the state, and checks it against the options before anything is written."""
+    """Holds the state, and checks it against the options before anything is written.
+
+    Attributes:
+        log: the incidents of the latest call.
+    """
 
     series: list[str]
     curve: str
     coverage = 0.95
     uses_times = False
+    log: Log | None = None
+    _is_shadow, _copies = False, 1
 
     def __init__(
         self,
@@ -102,7 +110,8 @@ class Model:
         self._measure()
         if state is not None:
             self._make_room(state.settings.keys)  # Given times, a state grows.
-            self.state = self._call(self.state, self._missing_rows(0)).state
+            result = self._call(self.state, self._missing_rows(0))
+            self.state, self.log = result.state, result._log
             held = state.settings.names  # Those of a data frame, in a state from Python.
             if held and list(map(fold, held)) != list(map(fold, roles.values)):
                 raise ValueError(f"the state was made with other columns: {listed(list(held))}")
@@ -115,6 +124,28 @@ class Model:
     def _measure(self) -> None:
         """Make the state of one key, to know its size."""
         self._sample: StreamState = self._call(None, self._missing_rows(1)).state
+
+    @property
+    def false_alarm_rate(self) -> float:
+        return self._sample.settings.false_alarm_rate
+
+    @property
+    def is_joint(self) -> bool:
+        return self._sample.settings.joint
+
+    def shadows(self, rates: list[float]) -> dict[float, Self]:
+        """Copies of the job as it is now, each with another false-alarm rate."""
+        self._copies = 1 + len(rates)
+        self._make_room(self.state.settings.keys if self.state else 1)
+        found = {rate: copy.copy(self) for rate in rates}
+        for rate, shadow in found.items():
+            shadow.options = argparse.Namespace(**vars(self.options) | {"false_alarm_rate": rate})
+            shadow._is_shadow = True
+            if self.state:
+                settings = dataclasses.replace(self.state.settings, false_alarm_rate=rate)
+                arrays = {name: array.copy() for name, array in self.state.arrays.items()}
+                shadow.state = StreamState(settings, arrays, copy.copy(self.state.key_numbers))
+        return found
 
     def _setting(self, name: str) -> Any:
         given = getattr(self.options, name)
@@ -138,13 +169,15 @@ class Model:
             self._call(None, self._missing_rows(32))
 
     def _make_room(self, keys: int) -> None:
-        if keys * size_of(self._sample) > MAX_STATE_BYTES:
+        if self._copies * keys * size_of(self._sample) > MAX_STATE_BYTES:
             raise ValueError(
                 f"the state of {counted(keys, 'key')} would pass the limit of "
                 f"{MAX_STATE_BYTES >> 30} GiB; use fewer keys or --columns"
+                + ", or leave out --labels"
+                * (self._copies > 1)
             )
 
-    def step(self, batch: Batch) -> Answer:
+    def learn(self, batch: Batch) -> Any:
         """Learn from one of a batch's ``pieces``. After a ValueError, nothing was learned."""
         if self.uses_times and batch.times and not self._times:  # A pipe's first were unreadable.
             self._times = batch.times
@@ -157,5 +190,8 @@ class Model:
             result = self._call(self.state, rows)
         except labels.UnknownLabelError as error:
             raise unknown_label(error, batch, self.roles, self.unit) from None
-        self.state = result.state
-        return self._answer(batch, result)
+        self.state, self.log = result.state, result._log
+        return result
+
+    def step(self, batch: Batch) -> Answer:
+        return self._answer(batch, self.learn(batch))

@@ -56,6 +56,15 @@ def _table(text: str) -> Path | None:
     return None if text == "-" else Path(text)
 
 
+def _incident_file(text: str) -> Path:
+    path = Path(text)
+    if text == "-" or path.is_dir():
+        raise argparse.ArgumentTypeError("expected the name of a file")
+    if path.suffix.lower() in (".xlsx", ".xls", ".png", ".feather", ".parquet", ".pq"):
+        raise argparse.ArgumentTypeError("incidents are written as .csv, .tsv or .jsonl")
+    return path
+
+
 def _periods(text: str) -> list[int | str]:
     """Counts of steps become numbers. Durations are left for the library to read."""
     parts = [part.strip() for part in text.split(",")]
@@ -93,7 +102,7 @@ def add_table_options(
         help="CSV, JSON lines, a Prometheus reply, Parquet or a folder of its parts, in order; "
         "- for standard input",
     )
-    parser.set_defaults(classes=None, takes_words=False, expire=None)
+    parser.set_defaults(classes=None, takes_words=False, expire=None, labels=None)
     parser.set_defaults(timezone=None, date_order=None, ignore_times=False)
     parser.add_argument("--columns", nargs="+", action="extend", metavar="COL", help=columns)
     parser.add_argument("--time", metavar="COL", help="the time column (default: found)")
@@ -155,6 +164,23 @@ def add_stream_options(
         settings.add_argument(
             "--false-alarm-rate", type=float, metavar="RATE", help="alarms per row on clean data"
         )
+        settings.add_argument(
+            "--direction",
+            type=str.lower,
+            choices=["up", "down", "both"],
+            help="alarm only above, or only below, what was expected (default: both)",
+        )
+        parser.add_argument(
+            "--incidents",
+            type=_incident_file,
+            metavar="FILE",
+            help="write a line as each incident opens and closes: CSV, or JSON lines for .jsonl",
+        )
+        parser.add_argument(
+            "--labels",
+            metavar="COL",
+            help="a column that marks real incidents: count those caught at several rates",
+        )
     settings.add_argument(
         "--patience",
         type=int,
@@ -198,5 +224,7 @@ def add_series_options(parser: argparse.ArgumentParser, settings: argparse._Argu
 
 def add_bands_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--bands", action="store_true", help="also write what was expected, and the band around it"
+        "--bands",
+        action="store_true",
+        help="also write what was expected, the band around it, and whether an incident is open",
     )

@@ -34,12 +34,13 @@ def any_script() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def panels(path: Path, count: int, title: str) -> Iterator[list[Any]]:
+def panels(path: Path, heights: list[float], title: str) -> Iterator[list[Any]]:
     """Yield axes, one above the other, and then give them one legend and save them."""
     from clipsgd_jax.experiments import plotting
 
-    size = (11, 1.6 + 1.9 * count)
-    with any_script(), plotting.figure(path, count, size=size, squeeze=False) as (figure, grid):
+    size = (11, 1.6 + 1.9 * sum(heights))
+    layout: dict[str, Any] = {"size": size, "squeeze": False, "height_ratios": heights}
+    with any_script(), plotting.figure(path, len(heights), **layout) as (figure, grid):
         for axes in grid[:, 0]:
             axes.ticklabel_format(useOffset=False, scilimits=(-5, 13))
         yield list(grid[:, 0])
@@ -49,7 +50,7 @@ def panels(path: Path, count: int, title: str) -> Iterator[list[Any]]:
             entries |= dict(zip(names, handles, strict=True))
         figure.suptitle(title)
         place: Any = "outside lower center"
-        figure.legend(entries.values(), entries, loc=place, ncols=6)
+        figure.legend(entries.values(), entries, loc=place, ncols=7)
 
 
 def wall_clock(times: RowTimes | None, rows: np.ndarray) -> np.ndarray:
@@ -106,6 +107,17 @@ def draw_band(axes: Any, places: np.ndarray, edges: Any, color: str, name: str) 
     if not np.isnan(lower).all():
         style = {"color": color, "alpha": 0.33, "linewidth": 0, "zorder": 1.5}
         axes.fill_between(*parted(places, lower, upper), label=name, **style)
+
+
+def shade(axes: Any, places: np.ndarray, marked: np.ndarray, color: str, name: str) -> None:
+    """Shade the whole height over each run of marked places. An edge keeps one row visible."""
+    edges = np.flatnonzero(np.diff(marked[: len(places)], prepend=False, append=False))
+    if len(edges):
+        starts, ends = places[edges[::2]], places[edges[1::2] - 1]
+        style = {"color": color, "alpha": 0.2, "linewidth": 2, "zorder": 1, "label": name}
+        spans, limits = np.column_stack([starts, ends - starts]), axes.get_ylim()
+        axes.broken_barh(spans, (0, 1), transform=axes.get_xaxis_transform(), **style)
+        axes.set_ylim(limits)
 
 
 def band_name(coverage: float) -> str:

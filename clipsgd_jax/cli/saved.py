@@ -18,6 +18,26 @@ from clipsgd_jax.state import streams
 _SECONDS_BETWEEN_SAVES = 1.0
 _LARGEST_SHARE_OF_TIME = 0.1
 
+Undo = tuple[dict[str, Any], dict[str, Any]]  # Where --out and --incidents end.
+
+
+class Output:
+    """A file that the job appends to.
+
+    Attributes:
+        undo: where it ended at the last save; the next run cuts off what lies beyond.
+    """
+
+    def __init__(
+        self, path: Path | None, state: Path, journal: Journal, stored: dict[str, Any] | None
+    ) -> None:
+        self.path = path and os.path.relpath(path.resolve(), state.resolve().parent)
+        self.journal = journal
+        self.undo: dict[str, Any] = stored["undo"] if stored and stored["path"] == self.path else {}
+
+    def remember(self) -> dict[str, Any]:
+        return {"path": self.path, "undo": self.undo}
+
 
 class StateFile:
     """Saves happen on a copy in another thread, so that a slow disk holds up no row.
@@ -26,14 +46,19 @@ class StateFile:
 
     Attributes:
         has_output: the stored rows were answered one by one, as ``forecast``'s are not.
+        ledger: what the job remembers of its open incidents.
     """
 
     def __init__(
-        self, path: Path, out: Path | None, pool: ThreadPoolExecutor | None, *, writes_rows: bool
+        self,
+        path: Path,
+        out: Path | None,
+        pool: ThreadPoolExecutor | None,
+        *,
+        writes_rows: bool,
+        incidents: Path | None = None,
     ) -> None:
         self._path, self._pool, self._writes_rows = path, pool, writes_rows
-        self._out = out and os.path.relpath(out.resolve(), path.resolve().parent)
-        self.journal = Journal(path)
         self._pending: Future[None] | None = None
         self._due = time.monotonic() + _SECONDS_BETWEEN_SAVES
         document, arrays = checkpoint.read(path) if path.exists() else ({}, [])
@@ -44,8 +69,10 @@ class StateFile:
         if self.state and self.state.settings.keyed and not self.input:
             raise ValueError(f"{path} was saved from Python, and has no names for its keys")
         self.has_output = bool(document) and document.get("command") != "forecast"
-        output = document.get("output", {})
-        self.undo: dict[str, Any] = output["undo"] if output and output["path"] == self._out else {}
+        self.out = Output(out, path, Journal(path), document.get("output"))
+        journal = Journal(path, "incidents-journal")
+        self.incidents = Output(incidents, path, journal, document.get("incidents"))
+        self.ledger: dict[str, Any] = document.get("ledger", {})
 
     @property
     def is_read_only(self) -> bool:
@@ -58,17 +85,23 @@ class StateFile:
 
     @property
     def is_settled(self) -> bool:
-        """Whether the state on the disk leaves nothing in the output to be cut off."""
-        return not (self.undo or (self._pending and self._pending.exception()))
+        """Whether the state on the disk leaves nothing in the outputs to be cut off."""
+        has_failed = self._pending and self._pending.exception()
+        return not (self.out.undo or self.incidents.undo or has_failed)
 
     def wait(self) -> None:
         if self._pending:
             self._pending.result()
 
     def save(
-        self, state: StreamState | None, memory: dict[str, Any], undo: dict[str, Any], *, wait: bool
+        self,
+        state: StreamState | None,
+        memory: dict[str, Any],
+        ledger: dict[str, Any],
+        undo: Undo,
+        *,
+        wait: bool,
     ) -> None:
-        """``undo`` is where the output ends now; the next run cuts off what lies beyond it."""
         assert self._pool is not None
         self.wait()
         started = time.monotonic()
@@ -76,7 +109,9 @@ class StateFile:
             copies = {name: array.copy() for name, array in state.arrays.items()}
             state = dataclasses.replace(state, arrays=copies)
         document, arrays = streams.pack(state) if state else ({}, [])
-        document |= {"input": memory, "output": {"path": self._out, "undo": undo}}
+        self.out.undo, self.incidents.undo = undo
+        document |= {"input": memory, "output": self.out.remember()}
+        document |= {"incidents": self.incidents.remember(), "ledger": ledger}
         if not self._writes_rows:
             document["command"] = "forecast"
 
@@ -85,21 +120,23 @@ class StateFile:
             spent = time.monotonic() - started
             self._due = started + max(_SECONDS_BETWEEN_SAVES, spent / _LARGEST_SHARE_OF_TIME)
 
-        self.undo = undo
         self._pending = self._pool.submit(write)
         if wait:
             self.wait()
 
 
 @contextlib.contextmanager
-def open_state(path: Path, out: Path | None, *, writes_rows: bool = True) -> Iterator[StateFile]:
+def open_state(
+    path: Path, out: Path | None, incidents: Path | None = None, *, writes_rows: bool = True
+) -> Iterator[StateFile]:
     with checkpoint.locked(path), ThreadPoolExecutor(1) as pool:
-        saved = StateFile(path, out, pool, writes_rows=writes_rows)
+        saved = StateFile(path, out, pool, writes_rows=writes_rows, incidents=incidents)
         try:
             yield saved
         finally:
-            if out and saved.is_settled:
-                saved.journal.discard()
+            for output in (saved.out, saved.incidents):
+                if output.path and saved.is_settled:
+                    output.journal.discard()
 
 
 @contextlib.contextmanager

@@ -6,16 +6,20 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Protocol
 
 import pyarrow as pa
 
 from clipsgd_jax.cli.chart import Chart
-from clipsgd_jax.cli.incidents import Incidents
+from clipsgd_jax.cli.incident_file import open_incidents
+from clipsgd_jax.cli.incidents import Summary
+from clipsgd_jax.cli.ledger import Ledger
 from clipsgd_jax.cli.models import Answer, Model
 from clipsgd_jax.cli.options import say
 from clipsgd_jax.cli.progress import progress
-from clipsgd_jax.cli.saved import StateFile, open_state
+from clipsgd_jax.cli.rates import Rates
+from clipsgd_jax.cli.reporter import Reporter
+from clipsgd_jax.cli.saved import StateFile, Undo, open_state
 from clipsgd_jax.io.batch import Batch
 from clipsgd_jax.io.checkpoint import naming
 from clipsgd_jax.io.columns import Request, Roles
@@ -49,6 +53,7 @@ def request(options: argparse.Namespace) -> Request:
         date_order=options.date_order,
         ignore_times=options.ignore_times,
         expire=options.expire,
+        label_column=options.labels,
     )
 
 
@@ -110,19 +115,48 @@ class Run:
     """One pass over a table. The state is saved only where it agrees with input and output."""
 
     def __init__(
-        self, table: Table, model: Model, saved: StateFile | None, observers: list[Observer]
+        self,
+        table: Table,
+        model: Model,
+        saved: StateFile | None,
+        observers: list[Observer],
+        reporter: Reporter | None = None,
     ) -> None:
-        self.table, self.model, self._observers = table, model, observers
+        self.table, self.model, self._reporter = table, model, reporter
+        self._observers = [*observers, reporter] if reporter else observers
         self._is_continued = bool(saved and saved.input)
         self.saved = saved if saved and not saved.is_read_only else None
         self.names = _output_names(model)
         self.position, self.rows, self.unsaved = table.start, 0, False
         self._in_agreement, self._has_warned = True, False
 
-    def _save(self, undo: dict[str, Any], *, wait: bool) -> None:
+    def _commit(self, writer: Writer) -> Undo:
+        return writer.commit(), self._reporter.commit() if self._reporter else {}
+
+    def _save(self, undo: Undo, *, wait: bool) -> None:
         if self.saved:
-            self.saved.save(self.model.state, self.table.remember(self.position), undo, wait=wait)
+            memory = self.table.remember(self.position)
+            ledger = self._reporter.ledger.remember() if self._reporter else {}
+            self.saved.save(self.model.state, memory, ledger, undo, wait=wait)
             self.unsaved = False
+
+    def _before_writing(self, writer: Writer) -> None:
+        if self.saved and not self.rows and any(undo := self._commit(writer)):
+            self._save(undo, wait=True)  # After a kill, this tells our rows from earlier ones.
+        self._in_agreement = False
+
+    def _report(self, *, announce: bool) -> None:
+        if self._reporter:
+            if announce:
+                self._reporter.announce()
+            self._reporter.write()
+
+    def _reach_the_end(self, writer: Writer) -> None:
+        """Within a file, the rows of a key that seems to have stopped may be yet to come."""
+        if self.rows or (self.saved and self.saved.incidents.path):
+            self._before_writing(writer)
+            self._report(announce=True)
+            self._in_agreement = True
 
     def _answer(self, batch: Batch) -> pa.RecordBatch:
         answer = self.model.step(batch)
@@ -132,15 +166,14 @@ class Run:
         return pa.record_batch(leading + answer.columns, self.names)
 
     def _take(self, batch: Batch, writer: Writer) -> None:
-        if self.saved and not self.rows and (undo := writer.commit()):
-            self._save(undo, wait=True)  # After a kill, this tells our rows from earlier ones.
-        self._in_agreement = False
+        self._before_writing(writer)
         try:
             answers = [self._answer(piece) for _, piece in batch.pieces()]
         except ValueError:
             self._in_agreement = not len(batch.takeovers)
             raise
         self.position, self.rows, self.unsaved = batch.end, self.rows + len(batch), True
+        self._report(announce=self.table.source.live)
         try:
             writer.write(pa.concat_batches(answers) if answers[1:] else answers[0])
         except BrokenPipeError:
@@ -179,16 +212,18 @@ class Run:
                     if signals:
                         break
                     if self.saved and self.unsaved and self.saved.is_due and self.position.is_sound:
-                        self._save(writer.commit(), wait=False)
+                        self._save(self._commit(writer), wait=False)
+                else:
+                    self._reach_the_end(writer)
             has_failed = False
         finally:
             batches.close()
             # Rows that could not be read are not used up by the run that they made fail.
             can_save = self._in_agreement and (self.position.is_sound or not has_failed)
             can_save &= self.table.can_remember(self.position)
-            if self.saved and can_save and (self.rows or self.saved.undo):
-                writer.commit()
-                self._save({}, wait=True)
+            if self.saved and can_save and (self.rows or not self.saved.is_settled):
+                self._commit(writer)
+                self._save(({}, {}), wait=True)
         self._check_order()
 
     def follow(self, writer: Writer, signals: list[int], *, rows_on_stdout: bool) -> None:
@@ -240,12 +275,44 @@ def open_table(
     )
 
 
+def _run(
+    options: argparse.Namespace,
+    table: Table,
+    model: Model,
+    saved: StateFile | None,
+    signals: list[int],
+) -> int:
+    chart = Chart(model, table) if options.plot else None
+    rates = Rates(model, options.labels) if options.labels is not None else None
+    ledger = Ledger(model, table, saved.ledger if saved else {})
+    summary = Summary(model.series, has_labels=model.roles.task == "classify")
+    live, file = table.files.live, None
+    with contextlib.ExitStack() as stack:
+        if options.incidents:
+            continued = saved.incidents if saved else None
+            file = stack.enter_context(
+                open_incidents(options.incidents, model, continued, live=live)
+            )
+        reporter = Reporter(ledger, summary, chart, file)
+        run = Run(table, model, saved, [rates] if rates else [], reporter)
+        journal, undo = (saved.out.journal, saved.out.undo) if saved else (None, None)
+        with open_output(options.out, run.names, live=live, journal=journal, undo=undo) as writer:
+            run.follow(writer, signals, rows_on_stdout=options.out is None)
+    status = run.finish(signals, reporter.finish() + (rates.report() if rates else []))
+    if chart and run.rows:
+        with naming(options.plot):
+            chart.draw(options.plot)
+    return status
+
+
 def stream(options: argparse.Namespace, kind: type[Model]) -> int:
     """Run a model over the input and write its answer to each row; return the exit status."""
     outputs = {"--out": options.out, "--state": options.state, "--plot": options.plot}
-    require_distinct(options.files, outputs)
+    require_distinct(options.files, outputs | {"--incidents": options.incidents})
     with contextlib.ExitStack() as stack:
-        saved = options.state and stack.enter_context(open_state(options.state, options.out))
+        saved = options.state and stack.enter_context(
+            open_state(options.state, options.out, options.incidents)
+        )
         files = stack.enter_context(open_files(options, growing=bool(saved)))
         signals = stack.enter_context(deferred_signals())
         try:
@@ -266,16 +333,4 @@ def stream(options: argparse.Namespace, kind: type[Model]) -> int:
         model = kind(options, table.roles, state, source.unit, table.clock)
         if source.live and table.roles.key:
             model.warm_up()
-        incidents = Incidents(model.series, source.unit, joint="joint_causes" in model.names())
-        chart = Chart(model, table) if options.plot else None
-        run = Run(table, model, saved, [incidents, chart] if chart else [incidents])
-        journal, undo = (saved.journal, saved.undo) if saved else (None, None)
-        with open_output(
-            options.out, run.names, live=files.live, journal=journal, undo=undo
-        ) as writer:
-            run.follow(writer, signals, rows_on_stdout=options.out is None)
-        status = run.finish(signals, incidents.report())
-        if chart and run.rows:
-            with naming(options.plot):
-                chart.draw(options.plot)
-        return status
+        return _run(options, table, model, saved, signals)

@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_table_options(
         parser,
         columns="the series (default: every numeric column)",
-        plot="draw the values, the estimate, the band and the alarms",
+        plot="draw the values, the estimate, the band, the incidents and the score",
     )
     settings = add_stream_options(parser)
     add_series_options(parser, settings)

@@ -25,6 +25,7 @@ from clipsgd_jax.io.writers import number_columns, numbers
 
 # A run's peak is about four times its states, so cycles that nobody asked for get less room.
 MAX_BYTES_WITH_FOUND_CYCLES, MAX_BYTES_WITH_CYCLES = 1 << 30, 4 << 30
+_SETTINGS = "patience", "false_alarm_rate", "direction", "period", "joint", "coverage", "counter"
 
 
 def _check_periods(periods: list[int | str], columns: int, clock: TimeColumn | None) -> None:
@@ -62,8 +63,7 @@ class Tracker(Model):
         return bool(self._setting("counter"))
 
     def _call(self, state: StreamState | None, rows: Inputs) -> Tracked:
-        names = "patience", "false_alarm_rate", "period", "joint", "coverage", "counter"
-        settings: dict[str, Any] = {name: self._setting(name) for name in names}
+        settings: dict[str, Any] = {name: self._setting(name) for name in _SETTINGS}
         if self._has_dropped_cycles:
             settings["period"] = None if state else 0
         elif len(self.options.period or ()) == 1:
@@ -82,19 +82,23 @@ class Tracker(Model):
             super()._make_room(keys)
             self.state = self.state and api.without_cycles(self.state)
             self._has_dropped_cycles = True
-            say(
+            warning = (
                 f"warning: with cycles, the state of {counted(keys, 'key')} would pass the limit "
                 f"of {limit >> 30} GiB: going on without cycles; to have them, start new jobs with "
                 "fewer keys or --columns" + ", or with a --period" * (not settings.period)
             )
+            if not self._is_shadow:
+                say(warning)
         super()._make_room(keys)
 
     def names(self) -> list[str]:
-        joint = self._setting("joint")
+        joint, firing = self._setting("joint"), ["_firing"] * self.options.bands
         endings = ["", "_estimate", *([] if joint else ["_score", "_alarm"]), "_shift"]
         endings += ["_rate"] * self._is_counter + BAND_ENDINGS * self.options.bands
+        endings += [] if joint else firing
         names = [name + ending for name in self.roles.values for ending in endings]
-        return names + (["joint_score", "joint_alarm", "joint_causes"] if joint else [])
+        shared = ["_score", "_alarm", "_causes", *firing] if joint else []
+        return names + ["joint" + ending for ending in shared]
 
     def _answer(self, batch: Batch, result: Tracked) -> Answer:
         score, alarm, causes = result.score, result.alarm, result.causes
@@ -105,12 +109,14 @@ class Tracker(Model):
             each.append(result.rate)
         if self.options.bands:
             each += [result.expected, finite(result.lower), finite(result.upper)]
+            each += [result.firing] * (causes is None)
         columns = [*itertools.chain(*zip(*map(number_columns, each), strict=True))]
         if causes is not None:
             blamed, names = np.full(len(batch), "", object), self.roles.values
             for row in np.flatnonzero(alarm):
                 blamed[row] = "|".join(names[index] for index in np.flatnonzero(causes[row]))
             columns += [numbers(score), numbers(alarm), pa.array(blamed, pa.string())]
+            columns += [numbers(result.firing)] * self.options.bands
             # An alarm with no single cause is marked on every series.
             alarm = alarm[:, None] & (causes | ~causes.any(axis=1, keepdims=True))
             score = np.broadcast_to(score[:, None], alarm.shape)
@@ -118,10 +124,10 @@ class Tracker(Model):
             columns=columns,
             values=batch.values if result.rate is None else result.rate,
             estimate=result.estimate,
-            expected=result.expected,
             band=(result.lower, result.upper),
             score=score,
             alarm=alarm,
+            firing=result.firing,
         )
 
     def summary(self) -> list[str]:

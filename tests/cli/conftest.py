@@ -4,6 +4,7 @@ import types
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 from clipsgd_jax.cli.main import execute
 
@@ -40,3 +41,11 @@ def write(tmp_path):
         return tmp_path / name
 
     return write
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    figures = []
+    save = Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda *given: (figures.append(given[0]), save(*given)))
+    return figures

@@ -1,4 +1,6 @@
 import gzip
+import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -51,8 +53,9 @@ def test_keys_are_tracked_apart_and_incidents_are_listed(clipsgd, write):
     assert result.rows[row]["host"] == "'=web"
     assert result.rows[row]["v_alarm"] == "1"
     [listed] = [line.split() for line in result.err.splitlines() if line.startswith(f"  {row} ")]
-    assert listed[1:4] == ["v", "[=web]", "1000000050"]
-    assert abs(float(listed[4]) - 1e9) < 0.5
+    assert listed[1:8] == [str(row), "v", "[=web]", "spike", "up", str(row), "1000000050"]
+    expected, lower, upper = (float(listed[place]) - 1e9 for place in (8, 9, 11))
+    assert -0.5 < lower < expected < upper < 0.5
     is_alarm_colour = (
         np.abs(imread("m.png")[..., :3] - np.array([[[213, 94, 0]]]) / 255).max(2) < 0.02
     )
@@ -83,9 +86,20 @@ def test_settings_reach_the_estimator(clipsgd, write):
 
 def test_a_joint_alarm_names_its_cause(clipsgd, write):
     write("m.csv", a=NOISE[0], b=1e6 * NOISE[1] + 1e8 * (np.arange(1200) == 1000))
-    result = clipsgd("track m.csv --joint")
-    assert result.out.startswith(
-        "a,a_estimate,a_shift,b,b_estimate,b_shift,joint_score,joint_alarm,"
+    result = clipsgd("track m.csv --joint --bands --incidents i.jsonl")
+    assert result.out.startswith("a,a_estimate,a_shift,a_expected,a_lower,a_upper,b,b_estimate,")
+    assert list(result.rows[0])[-4:] == [
+        "joint_score",
+        "joint_alarm",
+        "joint_causes",
+        "joint_firing",
+    ]
+    assert result.column("joint_firing")[999:1002].tolist() == [0, 1, 1]
+    assert re.search(r"line 1002 +line 1002 +b +spike in b +up", result.err)
+    lines = map(json.loads, Path("i.jsonl").read_text().splitlines())
+    assert [each["columns"] for each in lines if each["start"] == "line 1002"] == [["b"]] * 2
+    assert clipsgd("track m.csv --joint").out.startswith(
+        "a,a_estimate,a_shift,b,b_estimate,b_shift,joint_score,joint_alarm,joint_causes\n"
     )
     assert (result.rows[1000]["joint_alarm"], result.rows[1000]["joint_causes"]) == ("1", "b")
     assert all(not row["joint_causes"] for row in result.rows if row["joint_alarm"] == "0")
@@ -143,6 +157,15 @@ def test_labels_in_any_spelling(clipsgd, write):
         ("track m.csv --out link.csv", "same file as the input"),
         ("track m.csv --state m.csv", "same file as the input"),
         ("track m.csv --out a.csv --state a.csv", "same file as --out"),
+        ("track m.csv --incidents link.csv", "same file as the input"),
+        ("track m.csv --out a.csv --incidents a.csv", "same file as --out"),
+        ("track m.csv --state a --incidents a", "same file as --state"),
+        ("track m.csv --incidents a.parquet", ".jsonl"),
+        ("track m.csv --labels z", "no column 'z'"),
+        ("track m.csv --labels x --columns x", "two roles"),
+        ("track m.csv --labels y --columns x", "y holds 'a' on line 2"),
+        ("track m.csv --direction sideways", "invalid choice"),
+        ("fit m.csv --target y --direction up", "needs a quantity"),
         ("track m.csv --out nowhere/a.csv", "does not exist"),
         ("track m.csv --out a.xlsx", ".parquet"),
         ("track m.csv --false-alarm-rate 2", "between 0 and 1"),

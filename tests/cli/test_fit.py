@@ -28,9 +28,11 @@ def test_text_and_flags_are_features_as_in_python(clipsgd, name):
     assert "features: shop (text), x, open" in result.err.lower()
     assert "weights: x " in result.err.lower()
     direct, names = cs.regress(FEATURES, TABLE["y"], history=False), list(result.rows[0])
-    assert [each.lower() for each in names[-4:]] == ["y_alarm", "y_expected", "y_lower", "y_upper"]
+    endings = [each.lower().removeprefix("y_") for each in names[-5:]]
+    assert endings == ["alarm", "expected", "lower", "upper", "firing"]
+    np.testing.assert_array_equal(result.column(names[-1]), direct.firing)
     np.testing.assert_array_equal(result.column(names[1]), direct.prediction)
-    np.testing.assert_array_equal(result.column(names[-1]), np.r_[np.nan, np.nan, direct.upper[2:]])
+    np.testing.assert_array_equal(result.column(names[-2]), np.r_[np.nan, np.nan, direct.upper[2:]])
 
 
 def test_a_rotated_file_keeps_each_columns_kind(clipsgd):

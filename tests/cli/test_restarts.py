@@ -125,7 +125,8 @@ def test_rows_that_make_a_long_run_fail_are_not_used_up(clipsgd, monkeypatch):
 
 
 def test_real_kills(tmp_path):
-    (tmp_path / "log.csv").write_text("".join(LINES))
+    lines = [f"{n - 1},k0,900\n" if n % 200 == 199 else line for n, line in enumerate(LINES)]
+    (tmp_path / "log.csv").write_text("".join(lines))
     program = (
         "from clipsgd_jax.cli import main, options; options.set_up_jax()\n"
         "from clipsgd_jax.cli import saved; from clipsgd_jax.io import inputs\n"
@@ -133,7 +134,7 @@ def test_real_kills(tmp_path):
     )
 
     def start(name):
-        line = f"track log.csv --state {name} --out {name}.csv".split()
+        line = f"track log.csv --state {name} --out {name}.csv --incidents {name}.jsonl".split()
         return subprocess.Popen(
             [sys.executable, "-c", program, *line], cwd=tmp_path, stderr=subprocess.DEVNULL
         )
@@ -152,6 +153,9 @@ def test_real_kills(tmp_path):
         process.wait()
     assert start("killed").wait() == 0
     assert out.read_bytes() == whole
+    incidents = (tmp_path / "whole.jsonl").read_bytes()
+    assert (tmp_path / "killed.jsonl").read_bytes() == incidents
+    assert b'"closed"' in incidents
 
 
 def test_a_pipe_is_answered_row_by_row_and_saved_on_ctrl_c(clipsgd):
@@ -221,6 +225,9 @@ def damage(how):
         ("unreadable", "track", "mostly unreadable"),
         (None, "track --patience 7", "patience"),
         (None, "track --joint", "joint"),
+        (None, "track --direction up", "direction"),
+        (None, "track --labels v", "cannot be --labels"),
+        (None, "track --incidents o.csv", "same file as --out"),
         (None, "track --by k", "no --by"),
         (None, "fit --target v", "made by clipsgd track"),
     ],

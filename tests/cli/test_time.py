@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from matplotlib.dates import date2num
-from matplotlib.figure import Figure
 
 import clipsgd_jax as cs
 from clipsgd_jax.adaptive import api
@@ -36,14 +35,6 @@ def hourly(write):
         return write(name, at=np.asarray(times).astype(str)[rows], v=VALUES[rows])
 
     return hourly
-
-
-@pytest.fixture
-def drawn(monkeypatch):
-    figures = []
-    save = Figure.savefig
-    monkeypatch.setattr(Figure, "savefig", lambda *given: (figures.append(given[0]), save(*given)))
-    return figures
 
 
 def test_track_gives_the_librarys_answers_and_says_what_it_found(clipsgd, hourly):
@@ -161,8 +152,8 @@ def test_a_plot_has_the_band_and_dates_unless_they_run_backwards(clipsgd, hourly
     for times in (TIMES, TIMES[::-1]):
         hourly(times=times)
         clipsgd("track m.csv --plot m.svg")
-    dated, counted = (figure.axes[0] for figure in drawn)
-    assert [each.get_label() for each in dated.collections] == ["95% band"]
+    (dated, _), (_, counted) = (figure.axes for figure in drawn)
+    assert "95% band" in [each.get_label() for each in dated.collections]
     np.testing.assert_allclose(dated.lines[0].get_xdata(), date2num(TIMES), rtol=1e-12)
     assert counted.get_xticklabels()[0].get_text() == "2026-03-28T23:00"
 

@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 import sys
@@ -23,8 +24,14 @@ def test_the_walkthrough_does_what_it_says(clipsgd, monkeypatch):
             assert result.status == 0, result.err
             out, err = out + result.out, err + result.err
     assert "step: 1 hour; cycles: 1 day; 2 gaps" in err
-    for incident in ("18T12:00  requests [web]", "23T00:00  latency_ms [db]", "29T00:00  latency"):
-        assert incident in err
+    for incident in (
+        r"18T12:00 +2026-03-18T\S+ +requests \[web\] +drop +down",
+        r"23T00:00 +still open +latency_ms \[db\] +new level +up",
+        r"29T00:00 +still open +latency_ms \[web\] +spike +up",
+    ):
+        assert re.search(incident, err)
+    last = json.loads(Path("incidents.jsonl").read_text().splitlines()[-1])
+    assert (last["status"], last["host"], last["value"]) == ("opened", "web", 95.5)
     assert out.splitlines()[1].startswith("2026-03-29T00:00,db,71.2,")
     assert len(Path("followed.csv").read_text().splitlines()) == 1334
     assert "\n2026-03-29 03:00:00,db,3," in out

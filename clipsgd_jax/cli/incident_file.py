@@ -1,0 +1,81 @@
+"""The table of ``--incidents``: a line when an incident opens, and one when it closes."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from clipsgd_jax.cli.incidents import label_text
+from clipsgd_jax.cli.ledger import Entry
+from clipsgd_jax.cli.models import Model
+from clipsgd_jax.cli.saved import Output
+from clipsgd_jax.io.checkpoint import naming
+from clipsgd_jax.io.keys import parted
+from clipsgd_jax.io.names import unique_names
+from clipsgd_jax.io.paths import is_json_lines
+from clipsgd_jax.io.writers import Writer, open_output
+
+_WORDS = ["series", "start", "peak", "end", "reason", "direction"]
+_FIELDS = ["status", *_WORDS, "value", "expected", "lower", "upper", "score", "columns"]
+
+
+def _names(keys: list[str]) -> list[str]:
+    """Where a key's column has a field's name, it is the key's that gets a number."""
+    return [_FIELDS[0], *unique_names(_FIELDS + keys)[len(_FIELDS) :], *_FIELDS[1:]]
+
+
+def _finite(number: float) -> float | None:
+    return number if math.isfinite(number) else None
+
+
+class IncidentFile:
+    def __init__(self, path: Path, writer: Writer, model: Model) -> None:
+        self._path, self._writer, self._keys = path, writer, model.roles.keys
+        self._series = [model.roles.target] if model.roles.target else model.roles.values
+        self._is_json, self._has_labels = is_json_lines(path), model.roles.task == "classify"
+        text, number = pa.string(), pa.float64()
+        self._types = [text] * (1 + len(_WORDS)) + [text if self._has_labels else number] * 2
+        self._types += [number] * 3 + [pa.list_(text) if self._is_json else text]
+
+    def _cells(self, entry: Entry) -> list[Any]:
+        found = entry.incident
+        is_whole_row = found.series is None and len(self._series) > 1
+        columns = [self._series[each] for each in found.columns]
+        return [
+            entry.status,
+            None if is_whole_row else self._series[found.series or 0],
+            entry.start.text,
+            None if entry.is_silence else entry.peak.text,
+            entry.end.text if entry.status == "closed" else None,
+            found.reason,
+            found.direction,
+            *map(label_text if self._has_labels else _finite, (found.value, found.expected)),
+            *map(_finite, (found.lower, found.upper, found.score)),
+            columns if self._is_json else "|".join(columns),
+        ]
+
+    def write(self, entries: list[Entry]) -> None:
+        rows = list(map(self._cells, entries))
+        status, *rest = (
+            pa.array([row[index] for row in rows], kind) for index, kind in enumerate(self._types)
+        )
+        keys = parted([str(each.key) for each in entries], len(self._keys)) if self._keys else []
+        with naming(self._path):
+            self._writer.write(pa.record_batch([status, *keys, *rest], _names(self._keys)))
+
+    def commit(self) -> dict[str, Any]:
+        with naming(self._path):
+            return self._writer.commit()
+
+
+@contextlib.contextmanager
+def open_incidents(
+    path: Path, model: Model, continued: Output | None, *, live: bool
+) -> Iterator[IncidentFile]:
+    journal, undo = (continued.journal, continued.undo) if continued else (None, None)
+    names, as_json = _names(model.roles.keys), is_json_lines(path)
+    with open_output(path, names, live=live, journal=journal, undo=undo, as_json=as_json) as writer:
+        yield IncidentFile(path, writer, model)

@@ -1,0 +1,106 @@
+"""The times of an incident's rows as the input has them, though those rows may be long gone."""
+
+import enum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from clipsgd_jax.adaptive.state import StreamState
+from clipsgd_jax.io.batch import Batch
+
+
+class Slot(enum.IntEnum):
+    """The rows of a stream that its state can refer to later."""
+
+    START, PEAK, END, LAST_VALUE = range(4)
+
+
+_ROWS = ["record.start", "record.peak", "record.end", "silence.last"]
+
+
+class Moment(NamedTuple):
+    """
+    Attributes:
+        text: None for a row that was learned by something that keeps no such texts.
+        position: among all rows of this run; -1 for an earlier run's.
+        ago: how many later rows its key has had.
+    """
+
+    text: str | None
+    position: int
+    ago: int
+
+
+def when(batch: Batch, rows: np.ndarray, unit: str) -> list[str]:
+    """Some rows' times as they were typed, or else their places in the file."""
+    typed = batch.time if batch.day_and_time is None else batch.day_and_time
+    times = [""] * len(rows) if typed is None else typed.take(rows).cast("string").to_pylist()
+    file = f" of {batch.file}" * bool(batch.file)
+    lines = batch.lines[rows].tolist()
+    return [time or f"{unit} {line}{file}" for time, line in zip(times, lines, strict=True)]
+
+
+class Moments:
+    """A state numbers a stream's rows. This keeps the text of each ``Slot``'s row beside it.
+
+    For each batch call ``begin``, then ``find`` for what the batch emitted, and then ``keep``.
+    """
+
+    def __init__(self, state: StreamState | None, memory: dict[str, Any]) -> None:
+        self._counts = state.in_use("incident.rows").astype(int) if state else np.zeros(0, int)
+        self._texts = np.full((len(self._counts), len(Slot)), None)
+        self._positions = np.full(self._texts.shape, -1)
+        last = memory.get("last_values", [])
+        self._texts[: len(last), Slot.LAST_VALUE] = last
+        for stream, *texts in memory.get("open", ()):
+            self._texts[stream, : Slot.LAST_VALUE] = texts
+        self._done = 0
+        self._batch: Batch | None = None
+
+    def remember(self, state: StreamState, open_streams: np.ndarray) -> dict[str, Any]:
+        used = state.settings.keys * state.settings.streams if state.settings.time else 0
+        held = self._texts[:, : Slot.LAST_VALUE]
+        return {
+            "open": [[stream, *held[stream]] for stream in open_streams.tolist()],
+            "last_values": self._texts[:used, Slot.LAST_VALUE].tolist(),
+        }
+
+    def _make_room(self, streams: int) -> None:
+        if streams > len(self._counts):
+            more = max(streams - len(self._counts), len(self._counts))
+            self._counts = np.append(self._counts, np.zeros(more, int))
+            self._texts = np.vstack([self._texts, np.full((more, len(Slot)), None)])
+            self._positions = np.vstack([self._positions, np.full((more, len(Slot)), -1)])
+
+    def begin(self, batch: Batch, state: StreamState, unit: str) -> None:
+        """``state`` has just learned the batch."""
+        each = state.settings.streams
+        self._make_room(state.settings.keys * each)
+        self._batch, self._unit = batch, unit
+        keys = np.zeros(len(batch), int) if batch.key_numbers is None else batch.key_numbers
+        self._order = np.argsort(keys, kind="stable")
+        present, sizes = np.unique(keys, return_counts=True)
+        self._streams = (present[:, None] * each + np.arange(each)).ravel()
+        self._sizes, self._stops = np.repeat(sizes, each), np.repeat(np.cumsum(sizes), each)
+        self._counts[self._streams] = state.arrays["incident.rows"][self._streams]
+
+    def find(self, stream: int, slot: Slot, row: int) -> Moment:
+        ago = int(self._counts[stream]) - 1 - row
+        if self._batch is not None:
+            index = np.searchsorted(self._streams, stream)
+            if ago < self._sizes[index]:
+                rows = self._order[[self._stops[index] - 1 - ago]]
+                return Moment(when(self._batch, rows, self._unit)[0], self._done + rows[0], ago)
+        return Moment(self._texts[stream, slot], self._positions[stream, slot], ago)
+
+    def keep(self, state: StreamState) -> None:
+        assert self._batch is not None
+        held = [state.arrays[f"incident.{name}.row"][self._streams] for name in _ROWS]
+        ago = self._counts[self._streams, None] - 1 - np.column_stack(held).astype(int)
+        indices, slots = np.nonzero((ago >= 0) & (ago < self._sizes[:, None]))
+        rows = self._order[self._stops[indices] - 1 - ago[indices, slots]]
+        distinct, which = np.unique(rows, return_inverse=True)
+        texts = np.array(when(self._batch, distinct, self._unit), object)
+        self._texts[self._streams[indices], slots] = texts[which]
+        self._positions[self._streams[indices], slots] = self._done + rows
+        self._done, self._batch = self._done + len(self._batch), None
