@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 .PHONY: figures test test-slow lint
 
 figures: $(VENV)/installed
-	$(BIN)/clipsgd reproduce synthetic --out results
+	$(BIN)/clipsgd reproduce synthetic --out results/paper
 
 test: $(VENV)/installed
 	$(BIN)/pytest $(PYTEST_FLAGS) $(addprefix --ignore=,$(SLOW_TESTS)) $(TESTS)

@@ -45,10 +45,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(SECTIONS), default=list(SECTIONS))
     parser.add_argument("--also", metavar="PYTHON", help="a second environment, with another JAX")
-    parser.add_argument("--out", type=Path, metavar="DIR", help="default: results")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="default: results/benchmark")
     options = parser.parse_args()
     pythons = {jax_in(python): python for python in filter(None, [sys.executable, options.also])}
-    path = (options.out or ROOT / "results") / "benchmark.csv"
+    path = (options.out or ROOT / "results/benchmark") / "benchmark.csv"
     rows = list(csv.DictReader(path.read_text("utf-8").splitlines())) if path.exists() else []
     for section in options.only:
         rows = [row for row in rows if row["section"] != section]
@@ -61,7 +61,7 @@ def main() -> None:
 
     table = tables.read(path)
     if "scaling" in options.only:
-        report.plot(path.with_name("benchmark_scaling.png"), table.where(section="scaling"))
+        report.plot(path.with_name("scaling.png"), table.where(section="scaling"))
     print(text := report.markdown(table))
     if options.out is None:
         report.update_page(ROOT / "docs" / "performance.md", text)

@@ -96,7 +96,7 @@ def measure(method: str, rate: float, level: float) -> list[tables.Row]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("results"), metavar="DIR")
+    parser.add_argument("--out", type=Path, default=Path("results/paper"), metavar="DIR")
     out = parser.parse_args().out
     settings = {method: tune(method) for method in ("per_example", "batch_mean", "clean_labels")}
     settings["batch_mean_alike"] = settings["per_example"]

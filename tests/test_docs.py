@@ -10,7 +10,9 @@ import pytest
 import clipsgd_jax as cs
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "results/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [
+    page for each in ("*.md", "results/**/*.md", "docs/*.md") for page in sorted(ROOT.glob(each))
+]
 
 
 def examples(page):

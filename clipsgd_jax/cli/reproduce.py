@@ -20,10 +20,26 @@ EXPERIMENTS = [
     "miniboone",
     "mnist",
 ]
+# The experiment that draws each figure. One that draws several takes the name as ``only``.
+FIGURES = {
+    **dict.fromkeys(["figure1", "figure2", "figure3", "figure4"], "synthetic"),
+    "figure5a": "electricity",
+    "figure5b": "miniboone",
+    **dict.fromkeys(["figure5c", "figure6"], "mnist"),
+    **dict.fromkeys(["alpha-beta", "doubling"], "tuning"),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("experiment", nargs="?", default="all", choices=[*EXPERIMENTS, "all"])
+    parser.add_argument(
+        "experiment",
+        nargs="?",
+        default="all",
+        choices=[*EXPERIMENTS, *FIGURES, "all"],
+        metavar="NAME",
+        help=f"all (the default); an experiment: {', '.join(EXPERIMENTS)}; "
+        f"or one figure: {', '.join(FIGURES)}",
+    )
     parser.add_argument(
         "--out", type=Path, default=Path("results"), metavar="DIR", help="default: results"
     )
@@ -42,8 +58,11 @@ def run(options: argparse.Namespace) -> int:
     runtime.configure(all_cores=True)
     status = 0
     for name in EXPERIMENTS if options.experiment == "all" else [options.experiment]:
-        module = import_module(f"clipsgd_jax.experiments.{name.replace('-', '_')}")
-        extra = {"reading": options.reading} if name == "synthetic" else {}
+        experiment = FIGURES.get(name, name)
+        module = import_module(f"clipsgd_jax.experiments.{experiment.replace('-', '_')}")
+        extra = {"reading": options.reading} if experiment == "synthetic" else {}
+        if name in FIGURES and list(FIGURES.values()).count(experiment) > 1:
+            extra["only"] = name
         try:
             with progress(name) as report:
                 written = module.reproduce(options.out, options.data_dir, report, **extra)

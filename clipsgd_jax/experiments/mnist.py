@@ -148,9 +148,17 @@ def plot_stream(out: Path, stream: DigitStream, columns: int = 28) -> Path:
 
 
 def reproduce(
-    out: Path, data_dir: Path | None = None, progress: tables.Report | None = None
+    out: Path,
+    data_dir: Path | None = None,
+    progress: tables.Report | None = None,
+    *,
+    only: str | None = None,
 ) -> list[Path]:
-    data = datasets.mnist(data_dir)
-    streams = [make_stream(data, ROWS, seed) for seed in range(SEEDS)]
-    table = tables.write(out / "mnist.csv", measure(streams, progress))
-    return [table, plot(out), plot_stream(out, streams[0])]
+    """``only`` is "figure5c" or "figure6". The second needs no training."""
+    data, written = datasets.mnist(data_dir), []
+    if only != "figure6":
+        streams = [make_stream(data, ROWS, seed) for seed in range(SEEDS)]
+        written += [tables.write(out / "mnist.csv", measure(streams, progress)), plot(out)]
+    if only != "figure5c":
+        written.append(plot_stream(out, make_stream(data, ROWS, seed=0)))
+    return written

@@ -41,5 +41,10 @@ def reproduce(
     progress: tables.Report | None = None,
     *,
     reading: str = "recommended",
+    only: str | None = None,
 ) -> list[Path]:
-    return moving_mean.reproduce(out) + regret_figures(out, Setup(reading), progress=progress)
+    """``only`` names one figure, from "figure1" to "figure4"."""
+    written = moving_mean.reproduce(out) if only in (None, "figure1") else []
+    if figures := tuple(number for number in (2, 3, 4) if only in (None, f"figure{number}")):
+        written += regret_figures(out, Setup(reading), figures, progress)
+    return written

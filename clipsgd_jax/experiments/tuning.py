@@ -136,12 +136,21 @@ def plot_doubling(out: Path) -> Path:
 
 
 def reproduce(
-    out: Path, data_dir: Path | None = None, progress: tables.Report | None = None
+    out: Path,
+    data_dir: Path | None = None,
+    progress: tables.Report | None = None,
+    *,
+    only: str | None = None,
 ) -> list[Path]:
-    return [
-        tables.write(out / "alpha_beta.csv", alpha_beta(progress)),
-        plot_alpha_beta(out),
-        tables.write(out / "doubling.csv", doubling()),
-        plot_doubling(out),
-        tables.write(out / "regression_best_alpha.csv", regression_best_alpha()),
-    ]
+    """``only`` is "alpha-beta" or "doubling"."""
+    written = []
+    if only in (None, "alpha-beta"):
+        written += [
+            tables.write(out / "alpha_beta.csv", alpha_beta(progress)),
+            plot_alpha_beta(out),
+        ]
+    if only in (None, "doubling"):
+        written += [tables.write(out / "doubling.csv", doubling()), plot_doubling(out)]
+    if only is None:
+        written.append(tables.write(out / "regression_best_alpha.csv", regression_best_alpha()))
+    return written

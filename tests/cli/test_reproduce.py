@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 import types
+from importlib import import_module
+from unittest import mock
 
 import pytest
 
@@ -25,6 +27,17 @@ def test_an_experiment_without_its_data_does_not_stop_the_others(tmp_path, monke
     printed = capsys.readouterr()
     assert printed.out == f"{tmp_path / 'new' / 'figure.png'}\n"
     assert "lacking: nothing in here" in printed.err
+
+
+@pytest.mark.parametrize("figure", reproduce.FIGURES)
+def test_each_figure_is_asked_of_an_experiment_that_takes_its_name(figure, tmp_path, monkeypatch):
+    module = import_module(f"clipsgd_jax.experiments.{reproduce.FIGURES[figure]}")
+    monkeypatch.setattr(
+        module, "reproduce", mock.create_autospec(module.reproduce, return_value=[])
+    )
+    assert execute(["reproduce", figure, "--out", str(tmp_path)]) == 0
+    has_several = figure not in ("figure5a", "figure5b")
+    assert module.reproduce.call_args.kwargs.get("only") == (figure if has_several else None)
 
 
 def configured(cache_home, **given):
