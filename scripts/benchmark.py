@@ -8,22 +8,35 @@ import argparse
 import csv
 import platform
 import re
+import shutil
 import subprocess
 import sys
-from importlib.metadata import version
+import time
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from benchmarks.sections import SECTIONS
+from benchmarks import processes, sections
+from benchmarks.measure import ROOT
+from benchmarks.setup import Setup
 
 from clipsgd_jax.core.cores import cores
 from clipsgd_jax.experiments import tables
 
-ROOT = Path(__file__).resolve().parents[1]
-PEERS = {
-    "sweeps": ["numba", "numpy"],
-    "run": ["numba", "river", "vowpalwabbit"],
-    "track": ["river", "polars"],
-    "events": ["river"],
+# Each section, and the packages whose versions its table names.
+SECTIONS = {
+    "first": (processes.first, []),
+    "track": (sections.track, ["river", "polars", "statsforecast"]),
+    "periods": (sections.periods, ["jax"]),
+    "tables": (sections.tables, ["river", "vowpalwabbit"]),
+    "files": (processes.files, ["jax", "river"]),
+    "events": (sections.events, ["river"]),
+    "commands": (processes.commands, []),
+    "sweeps": (sections.sweeps, ["numba", "numpy"]),
+    "run": (sections.run, ["numba", "river", "vowpalwabbit"]),
+    "reproduce": (processes.reproduce, ["jax"]),
+    "memory": (sections.memory, ["jax"]),
+    "growth": (sections.growth, ["jax"]),
+    "scaling": (sections.scaling, ["jax"]),
 }
 
 
@@ -33,29 +46,50 @@ def jax_in(python: str) -> str:
     return subprocess.check_output([python, "-c", program], text=True).strip().removesuffix(" cpu")
 
 
-def machine(section: str) -> str:
+def machine(packages: list[str]) -> str:
     details = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", details.read_text()) if details.exists() else None
     parts = [named[1] if named else platform.machine(), f"{cores()} cores"]
     parts += [f"Python {platform.python_version()}"]
-    return ", ".join(parts + [f"{peer} {version(peer)}" for peer in PEERS.get(section, [])])
+    return ", ".join(parts + [f"{name} {version(name)}" for name in packages])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=list(SECTIONS), default=list(SECTIONS))
+    parser.add_argument(
+        "--only",
+        nargs="*",
+        choices=list(SECTIONS),
+        default=list(SECTIONS),
+        metavar="SECTION",
+        help=f"any of {', '.join(SECTIONS)}; with none, the stored rows are only shown again",
+    )
     parser.add_argument("--also", metavar="PYTHON", help="a second environment, with another JAX")
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: results/benchmark")
+    parser.add_argument("--trial", action="store_true", help="check the programs on less data")
     options = parser.parse_args()
-    pythons = {jax_in(python): python for python in filter(None, [sys.executable, options.also])}
+    if options.trial and options.out is None:
+        parser.error("--trial needs --out, since its times mean nothing")
+    # Not resolved: an environment's interpreter is a link to one that lacks its packages.
+    pythons = [
+        str(Path(shutil.which(each) or each).absolute())
+        for each in (sys.executable, options.also)
+        if each
+    ]
+    setup = Setup({jax_in(python): python for python in pythons}, options.trial)
+    try:
+        machines = {section: machine(SECTIONS[section][1]) for section in options.only}
+    except PackageNotFoundError as error:
+        parser.error(f"{error.name} is missing; install the bench extra")
     path = (options.out or ROOT / "results/benchmark") / "benchmark.csv"
     rows = list(csv.DictReader(path.read_text("utf-8").splitlines())) if path.exists() else []
     for section in options.only:
-        rows = [row for row in rows if row["section"] != section]
-        for row in SECTIONS[section](pythons):
+        rows, start = [row for row in rows if row["section"] != section], time.perf_counter()
+        for row in SECTIONS[section][0](setup):
             print(f"{row['work']}, {row['program']}: {row['seconds']:.3g} s", file=sys.stderr)
-            rows.append({"section": section} | row | {"machine": machine(section)})
-        tables.write(path, rows)
+            rows.append({"section": section} | row | {"machine": machines[section]})
+        tables.write(path, sorted(rows, key=lambda row: list(SECTIONS).index(row["section"])))
+        print(f"{section} took {time.perf_counter() - start:.0f} s\n", file=sys.stderr)
     # Imported late, since each case's peak memory is at least this process's.
     from benchmarks import report
 

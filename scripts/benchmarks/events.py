@@ -2,9 +2,8 @@
 
 import datetime
 import itertools
-from typing import Any
 
-from benchmarks import workload
+from benchmarks import adaptive_peers, workload
 from benchmarks.measure import Case
 
 FEATURES = 8
@@ -22,21 +21,8 @@ def _rows() -> tuple[list[dict[str, float]], list[float]]:
 
 
 def half_space_trees(features: bool = False) -> Case:
-    """Its default size, with each feature's range given. An event is scored and then learned."""
-    from river import anomaly
-
     rows = _rows()[0] if features else [{"value": value} for value in _values()]
-    columns = {name: [row[name] for row in rows] for name in rows[0]}
-    limits: Any = {name: (min(column), max(column)) for name, column in columns.items()}
-    model = anomaly.HalfSpaceTrees(limits=limits, seed=0)
-
-    def work() -> float:
-        for row in rows:
-            score = model.score_one(row)
-            model.learn_one(row)
-        return score
-
-    return work, len(rows)
+    return adaptive_peers.scored_by_trees(rows)
 
 
 def tracker(dates: bool = False, keys: int = 0) -> Case:

@@ -10,6 +10,7 @@ import resource
 import subprocess
 import sys
 import time
+import tracemalloc
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
@@ -20,6 +21,7 @@ import numpy as np
 from clipsgd_jax.cli import runtime
 
 Case = tuple[Callable[[], Any], float]
+ROOT = Path(__file__).resolve().parents[2]
 
 
 def once(work: Callable[[], Any]) -> float:
@@ -40,19 +42,39 @@ def peak_megabytes(usage: resource.struct_rusage) -> float:
     return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
+def allocated_megabytes(work: Callable[[], Any]) -> float:
+    """The most that Python and NumPy hold at once for the work. XLA's buffers are not seen."""
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 2**20
+
+
+def environment(package: Path = ROOT) -> dict[str, str]:
+    """A child imports the library from that folder, and inherits no cache of JAX's."""
+    kept = {k: v for k, v in os.environ.items() if not (k.startswith("JAX_") and "CACHE" in k)}
+    return kept | {"PYTHONPATH": os.pathsep.join([str(package), str(ROOT / "scripts")])}
+
+
 def in_new_process(python: str, case: str, **arguments: Any) -> dict[str, Any]:
-    """Return the seconds per unit, the compile time, the peak memory and the answer."""
-    command = [python, "-m", "benchmarks.measure", case, json.dumps(arguments)]
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    """Return the seconds per unit, the compile time, the peak memory and the answer.
+
+    The arguments are the case's, but for ``configure``, which sets JAX up as the command does, and
+    ``allocations``, which adds a call to count them.
+    """
+    command = [python, "-P", "-m", "benchmarks.measure", case, json.dumps(arguments)]
+    variables = environment()
     if case.startswith("limits."):
-        environment |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
-    printed = subprocess.check_output(command, env=environment, text=True)
+        variables |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+    printed = subprocess.check_output(command, env=variables, text=True)
     return json.loads(printed.splitlines()[-1])
 
 
 def _main(case: str, arguments: dict[str, Any]) -> None:
     if arguments.pop("configure", False):
         runtime.configure(all_cores=True, cache=False)
+    allocations = arguments.pop("allocations", False)
     module, name = case.split(".")
     work, units = getattr(import_module(f"benchmarks.{module}"), name)(**arguments)
     start = time.perf_counter()
@@ -60,7 +82,10 @@ def _main(case: str, arguments: dict[str, Any]) -> None:
     first, steady = time.perf_counter() - start, fastest(work)
     peak = peak_megabytes(resource.getrusage(resource.RUSAGE_SELF))
     times = {"seconds": steady / units, "compile_seconds": max(0.0, first - steady)}
-    print(json.dumps(times | {"peak_mb": peak, "answer": np.asarray(answer).tolist()}))
+    memory = {"peak_mb": peak} | (
+        {"allocated_mb": allocated_megabytes(work)} if allocations else {}
+    )
+    print(json.dumps(times | memory | {"answer": np.asarray(answer).tolist()}))
 
 
 if __name__ == "__main__":

@@ -1,13 +1,13 @@
-"""A NumPy loop, river, Vowpal Wabbit and polars. Each is given its data in its own form."""
+"""Peers of ``cs.sweep`` and ``cs.run``. Each is given its data in its own form."""
 
 import tempfile
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 
 from benchmarks import workload
 from benchmarks.measure import Case
-from benchmarks.workload import ALPHAS, DIMENSION, KAPPAS, SEEDS, STEPS, WINDOW
+from benchmarks.workload import ALPHAS, DIMENSION, KAPPAS, SEEDS, STEPS
 
 
 def numpy_sweep(task: str) -> Case:
@@ -49,7 +49,7 @@ def river_run(task: str, dimension: int) -> Case:
     from river import linear_model, optim
 
     features, targets, rate = workload.stream(dimension)
-    rows = list(zip(map(dict, map(enumerate, features.tolist())), targets.tolist(), strict=True))
+    rows = list(zip(workload.as_dicts(features), targets.tolist(), strict=True))
 
     def work() -> list[float]:
         # Its squared loss has no factor of ½.
@@ -68,8 +68,7 @@ def vowpal_wabbit_run(task: str, dimension: int) -> Case:
 
     features, targets, rate = workload.stream(dimension)
     folder = tempfile.TemporaryDirectory()
-    formats = ["%.9g |", *(f"{j}:%.9g" for j in range(dimension))]
-    np.savetxt(f"{folder.name}/rows", np.column_stack([targets, features]), formats)
+    Path(folder.name, "rows").write_text("\n".join(workload.as_examples(features, targets)) + "\n")
 
     def work() -> list[float]:
         model = Workspace(
@@ -84,35 +83,3 @@ def vowpal_wabbit_run(task: str, dimension: int) -> Case:
 
     work()
     return work, len(features)
-
-
-def river_track() -> Case:
-    """A rolling median and interquartile range, and a score from them. 128 series are timed."""
-    from river import stats
-
-    columns = workload.series(128).T.tolist()
-
-    def work() -> int:
-        alarms = 0
-        for column in columns:
-            median, spread = stats.RollingQuantile(0.5, WINDOW), stats.RollingIQR(WINDOW)
-            for value in column:
-                median.update(value)
-                spread.update(value)
-                alarms += abs(value - median.get()) > 5 * spread.get()  # type: ignore[operator]
-        return alarms
-
-    return work, len(columns) * len(columns[0])
-
-
-def polars_track() -> Case:
-    """The rolling median alone, on all cores."""
-    import polars
-
-    values = workload.series()
-    frame = polars.from_numpy(values)
-
-    def work() -> Any:
-        return frame.select(polars.all().rolling_median(WINDOW, min_samples=1))[-1, 0]
-
-    return work, values.size

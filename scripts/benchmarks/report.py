@@ -2,30 +2,31 @@
 
 import math
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from benchmarks.setup import Row
+from benchmarks.targets import TARGETS, Target
 from clipsgd_jax.experiments import plotting, tables
 
 START, END = "<!-- benchmark: start -->", "<!-- benchmark: end -->"
 
-# For each section: a peer, and how many times faster than it we aim to be.
-_TARGETS = {
-    "sweeps": {"plain vmaps": 2, "numba": 2},
-    "run": {"numba": 1 / 1.25, "river": 20, "Vowpal Wabbit": 20},
-    "track": {"river": 5},
-}
-# Where the peer comes first: our programs, and how many times its time they may take.
-_LIMITS = {"commands": {"clipsgd --help": 0.25, "clipsgd track": 1.5}, "events": {"cs.": 3}}
 _COMPILED = ("cs.", "plain", "lax.", "numba", "clipsgd track")
 _TITLES = {
-    "sweeps": "Sweeps",
-    "run": "One stream",
+    "first": "First calls",
     "track": "Many series",
+    "periods": "Long cycles",
+    "tables": "Tables",
+    "files": "Ten million rows",
     "events": "One event",
     "commands": "Start-up",
+    "sweeps": "Sweeps",
+    "run": "One stream",
+    "reproduce": "The paper's figures",
+    "memory": "Memory per series",
+    "growth": "Ten times the size",
 }
+Cells = dict[str, str]
 
 
 def _rounded(value: float) -> str:
@@ -41,43 +42,68 @@ def _time(seconds: float) -> str:
     return f"{_rounded(seconds * scale)} {unit}"
 
 
-def _verdict(section: str, program: str, ratio: float, version: str) -> str:
-    """Judge a row by its time over the first row's. Only the first JAX version has targets."""
-    if section in _LIMITS:
-        most = next((v for name, v in _LIMITS[section].items() if program.startswith(name)), None)
-        return "" if most is None else f"≤ {most:g}: {'met' if ratio <= most else '**missed**'}"
-    least = _TARGETS[section].get(program.removesuffix(f", {version}"))
-    return "" if least is None else f"≥ {least:g}: {'met' if ratio >= least else '**missed**'}"
+def _grid(lines: list[Cells]) -> str:
+    """A Markdown table, without its empty columns."""
+    header = [name for name in lines[0] if any(line[name] for line in lines)]
+    rows = [header, ["---"] * len(header), *([line[name] for name in header] for line in lines)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
 
 
-def _lines(section: str, table: tables.Table) -> list[str]:
-    unit = table["unit"][0]
-    header = ["Work", "Program", f"Time per {unit}", "Ratio", "Target", "Compile", "Peak memory"]
-    header += ["Difference"] * (section in ("sweeps", "run"))
-    lines = [header, ["---"] * len(header)]
+def _if_known(value: float, form: str) -> str:
+    return "" if math.isnan(value) else form.format(value)
+
+
+def _verdict(target: Target, table: tables.Table) -> Cells:
+    ratio = target.ratio(table)
+    verdict = "met" if target.least <= ratio <= target.most else "**missed**"
+    return {
+        "Ratio of times": target.title,
+        "Measured": _if_known(ratio, "{:.3g}"),
+        "Target": f"≥ {target.least:g}" if target.least else f"≤ {target.most:g}",
+        "Verdict": "not measured" if math.isnan(ratio) else verdict,
+    }
+
+
+def _timing(row: Row, first: Row) -> Cells:
+    compiles, allocated = row["program"].startswith(_COMPILED), row.get("allocated_mb", math.nan)
+    difference = math.nan if row is first else row.get("difference", math.nan)
+    return {
+        "Work": row["work"] if row is first else "",
+        "Program": row["program"],
+        f"Time per {row['unit']}": _time(row["seconds"]),
+        "Ratio": _rounded(row["seconds"] / first["seconds"]),
+        "Compile": _if_known(row.get("compile_seconds", math.nan), "{:.1f} s") * compiles,
+        "Allocated": _if_known(allocated, "{:,.1f} MB"),
+        "Its ratio": _if_known(allocated / first.get("allocated_mb", math.nan), "{:.3g}"),
+        "Peak memory": _if_known(row["peak_mb"], "{:,.0f} MB"),
+        "Difference": _if_known(difference, "{:.1g}"),
+    }
+
+
+def _memory(row: Row, _: Row) -> Cells:
+    return {
+        "A series": row["work"],
+        "Its state": f"{row['state_kb']:.1f} kB",
+        "Allocated for it during a call": f"{2**10 * row['allocated_mb'] / row['size']:.1f} kB",
+        f"Peak memory of {row['size']:,.0f}": f"{row['peak_mb']:,.0f} MB",
+    }
+
+
+def _lines(section: str, table: tables.Table) -> list[Cells]:
+    lines, cells = [], _memory if section == "memory" else _timing
     for work in table.distinct("work"):
         group = table.where(work=work)
-        version = group["program"][0].rpartition(", ")[2]
-        for index, program in enumerate(group["program"]):
-            row: dict[str, Any] = {name: column[index] for name, column in group.items()}
-            ratio = row["seconds"] / group["seconds"][0]
-            cells = [work if index == 0 else "", program, _time(row["seconds"]), _rounded(ratio)]
-            cells.append(_verdict(section, program, ratio, version))
-            compiling, peak = row["compile_seconds"], row["peak_mb"]
-            compiles = program.startswith(_COMPILED)
-            cells.append(f"{compiling:.1f} s" if compiles else "")
-            cells.append("" if math.isnan(peak) else f"{peak:,.0f} MB")
-            difference = row.get("difference", math.nan)
-            cells.append("" if index == 0 or math.isnan(difference) else f"{difference:.1g}")
-            lines.append(cells[: len(header)])
-    return [f"| {' | '.join(cells)} |" for cells in lines]
+        columns = (column.tolist() for column in group.values())
+        rows = [dict(zip(group, values, strict=True)) for values in zip(*columns, strict=True)]
+        lines += [cells(row, rows[0]) for row in rows]
+    return lines
 
 
 def markdown(table: tables.Table) -> str:
-    parts = []
+    parts = ["### Targets", _grid([_verdict(target, table) for target in TARGETS])]
     for section, title in _TITLES.items():
         if len((rows := table.where(section=section))["work"]):
-            parts += [f"### {title}", f"{rows['machine'][0]}.", "\n".join(_lines(section, rows))]
+            parts += [f"### {title}", f"{rows['machine'][0]}.", _grid(_lines(section, rows))]
     return "\n\n".join(parts)
 
 

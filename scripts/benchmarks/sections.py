@@ -1,31 +1,34 @@
-"""What is compared with what. Each section yields rows; ``ours`` maps a label to a Python."""
+"""What is compared with what, inside Python. Each section yields the rows of its table."""
 
-import os
-import resource
-import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks import workload
-from benchmarks.measure import fastest, in_new_process, once, peak_megabytes
+from benchmarks.measure import in_new_process
+from benchmarks.setup import Row, Setup
 from clipsgd_jax.core.cores import cores
 
-Row = dict[str, Any]
-Pythons = dict[str, str]
 _TASKS = ("mean", "regression")
 
 
-def _peer(case: str, **arguments: Any) -> Row:
+def _one(case: str, **arguments: Any) -> Row:
     return in_new_process(sys.executable, case, **arguments)
 
 
-def _rows(work: str, unit: str, results: dict[str, Row], tolerance: float | None) -> Iterator[Row]:
-    """Label the results, and check each answer against the first, which is ours."""
+def _on_each_jax(setup: Setup, program: str, case: str, **arguments: Any) -> dict[str, Row]:
+    return {
+        f"{program}, {version}": in_new_process(python, case, **arguments)
+        for version, python in setup.pythons.items()
+    }
+
+
+def _rows(
+    work: str, unit: str, results: dict[str, Row], tolerance: float | None = None
+) -> Iterator[Row]:
+    """Label the results. With a tolerance, check each answer against the first, which is ours."""
     reference = np.array(next(iter(results.values())).get("answer"))
     for program, result in results.items():
         row = {"work": work, "unit": unit, "program": program} | result
@@ -38,21 +41,17 @@ def _rows(work: str, unit: str, results: dict[str, Row], tolerance: float | None
         yield row
 
 
-def sweeps(pythons: Pythons) -> Iterator[Row]:
-    arithmetic, normal = (
-        _peer(f"limits.{n}")["seconds"] for n in ("multiply_add", "normal_number")
-    )
-    slower = _peer("limits.numpy_normal_number")["seconds"]
+def sweeps(setup: Setup) -> Iterator[Row]:
+    arithmetic, normal = (_one(f"limits.{n}")["seconds"] for n in ("multiply_add", "normal_number"))
+    slower = _one("limits.numpy_normal_number")["seconds"]
     numbers = 2 * workload.SEEDS * workload.STEPS * workload.DIMENSION
     updates = numbers / 2 * len(workload.ALPHAS) * len(workload.KAPPAS)
     for task in _TASKS:
-        results = {}
-        for version, python in pythons.items():
-            results[f"cs.sweep, {version}"] = in_new_process(python, "sweeps.ours", task=task)
-        results["cs.sweep, a device per core"] = _peer("sweeps.ours", task=task, configure=True)
-        results[f"plain vmaps, {next(iter(pythons))}"] = _peer("sweeps.plain", task=task)
-        results["numba"] = _peer("kernels.sweep", task=task)
-        results["NumPy loop"] = _peer("peers.numpy_sweep", task=task)
+        results = _on_each_jax(setup, "cs.sweep", "sweeps.ours", task=task)
+        results["cs.sweep, a device per core"] = _one("sweeps.ours", task=task, configure=True)
+        results[f"plain vmaps, {next(iter(setup.pythons))}"] = _one("sweeps.plain", task=task)
+        results["numba"] = _one("kernels.sweep", task=task)
+        results["NumPy loop"] = _one("peers.numpy_sweep", task=task)
         # For each coordinate: the norm or the prediction, the update, and the distance.
         operations = 5 if task == "mean" else 4
         results["limit: arithmetic"] = {"seconds": operations * updates * arithmetic / cores()}
@@ -61,94 +60,119 @@ def sweeps(pythons: Pythons) -> Iterator[Row]:
         yield from _rows(f"{task} sweep", "sweep", results, tolerance=0.15)
 
 
-def run(pythons: Pythons) -> Iterator[Row]:
-    arithmetic = _peer("limits.multiply_add")["seconds"]
+def run(setup: Setup) -> Iterator[Row]:
+    arithmetic = _one("limits.multiply_add")["seconds"]
     for task in _TASKS:
-        for dimension in (1, 8, 50, 256, 4096):
+        for dimension in (1, 50, 4096):
             size: Row = {"task": task, "dimension": dimension}
-            results = {
-                f"cs.run, {version}": in_new_process(python, "streams.run", **size)
-                for version, python in pythons.items()
-            }
-            results["lax.scan, no guards"] = _peer("streams.unguarded", **size)
-            results["numba"] = _peer("kernels.run", **size)
+            results = _on_each_jax(setup, "cs.run", "streams.run", **size)
+            results["lax.scan, no guards"] = _one("streams.unguarded", **size)
+            results["numba"] = _one("kernels.run", **size)
             if task == "regression":
-                results["river"] = _peer("peers.river_run", **size)
-                results["Vowpal Wabbit"] = _peer("peers.vowpal_wabbit_run", **size)
+                results["river"] = _one("peers.river_run", **size)
+                results["Vowpal Wabbit"] = _one("peers.vowpal_wabbit_run", **size)
             results["limit: arithmetic"] = {"seconds": 3 * dimension * arithmetic}
             yield from _rows(f"{task}, d = {dimension}", "row", results, tolerance=1e-3)
 
 
-def track(pythons: Pythons) -> Iterator[Row]:
+def track(setup: Setup) -> Iterator[Row]:
+    size = {"count": 4096, "rows": setup.rows(workload.SERIES_ROWS)}
+    results = _on_each_jax(setup, "cs.track", "adaptive.track", **size)
+    results["river"] = _one("adaptive_peers.rolling", **size | {"count": 128})
+    results["polars"] = _one("adaptive_peers.polars_median", **size)
+    yield from _rows("4,096 series", "value", results)
+
+    rows = setup.rows(8 * 7 * workload.DAY)
+    results = _on_each_jax(setup, "cs.track", "adaptive.hourly", count=1024, rows=rows)
+    for program, case, count in [
+        ("river's HoltWinters", "holt_winters", 128),
+        ("statsforecast, fitting", "statsforecast_fit", 8),
+        ("statsforecast, rates given", "statsforecast_forward", 128),
+    ]:
+        results[program] = _one(f"adaptive_peers.{case}", count=count, rows=rows)
+    yield from _rows("1,024 hourly series", "value", results)
+
+
+def periods(setup: Setup) -> Iterator[Row]:
+    size = {"count": 1, "rows": setup.rows(100_000)}
     results = {
-        f"cs.track, {version}": in_new_process(python, "streams.track")
-        for version, python in pythons.items()
+        f"cs.track, period={period:_}": _one("adaptive.track", **size, period=period)
+        for period in (200, 20_000)
     }
-    results["river"] = _peer("peers.river_track")
-    results["polars"] = _peer("peers.polars_track")
-    yield from _rows(f"{workload.SERIES:,} series", "value", results, tolerance=None)
+    yield from _rows("one series", "row", results)
 
 
-def events(pythons: Pythons) -> Iterator[Row]:
+def tables(setup: Setup) -> Iterator[Row]:
+    size = {"width": 10, "rows": setup.rows(100_000)}
+    results = _on_each_jax(setup, "cs.regress", "adaptive.regress", **size)
+    results["river"] = _one("adaptive_peers.scaled_linear", **size)
+    results["Vowpal Wabbit, from Python"] = _one("adaptive_peers.wabbit_by_row", **size)
+    results["Vowpal Wabbit, native loop"] = _one("adaptive_peers.wabbit_native", **size)
+    yield from _rows("10 features", "row", results)
+
+    size = {"count": 38, "rows": setup.rows(20_000)}
+    results = _on_each_jax(setup, "cs.track", "adaptive.joint", **size)
+    results["river's HalfSpaceTrees"] = _one("adaptive_peers.half_space_trees", **size)
+    yield from _rows("38 columns, joint", "row", results)
+
+
+def events(setup: Setup) -> Iterator[Row]:
     trackers = {"": {}, ", 1,000 keys": {"keys": 1000}, ", dates": {"dates": True}}
     models = {"Regressor": "regress", "Classifier": "classify"}
-    for version, python in pythons.items():
-        results = {"river's HalfSpaceTrees": _peer("events.half_space_trees")}
+    for version, python in setup.pythons.items():
+        results = {"river's HalfSpaceTrees": _one("events.half_space_trees")}
         for name, options in trackers.items():
             results[f"cs.Tracker{name}"] = in_new_process(python, "events.tracker", **options)
-        yield from _rows(f"one value, {version}", "event", results, tolerance=None)
-        results = {"river's HalfSpaceTrees": _peer("events.half_space_trees", features=True)}
+        yield from _rows(f"one value, {version}", "event", results)
+        results = {"river's HalfSpaceTrees": _one("events.half_space_trees", features=True)}
         for name, task in models.items():
             results[f"cs.{name}"] = in_new_process(python, "events.model", task=task)
-        yield from _rows(f"8 features, {version}", "event", results, tolerance=None)
+        yield from _rows(f"8 features, {version}", "event", results)
 
 
-def _command(arguments: list[str], cache: str) -> Row:
-    """Time a second run; the first fills a cache that starts empty."""
-    peaks = []
-
-    def work() -> None:
-        quiet: Any = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
-        process = subprocess.Popen(arguments, env=os.environ | {"XDG_CACHE_HOME": cache}, **quiet)
-        _, process.returncode, usage = os.wait4(process.pid, 0)
-        if process.returncode:
-            raise RuntimeError(f"{' '.join(arguments)} failed")
-        peaks.append(peak_megabytes(usage))
-
-    first, steady = once(work), fastest(work)
-    # A child's peak is never reported as less than its parent's.
-    known = peaks[-1] > peak_megabytes(resource.getrusage(resource.RUSAGE_SELF))
-    times = {"seconds": steady, "compile_seconds": max(0.0, first - steady)}
-    return times | {"peak_mb": peaks[-1] if known else ""}
+def memory(setup: Setup) -> Iterator[Row]:
+    """With three rows to a series, nearly all of the memory is their states'."""
+    keys = setup.rows(10_000)
+    for work, period in [("without cycles", 0), ("with the four cycles of dates", None)]:
+        result = _one("adaptive.keyed", keys=keys, rows=3, period=period, allocations=True)
+        result |= {"size": keys, "state_kb": result["answer"] / 2**10}
+        yield from _rows(work, "call", {"cs.track": result})
 
 
-def commands(pythons: Pythons) -> Iterator[Row]:
-    for version, python in pythons.items():
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder) / "rows.csv"
-            np.savetxt(path, workload.series(1)[:1000], "%.4f", header="value", comments="")
-            command = [python, "-m", "clipsgd_jax"]
-            results = {
-                "import jax": _command([python, "-c", "import jax"], folder),
-                "clipsgd --help": _command([*command, "--help"], folder),
-                "clipsgd track, 1,000 rows": _command([*command, "track", str(path)], folder),
-            }
-        yield from _rows(f"start-up, {version}", "command", results, tolerance=None)
+def growth(setup: Setup) -> Iterator[Row]:
+    """A usual call, and then each of its sizes ten times as large."""
+    keyed = {"keys": setup.rows(500), "rows": 100, "columns": 1}
+    joint = {"count": 38, "rows": setup.rows(2000)}
+    table = {"width": 10, "rows": setup.rows(10_000)}
+    for work, case, usual, varied in [
+        ("cs.track, with keys and dates", "keyed", keyed, {name: name for name in keyed}),
+        ("cs.track, joint", "joint", joint, {"columns": "count"}),
+        ("cs.regress", "regress", table, {"features": "width"}),
+    ]:
+        sizes = {"usual": usual}
+        sizes |= {
+            f"10 × {label}": usual | {name: 10 * usual[name]} for label, name in varied.items()
+        }
+        results = {
+            program: _one(f"adaptive.{case}", **size, allocations=True)
+            for program, size in sizes.items()
+        }
+        for result in results.values():
+            result["seconds"] *= 1 if case == "keyed" else usual["rows"]  # They time one row.
+        yield from _rows(work, "call", results)
 
 
-def scaling(pythons: Pythons) -> Iterator[Row]:
+def scaling(setup: Setup) -> Iterator[Row]:
     """Vary one size at a time, from a mean sweep with T = 1,000, d = 256 and 44 settings."""
     base: Row = {"task": "mean", "steps": 1000}
     cases = [("rows T", n, {"steps": n}) for n in (300, 3000, 30_000)]
     cases += [("dimension d", n, {"dimension": n}) for n in (16, 128, 1024, 4096)]
     cases += [("settings", 4 * n, {"alphas": n}) for n in (3, 25, 250)]
     for work, size, change in cases:
-        result = _peer("sweeps.ours", **base | change)
-        yield from _rows(work, "call", {"cs.sweep": result | {"size": size}}, tolerance=None)
+        result = _one("sweeps.ours", **base | change)
+        yield from _rows(work, "call", {"cs.sweep": result | {"size": size}})
+    rows = setup.rows(workload.SERIES_ROWS)
     for count in (16, 256, 4096):
-        result = _peer("streams.track", count=count) | {"size": count}
-        result["seconds"] *= count * workload.SERIES_ROWS
-        yield from _rows("series", "call", {"cs.track": result}, tolerance=None)
-
-
-SECTIONS = {each.__name__: each for each in (sweeps, run, track, events, commands, scaling)}
+        result = _one("adaptive.track", count=count, rows=rows) | {"size": count}
+        result["seconds"] *= count * rows
+        yield from _rows("series", "call", {"cs.track": result})

@@ -1,4 +1,4 @@
-"""``cs.run`` on one stream, and ``cs.track`` on many."""
+"""``cs.run`` on one stream, with its guards and without."""
 
 from typing import Any
 
@@ -38,8 +38,3 @@ def unguarded(task: str, dimension: int) -> Case:
     program = jax.jit(lambda rows: jax.lax.scan(step, jnp.zeros(dimension), rows))
     rows = jax.device_put((features, targets))
     return lambda: jax.block_until_ready(program(rows))[0], len(features)
-
-
-def track(count: int = workload.SERIES) -> Case:
-    values = workload.series(count)
-    return lambda: cs.track(values).alarm.sum(), values.size

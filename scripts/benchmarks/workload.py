@@ -7,7 +7,8 @@ ALPHAS = np.linspace(0, 1, 11, dtype=np.float32)
 KAPPAS = np.array([0.5, 0.25, 0.15, 0], np.float32)
 
 CLIP = 1e4  # Never reached on one stream, so peers that do not clip run the same algorithm.
-SERIES, SERIES_ROWS, WINDOW = 4096, 1024, 100
+SERIES_ROWS, WINDOW = 1024, 100
+DAY = 24  # In rows of an hour.
 
 
 def sweep_answer(regret: np.ndarray) -> np.ndarray:
@@ -23,8 +24,33 @@ def stream(dimension: int) -> tuple[np.ndarray, np.ndarray, float]:
     return features, features.sum(axis=1) * dimension**-0.5 + noise, 0.1 / dimension
 
 
-def series(count: int = SERIES) -> np.ndarray:
-    """Drifting series with heavy tails, one in each column."""
+def series(count: int, rows: int = SERIES_ROWS, cycle: int = 0) -> np.ndarray:
+    """Drifting series with heavy tails, one in each column, with a cycle of that many rows."""
     random = np.random.default_rng(0)
-    drift = random.normal(0, 0.05, (SERIES_ROWS, count)).cumsum(axis=0)
-    return 100 + drift + random.standard_t(3, drift.shape)
+    drift = random.normal(0, 0.05, (rows, count)).cumsum(axis=0)
+    shape = 10 * np.sin(2 * np.pi * np.arange(rows) / cycle)[:, None] if cycle else 0
+    return 100 + drift + shape + random.standard_t(3, drift.shape)
+
+
+def hours(rows: int) -> np.ndarray:
+    return np.datetime64("2026-01-01T00") + np.arange(rows)
+
+
+def table(width: int, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Features in different units, and targets with drifting weights and heavy tails."""
+    random = np.random.default_rng(0)
+    features = random.standard_normal((rows, width))
+    weights = 1 + random.normal(0, 0.002, features.shape).cumsum(axis=0)
+    targets = np.vecdot(features, weights) + random.standard_t(3, rows)
+    return features * np.geomspace(0.1, 100, width), targets
+
+
+def as_dicts(features: np.ndarray) -> list[dict[int, float]]:
+    """Rows as river takes them."""
+    return [dict(enumerate(row)) for row in features.tolist()]
+
+
+def as_examples(features: np.ndarray, targets: np.ndarray) -> list[str]:
+    """Rows as Vowpal Wabbit takes them."""
+    line = " ".join(["%.9g |", *(f"{j}:%.9g" for j in range(features.shape[1]))])
+    return [line % tuple(row) for row in np.column_stack([targets, features]).tolist()]
