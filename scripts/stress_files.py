@@ -67,27 +67,39 @@ def contents(path: Path) -> list[bytes]:
     return [file.read_bytes() for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
 
 
+def eventful(rows: int) -> list[bytes]:
+    """The lines of a log with a daily cycle and outliers, whose hosts pause, stop and appear."""
+    generator, hosts = np.random.default_rng(0), 200
+    hours, keys = np.divmod(np.arange(rows), hosts)
+    values = keys + 10 * np.sin(2 * np.pi * hours / 24) + generator.standard_t(2, rows)
+    starts = generator.integers(hours[-1], size=hosts)[keys]
+    away = (hours >= starts) & (hours < starts + generator.integers(100, size=hosts)[keys])
+    keys += hosts * (keys % 2) * (hours // 100)  # Every other host is replaced again and again.
+    times = np.datetime64("2026-01-01T00:00") + np.timedelta64(1, "h") * hours
+    table = zip(times[~away], keys[~away], values[~away], strict=True)
+    return [f"{time},host-{key},{value:.3f}\n".encode() for time, key, value in table]
+
+
 def kills(folder: Path, options: argparse.Namespace) -> bool:
     """Kill runs at random moments, often twice in a row, and compare what they finally write."""
-    header, *lines = generate(folder, options.rows // 5).read_bytes().splitlines(keepends=True)
+    lines = eventful(options.rows // 5)
     exports, third = [folder / "earlier.csv", folder / "later.csv"], len(lines) // 3
     for path, part in zip(exports, (lines[: 2 * third], lines[third:]), strict=True):
-        path.write_bytes(b"".join([header, *part]))
-    settings = (
-        "--by",
-        "host",
-        "--bands",
-        "--expire",
-        "2min",
-    )  # A tenth of the keys' gaps are longer.
+        path.write_bytes(b"".join([b"timestamp,host,value\n", *part]))
+    settings = "--by", "host", "--bands", "--expire", "3d"
     chance, killed, finished, same = random.Random(0), 0, 0, 0
+    incidents = {".csv": ".incidents.csv", ".parquet": ".incidents.jsonl"}
+
+    def outputs(name: str, suffix: str) -> list[Path]:
+        return [folder / f"{name}{ending}" for ending in (suffix, incidents[suffix])]
 
     def command(name: str, suffix: str) -> list[str]:
-        place = folder / name
-        state, out = f"{place}{suffix}.state", f"{place}{suffix}"
-        return track(*exports, *settings, "--state", state, "--out", out)
+        out, listed = outputs(name, suffix)
+        files = "--state", f"{out}.state", "--out", out, "--incidents", listed
+        return track(*exports, *settings, *files)
 
-    suffixes = ".csv", ".parquet"
+    suffixes = list(incidents)
+    measure(command("first", ".csv"))  # Fills the compilation cache, so that kills fall among rows.
     seconds = {suffix: measure(command("whole", suffix))[0] for suffix in suffixes}
     while killed < options.kills:
         suffix = suffixes[finished % 2]
@@ -103,9 +115,14 @@ def kills(folder: Path, options: argparse.Namespace) -> bool:
                         killed += 1
             measure(again)
             finished += 1
-            same += contents(Path(f"{trial}/out{suffix}")) == contents(folder / f"whole{suffix}")
-    print(f"kills: {killed} kills in {finished} jobs, of which {same} match byte for byte")
-    return same == finished
+            pairs = zip(outputs(f"{trial}/out", suffix), outputs("whole", suffix), strict=True)
+            same += all(contents(ours) == contents(whole) for ours, whole in pairs)
+    told = outputs("whole", ".csv")[1].read_text()
+    print(
+        f"kills: {killed} kills in {finished} jobs, of which {same} match byte for byte, with "
+        f"{told.count('opened'):,} incidents and silences"
+    )
+    return same == finished and "closed" in told and "silence" in told
 
 
 def memory(folder: Path, options: argparse.Namespace) -> bool:
