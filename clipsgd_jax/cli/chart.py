@@ -39,7 +39,7 @@ class Chart:
 
     def add(self, batch: Batch, answer: Answer, entries: list[Entry]) -> None:
         self._classes = answer.classes
-        self.shade(entry for entry in entries if entry.has_expired and not entry.is_silence)
+        self.shade(entry for entry in entries if entry.has_expired)
         for number in batch.restarted.tolist():
             self._by_number.pop(number, None)
         keys = np.zeros(len(batch), int) if batch.key_numbers is None else batch.key_numbers
@@ -105,7 +105,6 @@ class Chart:
         )
         panels.mark_off_scale(axes, places, low, high)
         panels.shade(axes, places, trace.in_incident[:, column], plotting.RED, "incident")
-        panels.shade(axes, places, trace.in_silence[:, column], plotting.GREY, "silence")
         alarms = trace.alarms[column]
         if len(alarms):
             heights = np.clip(np.nan_to_num(alarms[:, 1], nan=bottom), bottom, top)

@@ -31,7 +31,7 @@ class Trace:
         self.key, self.rows, self.width = key, 0, 1
         empty = np.full((6, _BUCKETS, columns), np.nan)
         self.low, self.high, self.estimate, self.lower, self.upper, self.score = empty
-        self.in_incident, self.in_silence = np.zeros((2, _BUCKETS, columns), bool)
+        self.in_incident = np.zeros((_BUCKETS, columns), bool)
         self.times = np.full(_BUCKETS, np.nan)
         self.labels: list[tuple[int, str]] = []
         self._label_step = 1
@@ -44,7 +44,6 @@ class Trace:
         self.estimate, self.times = _halved(self.estimate, _later), _halved(self.times, _later)
         self.score = _halved(self.score, np.fmax)
         self.in_incident = _halved(self.in_incident, np.logical_or)
-        self.in_silence = _halved(self.in_silence, np.logical_or)
         self.width *= 2
 
     def add(self, batch: Batch, answer: Answer, rows: np.ndarray, unit: str) -> None:
@@ -85,10 +84,9 @@ class Trace:
     def shade(self, entry: Entry) -> None:
         """Mark an incident's rows, as far as they are this run's."""
         first, last = (self.rows - 1 - each.ago for each in (entry.start, entry.end))
-        if last < 0 or (entry.is_silence and first == last):
+        if last < 0 or entry.is_silence:
             return
         found, kept = entry.incident, range(len(self.alarms))
         columns = found.columns or (kept if found.series is None else [found.series])
-        marks = self.in_silence if entry.is_silence else self.in_incident
         buckets = slice(max(first, 0) // self.width, last // self.width + 1)
-        marks[buckets, [column for column in columns if column in kept]] = True
+        self.in_incident[buckets, [column for column in columns if column in kept]] = True

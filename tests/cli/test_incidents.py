@@ -187,6 +187,25 @@ def test_labels_are_judged_as_in_python(clipsgd, log, monkeypatch):
     assert result.out == clipsgd("track m.csv --by k --columns v").out
 
 
+def test_labels_judge_a_jobs_new_rows_and_leave_its_state_alone(clipsgd, log):
+    marks = np.isin(TIMES, [100, 600, 901, 1200])
+    log(paged=marks)
+    whole = clipsgd("track m.csv --by k").out.splitlines()
+    for stop in (500, 1000):
+        log(slice(stop), paged=marks)
+        judged = clipsgd("track m.csv --by k --labels paged --state s")
+    assert ["0.001", "2", "0", "0", "(this job)"] in listed(judged)
+    log(paged=marks)
+    assert clipsgd("track m.csv --state s").out.splitlines()[1:] == whole[1001:]
+
+
+def test_a_time_of_day_in_its_own_column_is_part_of_the_start(clipsgd, write):
+    times = np.datetime64("2026-03-01T00:00") + np.timedelta64(1, "h") * TIMES[:672]
+    days, hours = zip(*(time.split("T") for time in times.astype(str)), strict=True)
+    write("m.csv", day=days, hour=hours, v=VALUES[:672])
+    assert listed(clipsgd("track m.csv"))[-1][:2] == ["2026-03-26 00:00", "2026-03-26 06:00"]
+
+
 def shaded(axes, name):
     paths = [
         path for each in axes.collections if each.get_label() == name for path in each.get_paths()
@@ -199,7 +218,6 @@ def test_the_plot_shades_incidents_and_draws_the_score(clipsgd, log, drawn):
     result = clipsgd("track m.csv --by k --plot p.svg")
     series, score, *_, last, _ = drawn[0].axes
     assert shaded(series, "incident") == shaded(score, "incident") == [(600, 606)]
-    assert shaded(series, "silence") == [(300, 450)]
     assert shaded(last, "incident") == [(1499, 1499)]
     curve, threshold = (each.get_ydata() for each in score.lines)
     np.testing.assert_array_equal(
