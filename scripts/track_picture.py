@@ -22,7 +22,8 @@ def draw(corpus: Path, path: Path) -> None:
     rows = np.flatnonzero((time >= START) & (time < END))
     alarms, incident = rows[result.alarm[rows]], rows[labels[rows] > 0]
 
-    with plotting.figure(path, size=(10, 4.2)) as (figure, axes):
+    layout = {"size": (10, 5), "sharex": True, "height_ratios": [3.2, 1]}
+    with plotting.figure(path, 2, **layout) as (figure, (axes, below)):
         axes.plot(time[rows], values[rows], ".", color="#555555", markersize=2.2, label="value")
         curve = {"color": plotting.BLUE, "linewidth": 0.9, "label": "expected"}
         axes.plot(time[rows], result.expected[rows], **curve)
@@ -38,14 +39,24 @@ def draw(corpus: Path, path: Path) -> None:
             textcoords="offset points",
             ha="center",
             fontsize=9,
+            bbox={"facecolor": "white", "linewidth": 0},
             arrowprops={"arrowstyle": "-", "color": plotting.GREY, "shrinkB": 8},
         )
+        below.plot(time[rows], result.score[rows], color="#444444", linewidth=0.7)
+        dashes = {"color": plotting.RED, "linestyle": "--", "linewidth": 0.8, "label": "threshold"}
+        below.axhline(-np.log10(result.state.settings.false_alarm_rate), **dashes)
+        below.set(ylabel="Score", ylim=(0, None))
+        span = {"color": plotting.RED, "alpha": 0.2, "linewidth": 2}
+        found = [each for each in result.incidents if each.start_row in alarms]
+        for number, each in enumerate(found):
+            axes.axvspan(each.start, each.end, label=None if number else "incident", **span)
+            below.axvspan(each.start, each.end, **span)
         locator = matplotlib.dates.AutoDateLocator()
         axes.xaxis.set_major_formatter(matplotlib.dates.ConciseDateFormatter(locator))
         axes.set(xlim=(START, END), ylabel="Value")
         axes.set_title("cs.track, with no settings, on a web service's metric", loc="left")
-        axes.set_xlabel(CREDIT, loc="left", fontsize=8, color="#555555")
-        figure.legend(loc="outside lower center", ncols=4)
+        below.set_xlabel(CREDIT, loc="left", fontsize=8, color="#555555")
+        figure.legend(loc="outside lower center", ncols=6)
 
 
 if __name__ == "__main__":
