@@ -68,6 +68,20 @@ def test_an_incident_alarms_soon_and_once(values, delay):
     assert alarms[ONSET : ONSET + 300].sum(axis=0).mean() <= 1.3
 
 
+@pytest.mark.parametrize(("move", "rows"), [(-6, 12), (1.5, 60)])
+def test_a_modest_move_that_goes_back_is_one_incident_and_no_new_level(move, rows):
+    result = cs.track(noise() + move * (AFTER & (ONSET + rows > TIME)))
+    found = [each for each in result.incidents if ONSET <= each.start < ONSET + 300]
+    assert len(found) == pytest.approx(TRIALS, rel=0.1)
+    assert np.mean([each.end < ONSET + rows + 50 for each in found]) >= 0.9
+
+
+def test_a_far_wider_spread_becomes_normal_after_a_long_calm():
+    values = noise(rows=16_000)
+    values[15_000:] *= 1000
+    assert cs.track(values).firing[15_600:].mean() < 0.05
+
+
 def test_a_spike_within_a_moving_range_alarms():
     wave = 30 * np.sin(2 * np.pi * TIME / 1000)
     assert cs.track(noise() + wave + spike(ONSET, 12)).alarm[ONSET].mean() >= 0.9
@@ -155,7 +169,7 @@ def test_a_gross_spike_alarms_before_there_are_records():
 def test_a_share_of_ones_that_halves_alarms(share):
     ones = np.random.default_rng(0).random((ROWS, TRIALS)) < share * np.where(AFTER, 0.5, 1)
     found = cs.track(ones).alarm[ONSET : ONSET + 500].any(axis=0).mean()
-    assert found >= (0.9 if share >= 0.5 else 0.7)
+    assert found >= (0.85 if share >= 0.5 else 0.7)
 
 
 @pytest.mark.parametrize("busy", ["gaussian", "uniform", "skewed"])

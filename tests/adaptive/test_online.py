@@ -25,7 +25,11 @@ HOURS = pd.date_range("2024-03-20", periods=400, freq="h", tz="Europe/Berlin")
 
 
 def assert_agree(rows, result):
-    for name in vars(rows[0]):
+    ended = [each for row in rows for each in row.incidents if each.end is not None]
+    assert [(each.start, each.end, each.reason) for each in ended] == [
+        (each.start, each.end, each.reason) for each in result.incidents if each.end is not None
+    ]
+    for name in vars(rows[0]).keys() - {"incidents"}:
         found, expected = [getattr(row, name) for row in rows], getattr(result, name)
         if isinstance(found[0], dict):
             found = [list(each.values()) for each in found]
@@ -40,7 +44,7 @@ def test_a_tracker_agrees_with_track_also_once_it_is_given_times():
     rows = [tracker.update(value) for value in VALUES[:100]]
     assert_agree(rows, first)
     assert set(vars(rows[-1])) >= set(first.to_frame())
-    assert {type(each) for each in vars(rows[-1]).values()} == {float, bool}
+    assert {type(each) for each in vars(rows[-1]).values()} == {float, bool, list}
     rest = cs.track(VALUES[100:], time=HOURS[100:], state=first.state)
     assert_agree([*map(tracker.update, VALUES[100:], HOURS[100:])], rest)
     assert cs.track([], state=tracker.state).state.params == pytest.approx(rest.estimate[-1])

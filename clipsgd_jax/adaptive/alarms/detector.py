@@ -93,7 +93,7 @@ class Detector:
         fading: the share of the way that each end of the range moves toward each value.
         gross: a ratio from which a value is left out of the range.
         error_weight: a jump can mostly see what an error can, so the two do not count alike.
-        outage_weight: in its place, for a value below all past ones.
+        outage_weight: in its place, for a value below all past ones of a series with cycles.
         ordinary: the highest ratio of a row inside its band. It raises no alarm.
         quiet_rows: for how many rows narrowing counts, once it is found.
     """
@@ -146,7 +146,7 @@ class Detector:
         novelty = jnp.where(state.maxima.rows > self.maxima.block, novelty, 1)
         jump = novelty * jnp.maximum(ratios[RISE], ratios[FALL])
         stirred = jnp.minimum(self.steps.gain(state.steps) * ratios[ERROR], NOTABLE)
-        lowest = (novelty > 1) & (reading.value < low)
+        lowest = (novelty > 1) & (reading.value < low) & bool(self.profile)
         weight = jnp.where(lowest, self.outage_weight, self.error_weight)
         error = jnp.maximum(weight * ratios[ERROR], stirred)
         # A new shape explains a row before the prediction has come to trust it.
@@ -232,13 +232,14 @@ class Detector:
         by_offset, by_narrowing = ((each > 0) & (each >= ratio) for each in slow)
         shown = select(by_offset, self._of_level(reading, offset), reading.shown)
         flags = (
-            reading.shift | (slow[0] > 0),
             (steps.quiet_rows > 0) & (steps.quiet_rows < self.steps.patience),
             self.steps.is_rough(steps),
             steps.quiet_rows == self.steps.patience,
         )
         before = jnp.where(by_offset, offset.center, reading.before)
-        course = Course(reading.rest, before, reading.level, *(active & flag for flag in flags))
+        shifted = jnp.maximum(jnp.abs(reading.level - before), jnp.abs(offset.mean))
+        shifted = jnp.where(active & (reading.shift | (slow[0] > 0)), shifted, 0)
+        course = Course(reading.rest, before, reading.level, shifted, *(active & f for f in flags))
         stuck = jnp.where(steps.value == old_steps.value, Reason.FLAT, Reason.QUIETER)
         reason = jnp.where(by_narrowing, stuck, jnp.where(by_offset, Reason.NEW_LEVEL, Reason.JUMP))
         side = jnp.sign(shown.value - shown.expected)

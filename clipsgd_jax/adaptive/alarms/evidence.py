@@ -45,7 +45,7 @@ class Course(NamedTuple):
     Attributes:
         rest: the value less its repeating shape.
         before, level: the robust level of those, before whatever this row shows and after it.
-        shifted: the level has just been found to have moved.
+        shifted: by how much the level has just been found to have moved; zero on other rows.
         flat, rough: the steps between rows are far smaller than usual, or larger.
         settled: it has been flat so long that this is now normal.
     """
@@ -60,7 +60,7 @@ class Course(NamedTuple):
 
     @classmethod
     def steady(cls) -> "Course":
-        return cls(*[jnp.zeros(())] * 3, *[jnp.array(False)] * 4)
+        return cls(*[jnp.zeros(())] * 4, *[jnp.array(False)] * 3)
 
 
 class Evidence(NamedTuple):

@@ -129,15 +129,20 @@ class Incidents:
             rows, watch, record, summary.get("causes", first.causes), first.silence
         )
 
-    def _displacement(self, state: IncidentState, course: Course) -> Displacement:
-        watch = state.watch
+    def _displacement(self, state: IncidentState, seen: Evidence) -> Displacement:
+        watch, course, is_open = state.watch, seen.course, state.watch.left > 0
         moved = course.level - watch.before
-        reach = jnp.maximum(watch.reach, course.shifted * jnp.abs(moved) / 2)
+        reach = jnp.where(watch.reach > 0, watch.reach, course.shifted / 2)
+        reach = jnp.where(reach > 0, jnp.maximum(reach, jnp.abs(moved) / 2), 0)
+        reach = jnp.where(is_open, reach, watch.reach)
         reach = jnp.where(course.settled | (watch.age >= self.settle), 0, reach)
-        moving = (watch.left > 0) & state.causes & (reach > 0)
+        moving = state.causes & (reach > 0)
         offset = course.rest - watch.before
         away = moving & (jnp.abs(moved) > reach) & (offset * jnp.sign(moved) > reach)
-        return Displacement(reach, jnp.any(away), jnp.any(moving & (jnp.abs(offset) <= reach)))
+        # A slow chart may find the way back only after the incident has ended.
+        late = (seen.reason == Reason.NEW_LEVEL) & (jnp.abs(moved) <= reach)
+        back = moving & jnp.where(is_open, jnp.abs(offset) <= reach, late)
+        return Displacement(reach, is_open & jnp.any(away), jnp.any(back))
 
     def _reason(
         self, held: jax.Array, watch: Watch, found: jax.Array, away: jax.Array
@@ -161,7 +166,7 @@ class Incidents:
         self, state: IncidentState, seen: Evidence, timing: Timing | None
     ) -> tuple[IncidentState, Outcome]:
         old, record, course = state.watch, state.record, seen.course
-        is_open, (reach, away, back) = old.left > 0, self._displacement(state, course)
+        is_open, (reach, away, back) = old.left > 0, self._displacement(state, seen)
         rough, flat = (jnp.any(each & state.causes) for each in (course.rough, course.flat))
         high = (seen.score > self.threshold) & ~back
         wanted = (self.side == 0) | (seen.side == self.side)
@@ -193,7 +198,7 @@ class Incidents:
         closed = _emitted(is_open & old.reported & (opens | (watch.left == 0)), kept, *blamed[0])
         opened = _emitted(opens & wanted, here, *blamed[1])
         # One that starts within another ends with it, when the series is back where that began.
-        own = course.before, course.shifted * jnp.abs(course.level - course.before) / 2
+        own = course.before, course.shifted / 2
         origin = select(old.reported & is_open & (reach > 0), (old.before, reach), own)
         begun = Watch(zero + self.lull, zero, zero, wanted, *origin)
         causes_now = seen.causes | (state.causes & is_open & old.reported & (reach > 0))

@@ -55,7 +55,7 @@ class NoiseProfile:
         return Profile(jnp.where(here, size, state.sizes), state.rows + here), relative
 
     def narrowed(self, shown: Shown, relative: jax.Array) -> Shown:
-        """The band follows recent errors, so in a quiet slot after noisy ones it is far too wide."""
+        """The band follows recent errors, so in a quiet slot after noisy ones it is too wide."""
         reach = self.widest * per(jnp.abs(shown.value - shown.expected), jnp.abs(relative))
         reach = jnp.where(relative == 0, jnp.inf, reach)
         lower = jnp.maximum(shown.lower, shown.expected - reach)

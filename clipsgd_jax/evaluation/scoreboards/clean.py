@@ -20,13 +20,15 @@ NOISES: dict[str, Callable[[np.random.Generator], np.ndarray]] = {
     "student": lambda random: random.standard_t(2.5, ROWS),
     "pareto": lambda random: random.pareto(2.5, ROWS),
     "poisson": lambda random: random.poisson(0.1, ROWS),
+    "daily": lambda random: random.poisson(300 + 8000 * np.sin(np.pi * np.arange(ROWS) / 288) ** 4),
 }
+TIMES = {"daily": np.datetime64("2020-01-01T00:00") + np.arange(ROWS) * np.timedelta64(5, "m")}
 SPIKE, ROWS_BEFORE_SPIKE, SPIKE_TRIALS = 8, 2000, 2000
 
 
 def _measure(noise: str, values: np.ndarray, rate: float) -> Row:
     """The numbers of alarms. The plain z-score's threshold is a Gaussian's, for this rate."""
-    ours = library.series_alarms(values, false_alarm_rate=rate).alarm
+    ours = library.series_alarms(values, TIMES.get(noise), rate).alarm
     plain = baselines.plain_z_score(values) > -special.ndtri(rate / 2)
     return {"noise": noise, "rate": rate, "rows": ROWS, OURS: ours.sum(), PLAIN: plain.sum()}
 
