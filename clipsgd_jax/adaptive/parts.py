@@ -16,7 +16,8 @@ import numpy as np
 from clipsgd_jax.adaptive import monitors
 from clipsgd_jax.adaptive.alarms import detector
 from clipsgd_jax.adaptive.alarms.joint import Joint
-from clipsgd_jax.adaptive.blend.arithmetic import Limits
+from clipsgd_jax.adaptive.alarms.slow import Offset
+from clipsgd_jax.adaptive.blend.arithmetic import Limits, per
 from clipsgd_jax.adaptive.engine import driver
 from clipsgd_jax.adaptive.engine.tiles import Arrays, named, named_arrays
 from clipsgd_jax.adaptive.protocol import Monitor
@@ -29,6 +30,7 @@ from clipsgd_jax.adaptive.state import StreamState
 Summary = dict[str, jax.Array]
 
 _PEAK_OF_RECORD = 0.75  # The usual peak of a hundred Gaussian rows, over that of thousands.
+_MOST_WANDERING = 4.0  # The level's chart is then never unusual.
 
 
 class Part(NamedTuple):
@@ -113,14 +115,15 @@ def _start_forecaster(settings: Settings, summary: Summary) -> Any:
 
 def _detector(held: Arrays) -> Arrays:
     """The usual peaks of jumps and of errors. With cycles the errors have no unit."""
-    rise, fall, error = np.moveaxis(held["maxima.closed.unit"][..., : detector.OFFSET], -1, 0)
+    rise, fall, error, offset, narrowing = np.moveaxis(held["maxima.closed.unit"], -1, 0)
     peak = np.maximum(rise, fall) if "profile.rows" in held else error
     place = {
         "center": held["offset.center"],
         "low": held["extent.low"],
         "high": held["extent.high"],
     }
-    return {"rows": held["maxima.rows"], "rise": rise, "fall": fall, "peak": peak, **place}
+    units = {"rise": rise, "fall": fall, "peak": peak, "offset": offset, "narrowing": narrowing}
+    return {"rows": held["maxima.rows"], **units, **place}
 
 
 def _start_detector(settings: Settings, summary: Summary) -> Any:
@@ -128,7 +131,10 @@ def _start_detector(settings: Settings, summary: Summary) -> Any:
         multiple = jnp.maximum(_PEAK_OF_RECORD * summary["usual_surprise"], detector.GAUSSIAN_PEAK)
         center, reach = summary["center"], summary["usual_distance"]
         summary = summary | {"low": center - reach, "high": center + reach}
-        summary["peak"] = multiple * summary["error"]
+        summary["peak"] = summary["rise"] = summary["fall"] = peak = multiple * summary["error"]
+        # A series that strays further than its errors explain has a level that wanders.
+        wandering = jnp.clip(per(reach, peak) ** 2, 1, _MOST_WANDERING)
+        summary |= {"offset": Offset.gaussian * wandering, "narrowing": jnp.zeros(())}
     return monitors.series_for(settings).detector.start(summary)
 
 

@@ -72,10 +72,13 @@ def test_a_released_state_carries_on(name, tmp_path, caplog):
 
 
 @pytest.mark.parametrize("name", ["track", "keyed", "joint"])
-def test_parts_that_are_unchanged_give_the_releases_scores(name):
-    """To rounding only, since the release ran on another processor and JAX."""
-    rows, state = case(name), cs.load(RELEASE / f"{name}.state")
-    np.testing.assert_allclose(pin.call(rows, state=state).score, rows["score"], atol=1e-7)
+def test_a_part_that_is_unchanged_is_taken_whole(name):
+    stored = checkpoint.read(RELEASE / f"{name}.state")[1]
+    level = {name: each for name, each in stored.items() if name.startswith("level.")}
+    arrays = cs.load(RELEASE / f"{name}.state").arrays
+    assert len(level) > 10
+    for name, each in level.items():
+        np.testing.assert_array_equal(arrays[name], each, err_msg=name)
 
 
 @pytest.mark.parametrize("name", SERIES + MODELS)

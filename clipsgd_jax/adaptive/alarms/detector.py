@@ -121,8 +121,8 @@ class Detector:
     def start(self, summary: dict[str, jax.Array]) -> DetectorState:
         """Carry on from a stored summary's centre and peaks."""
         rows, center, peak = summary["rows"], summary["center"], summary["peak"]
-        error = GAUSSIAN_PEAK if self.profile else peak
-        units = jnp.stack([summary.get("rise", peak), summary.get("fall", peak), error, 0.0, 0.0])
+        known = summary | {"error": GAUSSIAN_PEAK if self.profile else peak}
+        units = jnp.stack([known[k] for k in ("rise", "fall", "error", "offset", "narrowing")])
         return self.init()._replace(
             seen=jnp.where(rows > 0, window.ROWS, 0.0),
             maxima=self.maxima.start(units, rows),
