@@ -118,7 +118,8 @@ class RegressionScorer:
         made, target = self.model.predict(state["regression"], row[:-1]), row[-1]
         width = jnp.where(made.informed, made.scale, jnp.inf)
         edges = self.band.predict(state["band"], (made.mean, width))
-        reading = of_residual(Shown(target, made.mean, *edges), made.scale)
+        judged_target = jnp.where(made.settled, target, jnp.nan)
+        reading = of_residual(Shown(judged_target, made.mean, *edges), made.scale)
         watching, judged = self.detector.step(state["detector"], reading)
         model, linear = self.model.update(state["regression"], made, target)
         band, _ = self.band.update(state["band"], edges, jnp.where(made.informed, target, jnp.nan))

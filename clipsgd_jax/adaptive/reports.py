@@ -32,7 +32,7 @@ _WORDS = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Incident:
-    """One incident. Its score, direction, value and band are those of its peak.
+    """One incident. Its score is its highest; its direction, value and band are its peak's.
 
     Attributes:
         series: the column's name or position; None for a lone series or a model. With ``joint``,

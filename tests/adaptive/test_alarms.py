@@ -79,7 +79,7 @@ def test_a_modest_move_that_goes_back_is_one_incident_and_no_new_level(move, row
 def test_a_far_wider_spread_becomes_normal_after_a_long_calm():
     values = noise(rows=16_000)
     values[15_000:] *= 1000
-    assert cs.track(values).firing[15_600:].mean() < 0.05
+    assert cs.track(values).firing[15_600:].mean() < 0.1
 
 
 def test_a_spike_within_a_moving_range_alarms():

@@ -47,7 +47,7 @@ def test_a_fault_is_one_incident_with_its_reason_and_its_end(values, reason, dir
     assert np.flatnonzero(result.alarm[ONSET:]).tolist() == [incident.start - ONSET]
     firing = ONSET + np.flatnonzero(result.firing[ONSET:])
     assert firing.tolist() == list(range(incident.start, incident.end + 30))
-    assert incident.score == result.score[incident.peak]
+    assert incident.score == result.score[incident.start : incident.end + 1].max()
     assert (
         "flat" in reason
         or "quiet" in reason
@@ -62,6 +62,19 @@ def test_the_peak_has_the_value_and_its_band():
     assert (each.start, each.peak, each.end) == (ONSET, ONSET + 4, ONSET + 4)
     row = (array[ONSET + 4] for array in (values, result.expected, result.lower, result.upper))
     assert (each.value, each.expected, each.lower, each.upper) == tuple(row)
+
+
+def test_the_peak_of_a_burst_is_its_furthest_value():
+    values = 100 + NOISE
+    values[ONSET : ONSET + 3] = 150, 190, 160
+    [each] = late(cs.track(values))
+    assert (each.peak, each.value) == (ONSET + 1, 190)
+
+
+def test_rows_that_come_at_random_are_no_silences():
+    seconds = np.random.default_rng(0).exponential(60, ROWS).cumsum() + 1e4 * (ROW >= ONSET)
+    found = cs.track(NOISE, time=seconds).incidents
+    assert [each.end_row for each in found if each.reason == "silence"] == [ONSET]
 
 
 @pytest.mark.parametrize(("direction", "sign"), [("up", 1), ("DOWN", -1)])

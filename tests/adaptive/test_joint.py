@@ -44,6 +44,16 @@ def test_an_alarm_names_its_columns(columns, values, causes):
     assert np.flatnonzero(track(rows).causes[ONSET]).tolist() == causes
 
 
+def test_a_column_out_of_step_is_outside_what_the_others_predict():
+    rows = table()
+    rows[ONSET, :3] = 1, -1, 1
+    [each] = [each for each in track(rows).incidents if each.start == ONSET]
+    assert (each.reason, each.series, each.direction) == ("out of step", 1, "down")
+    # Given two others with noise 0.1, it is 1 ± 0.1·√1.5.
+    assert each.expected == pytest.approx(101e6, abs=0.1e6)
+    assert each.upper - each.lower == pytest.approx(2 * 1.96 * 0.1e6 * 1.5**0.5, rel=0.3)
+
+
 def test_a_column_that_goes_flat_is_named():
     rows = table()
     rows[ONSET:, 3] = 0

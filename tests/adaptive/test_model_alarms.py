@@ -25,6 +25,13 @@ def test_a_target_alarms_when_it_is_unusual_for_its_features():
     np.testing.assert_array_equal(converted.alarm, result.alarm)
 
 
+def test_a_model_that_starts_again_has_a_band_and_no_second_alarm():
+    X, noise, _ = sample()
+    result = cs.regress(X, X[:, 0] + noise + 100 * (np.arange(ROWS) >= ONSET))
+    assert np.flatnonzero(result.alarm[ONSET : ONSET + 200]).tolist() == [0]
+    assert (result.upper > result.lower).all()
+
+
 def test_a_confident_mistake_and_a_changed_rule_alarm():
     X, _, noise = sample()
     labels = 2 * X.sum(axis=1) > noise

@@ -47,10 +47,10 @@ def check_that_it_carries_on(state, rows):
 
     spiked = {name: each.copy() for name, each in rows.items()}
     if "X" in rows and rows["y"].dtype.kind == "U":
-        spiked["X"][0], spiked["y"][0] = [3, 0.997, 1e4], "ham"
+        spiked["X"][:2], spiked["y"][:2] = [3, 0.997, 1e4], "ham"
     else:
         spiked["values" if "values" in rows else "y"][0] += 20 * noise
-    assert pin.call(spiked, state=state).score[0] > 3
+    assert pin.call(spiked, state=state).score[:2].max() > 3
     return result
 
 
@@ -73,7 +73,8 @@ def test_a_released_state_carries_on(name, tmp_path, caplog):
 
 @pytest.mark.parametrize("name", ["track", "keyed", "joint"])
 def test_a_part_that_is_unchanged_is_taken_whole(name):
-    stored = checkpoint.read(RELEASE / f"{name}.state")[1]
+    document, stored = checkpoint.read(RELEASE / f"{name}.state")
+    stored = dict(zip(document["stream"]["names"], stored, strict=True))
     level = {name: each for name, each in stored.items() if name.startswith("level.")}
     arrays = cs.load(RELEASE / f"{name}.state").arrays
     assert len(level) > 10

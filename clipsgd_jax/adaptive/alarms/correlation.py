@@ -21,6 +21,13 @@ class CorrelationState(NamedTuple):
     inverse: jax.Array
 
 
+class Apart(NamedTuple):
+    """Each column's signed distance from what the others predict, in its spread given them."""
+
+    distances: jax.Array
+    spreads: jax.Array
+
+
 def invert(matrix: jax.Array) -> jax.Array:
     """Invert a positive definite matrix by sweeping; a LAPACK call would slow the scan."""
     index = jnp.arange(len(matrix))
@@ -83,19 +90,18 @@ class Correlation:
         first = (state.spread == 0) | ((seen < self.seasoned / 2) & (sizes > 0) & (sizes < spread))
         return state._replace(seen=seen, spread=jnp.where(first, sizes, spread))
 
-    def step(
-        self, state: CorrelationState, errors: jax.Array
-    ) -> tuple[CorrelationState, jax.Array]:
+    def step(self, state: CorrelationState, errors: jax.Array) -> tuple[CorrelationState, Apart]:
         """Return each column's distance, then learn from the row. A missing error is NaN."""
         if not state.inverse.size:
-            return state, jnp.zeros_like(errors)
+            return state, Apart(*[jnp.zeros_like(errors)] * 2)
         columns, known = len(errors), (state.spread > 0) & (state.seen >= self.seasoned)
         used, rows = known & jnp.isfinite(errors), state.rows + 1
         scores = jnp.where(used, jnp.clip(per(errors, state.spread), -1e9, 1e9), 0)
         missing = known & ~used
         filled = rarely(jnp.any(missing), lambda: fill(state.inverse, scores, missing), scores)
         pull = _times(state.inverse, filled)
-        distances = jnp.abs(pull) / jnp.sqrt(jnp.diagonal(state.inverse)) * used
+        root = jnp.sqrt(jnp.diagonal(state.inverse))
+        apart = Apart(pull / root * used, state.spread / root)
 
         # The row is shortened as a whole: clipping single columns would weaken their correlation.
         weight = 1 / jnp.maximum(jnp.sum(pull * filled) / (2 * columns + 16), 1)
@@ -109,4 +115,4 @@ class Correlation:
         due &= jnp.any(used)
         inverse = rarely(due, lambda: invert(matrix + ridge * jnp.eye(columns)), state.inverse)
         after = state._replace(rows=state.rows + jnp.any(used), matrix=matrix, inverse=inverse)
-        return self._spread(after, errors), distances
+        return self._spread(after, errors), apart

@@ -91,7 +91,7 @@ class Detector:
         novelty, most_novelty: a value beyond the range of past ones multiplies its jump by one plus
             ``novelty`` times the share of that range by which it is out, or by this at most.
         fading: the share of the way that each end of the range moves toward each value.
-        gross: a ratio from which a value is left out of the range.
+        gross: in usual peaks: a jump that is left out of the range.
         error_weight: a jump can mostly see what an error can, so the two do not count alike.
         outage_weight: in its place, for a value below all past ones of a series with cycles.
         ordinary: the highest ratio of a row inside its band. It raises no alarm.
@@ -154,13 +154,14 @@ class Detector:
         ratio = jnp.maximum(jnp.where(usual, jnp.minimum(jump, self.ordinary), jump), error)
         return jnp.where(_inside(reading.shown), jnp.minimum(ratio, self.ordinary), ratio)
 
-    def _extended(self, extent: Limits, reading: Reading, ratio: jax.Array) -> Limits:
+    def _extended(self, extent: Limits, reading: Reading, peak: jax.Array) -> Limits:
         """The range leaves out gross outliers, and moves with a level that has left it."""
         left = reading.shift & extent.exclude(reading.value)
         value, move = reading.value, jnp.where(left, reading.level - reading.before, 0)
         low, high = (end + move + self.fading * (value - end - move) for end in extent)
         widened = Limits(jnp.minimum(low, value), jnp.maximum(high, value))
-        return select((ratio < self.gross) | left, widened, extent)
+        gross = (jnp.abs(reading.jump) > self.gross * peak) & (peak > 0)
+        return select(gross & ~left, extent, widened)
 
     def step(self, state: DetectorState, reading: Reading) -> tuple[DetectorState, Judged]:
         """Score a row, then learn from it. A missing row scores zero and changes nothing."""
@@ -184,7 +185,8 @@ class Detector:
 
         peak = jnp.max(state.maxima.closed.unit[:ERROR])
         moved = self.offset.has_moved(offset, ratios[OFFSET], peak, reading.shift)
-        moved &= ~self.steps.is_rough(steps)  # The chart's standard error is then too small.
+        # The chart's standard error is too small in a rough stretch, and unknown at first.
+        moved &= ~self.steps.is_rough(steps) & (state.maxima.rows > self.maxima.block)
         steps = self.steps.judged(steps, ratios[NARROWING] > self.steps.limit)
         quiet = (steps.quiet_rows > 0) & (steps.quiet_rows <= self.quiet_rows)
         sudden = jnp.minimum(self._sudden(state, reading, ratios), most)
@@ -197,7 +199,7 @@ class Detector:
         learned = DetectorState(
             state.seen,
             self.maxima.update(state.maxima, sizes, active),
-            self._extended(state.extent, reading, sudden),
+            self._extended(state.extent, reading, peak),
             select(moved | reading.shift, centered, charted),
             steps,
             profile,

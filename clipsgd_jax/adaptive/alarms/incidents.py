@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive.alarms.evidence import Course, Evidence, Moment, Reason, Shown
+from clipsgd_jax.adaptive.alarms.evidence import Evidence, Moment, Reason, Shown
 from clipsgd_jax.adaptive.alarms.silence import Silence, SilenceState
 from clipsgd_jax.adaptive.fusion import computed_once
 from clipsgd_jax.core.pytree import Scalar, component, select, static
@@ -16,7 +16,7 @@ SIDES = {"both": 0.0, "up": 1.0, "down": -1.0}
 
 
 class Record(NamedTuple):
-    """An incident so far. The score and all after it are the peak's."""
+    """An incident so far. The score is its highest, and all after that are the peak's."""
 
     start: Moment
     end: Moment  # The last row that was not normal.
@@ -73,6 +73,13 @@ def _emitted(happened: jax.Array, *record: object) -> jax.Array:
     return jnp.concatenate(
         [jnp.ravel(each) for each in jax.tree.leaves((happened, record))], dtype=float
     )
+
+
+def _is_worse(new: Record, old: Record) -> jax.Array:
+    """The further of one column's values is, since the first of a burst always scores highest."""
+    far, before = (jnp.abs(each.shown.value - each.shown.expected) for each in (new, old))
+    comparable = (new.column == old.column) & (new.side != 0) & (new.side == old.side)
+    return jnp.where(comparable, far > before, new.score > old.score)
 
 
 @component
@@ -187,7 +194,8 @@ class Incidents:
         here = Record(
             now, now, now, zero + seen.reason, seen.score, seen.side, seen.shown, seen.column
         )
-        kept = select(high & (seen.score > record.score), here, record)._replace(
+        kept = select(high & _is_worse(here, record), here, record)._replace(
+            score=jnp.where(high, jnp.maximum(seen.score, record.score), record.score),
             start=record.start,
             end=select(abnormal, now, record.end),
             reason=self._reason(record.reason, watch, jnp.where(high, seen.reason, -1), away),

@@ -7,10 +7,12 @@ import jax.numpy as jnp
 
 from clipsgd_jax.adaptive.alarms.correlation import Correlation, CorrelationState
 from clipsgd_jax.adaptive.alarms.detector import Judged
-from clipsgd_jax.adaptive.alarms.evidence import NOTABLE, Evidence, Reason, score_of
+from clipsgd_jax.adaptive.alarms.evidence import NOTABLE, Evidence, Reason, Shown, score_of
 from clipsgd_jax.adaptive.alarms.maxima import BlockMaxima, MaximaState
 from clipsgd_jax.adaptive.fusion import computed_once
-from clipsgd_jax.core.pytree import Scalar, component, static
+from clipsgd_jax.core.pytree import Scalar, component, select, static
+
+_BAND = 1.96  # In spreads: 95% of Gaussian errors.
 
 
 class JointState(NamedTuple):
@@ -58,7 +60,8 @@ class Joint:
         """Score a row, then learn from it. ``columns`` has an entry for each."""
         each, ratios = columns
         errors = jnp.where(each.present, each.shown.value - each.shown.expected, jnp.nan)
-        related, distances = self.correlation.step(state.correlation, errors)
+        related, (signed, spreads) = self.correlation.step(state.correlation, errors)
+        distances = jnp.abs(signed)
         largest = computed_once(jnp.max(distances))
         breaks = self.maxima.update(state.breaks, largest[None], largest > 0)
         broken = self.maxima.ratios(state.breaks, largest[None])[0] * self.break_weight
@@ -73,9 +76,10 @@ class Joint:
             ratios >= jnp.minimum(self.share * highest, self.blame),
         )
         column = jnp.argmax(jnp.where(apart, distances, ratios))
-        reason, side, shown = jax.tree.map(
-            lambda a: a[column], (each.reason, each.side, each.shown)
-        )
+        given, reach = each.shown.value - signed * spreads, _BAND * spreads
+        by_others = jnp.sign(signed), Shown(each.shown.value, given, given - reach, given + reach)
+        chosen = each.reason, *select(apart, by_others, (each.side, each.shown))
+        reason, side, shown = jax.tree.map(lambda a: a[column], chosen)
         evidence = Evidence(
             score_of(jnp.maximum(together, broken)),
             jnp.any(each.present),

@@ -55,6 +55,7 @@ class Regressed(NamedTuple):
     mean: jax.Array
     scale: jax.Array
     informed: jax.Array  # There has been an error to go by.
+    settled: jax.Array  # There have been enough to judge a row by.
     numbers: jax.Array
     limits: Limits
     filled: jax.Array
@@ -161,10 +162,12 @@ class Regression:
         blend = self.blend.predict(learned.blend, jnp.clip(experts, *past.allowed))
         stale = jnp.maximum(relation.scale - learned.scale.size, 0)
         scale = learned.scale.size + (1 - blend.freshness) * stale
+        rows = learned.relation.experts.moments.rows[-1]  # Since the fits last started.
         return Regressed(
             mean=blend.mean,
             scale=scale,
-            informed=state.past.ranges.age[0] > 1,
+            informed=(state.past.ranges.age[0] > 1) & ((scale > 0) | (rows > 0)),
+            settled=rows >= window.ROWS / 2,
             numbers=numbers,
             limits=limits,
             filled=filled,
