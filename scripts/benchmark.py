@@ -16,7 +16,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from benchmarks import processes, sections
-from benchmarks.measure import ROOT
+from benchmarks.measure import ROOT, write_bytecode
 from benchmarks.setup import Setup
 
 from clipsgd_jax.core.cores import cores
@@ -83,6 +83,7 @@ def main() -> None:
         parser.error(f"{error.name} is missing; install the bench extra")
     path = (options.out or ROOT / "results/benchmark") / "benchmark.csv"
     rows = list(csv.DictReader(path.read_text("utf-8").splitlines())) if path.exists() else []
+    write_bytecode()
     for section in options.only:
         rows, start = [row for row in rows if row["section"] != section], time.perf_counter()
         for row in SECTIONS[section][0](setup):

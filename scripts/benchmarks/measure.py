@@ -4,6 +4,7 @@ A case is a function that prepares some work, and returns it with the number of 
 work returns its answer.
 """
 
+import compileall
 import json
 import os
 import resource
@@ -49,6 +50,11 @@ def allocated_megabytes(work: Callable[[], Any]) -> float:
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak / 2**20
+
+
+def write_bytecode(package: Path = ROOT) -> None:
+    """As pip does on installing, so that no timed process parses the library's source."""
+    compileall.compile_dir(package / "clipsgd_jax", quiet=1)
 
 
 def environment(package: Path = ROOT) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """The sections that time whole processes, from their start to their exit."""
 
-import compileall
 import os
 import resource
 import shutil
@@ -13,7 +12,15 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import workload
-from benchmarks.measure import ROOT, environment, fastest, in_new_process, once, peak_megabytes
+from benchmarks.measure import (
+    ROOT,
+    environment,
+    fastest,
+    in_new_process,
+    once,
+    peak_megabytes,
+    write_bytecode,
+)
 from benchmarks.setup import Row, Setup
 
 RELEASE = "e15db01"
@@ -154,6 +161,7 @@ def _unpack_release(folder: Path) -> Path:
     archive, package = folder / "release.zip", folder / "release"
     subprocess.run(["git", "archive", "-o", archive, RELEASE, "clipsgd_jax"], cwd=ROOT, check=True)
     shutil.unpack_archive(archive, package)
+    write_bytecode(package)
     check = f"import clipsgd_jax; assert clipsgd_jax.__file__.startswith({str(package)!r})"
     _Process([sys.executable, "-c", check], folder, package).run()
     return package
@@ -164,6 +172,5 @@ def reproduce(setup: Setup) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         folder, results = Path(name), {}
         for program, package in [("release 0.1.0", _unpack_release(folder)), ("today", ROOT)]:
-            compileall.compile_dir(package / "clipsgd_jax", quiet=1)
             results[program] = _Process(line, folder, package).with_empty_cache()
     yield from _rows("reproduce synthetic", "command", results)
