@@ -22,7 +22,7 @@ from clipsgd_jax.adaptive.blend.arithmetic import Limits, per
 from clipsgd_jax.adaptive.fusion import computed_once
 from clipsgd_jax.core.pytree import Scalar, component, select
 
-SIZES = RISE, FALL, ERROR, OFFSET, NARROWING = range(5)
+RISE, FALL, ERROR, OFFSET, NARROWING = range(5)
 GAUSSIAN_PEAK = 3.5  # The usual peak of Gaussian errors, in their mean size.
 _LARGEST = 1e290
 _ROUNDING = 1e-13  # Of a value: a smaller distance from it is none.

@@ -51,7 +51,6 @@ class BlockMaxima:
         haste: for each size, how much faster than a plain mean a young norm forgets. At most 4.
         block, first_block, memory: in rows. Blocks grow with the stream, from the first's length.
         clip, most: in norms: what a block can teach, and what it can as a repeat.
-        alike: a peak of more than this many records is no repeat.
         fading: in rows: how long a record is remembered.
         regular: the unit is at least this share of a peak that three blocks in succession have
             reached, so a spread that stays wider stops alarming.
@@ -65,13 +64,12 @@ class BlockMaxima:
     block: Scalar = 100.0
     first_block: Scalar = 12.0
     memory: Scalar = 20_000.0
-    alike: Scalar = 4.0
     clip: Scalar = 2.0
     most: Scalar = 10.0
     fading: Scalar = 5000.0
     regular: Scalar = 0.65
     youth: Scalar = 150.0
-    echo: Scalar = 0.25
+    echo: Scalar = 0.5
     echo_span: Scalar = 120.0
     most_echo: Scalar = 1000.0
 
@@ -103,7 +101,7 @@ class BlockMaxima:
         steady = jnp.minimum(peak, jnp.where(old.blocks > 0, old.last, jnp.inf))
         steady = jnp.minimum(steady, jnp.where(old.blocks > 1, old.before_last, jnp.inf))
         usual = jnp.maximum(old.norm, self.regular * steady)
-        repeat = _within(old.record, self.most, usual) * (peak <= self.alike * old.record)
+        repeat = _within(old.record, self.most, usual)
         taught = jnp.minimum(peak, jnp.maximum(self.clip * usual, repeat))
         rate = self._length(rows) / jnp.minimum(rows / jnp.array(self.haste), self.memory)
         young = old.blocks < FIRST_BLOCKS
