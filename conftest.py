@@ -15,6 +15,9 @@ if jax.__version__ == "0.10.2":  # Its defaults make these tests twice as slow.
         "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000",
     )
 jax.config.update("jax_numpy_rank_promotion", "raise")
+# Most of the suite's time is compiling, so its processes share their programs.
+jax.config.update("jax_compilation_cache_dir", str(Path(__file__).parent / ".pytest_cache" / "jax"))
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
