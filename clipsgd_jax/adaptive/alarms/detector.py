@@ -86,6 +86,7 @@ class Detector:
 
     Attributes:
         maxima: the first errors are a predictor's that is still learning, so they fade faster.
+            Narrowing grows gradually, and a louder echo would hold it below its limit.
         other_side: the unit of rises is at least this share of that of falls, and the reverse.
         least_peak: in scales: the least unit of a jump or an error.
         novelty, most_novelty: a value beyond the range of past ones multiplies its jump by one plus
@@ -99,7 +100,7 @@ class Detector:
     """
 
     profile: NoiseProfile | None = None
-    maxima: BlockMaxima = BlockMaxima(haste=(1.0, 1.0, 3.0, 1.0, 1.0))
+    maxima: BlockMaxima = BlockMaxima(haste=(1.0, 1.0, 3.0, 1.0, 1.0), echo=(*[0.5] * 4, 0.25))
     offset: Offset = Offset()
     steps: Steps = Steps()
     other_side: Scalar = 0.3

@@ -55,7 +55,7 @@ class BlockMaxima:
         regular: the unit is at least this share of a peak that three blocks in succession have
             reached, so a spread that stays wider stops alarming.
         youth: in rows. The unit is widened by about youth/n after n, since it rests on few peaks.
-        echo, echo_span, most_echo: the unit is at least this share of the recent peak, which fades
+        echo, echo_span, most_echo: each unit is at least its share of the recent peak, which fades
             over some rows from at most so many units. An incident's aftermath then ranks below its
             start. No ratio is lowered past ``NOTABLE``, so the echo hides no alarm.
     """
@@ -69,7 +69,7 @@ class BlockMaxima:
     fading: Scalar = 5000.0
     regular: Scalar = 0.65
     youth: Scalar = 150.0
-    echo: Scalar = 0.5
+    echo: tuple[Scalar, ...] = (0.5,)
     echo_span: Scalar = 120.0
     most_echo: Scalar = 1000.0
 
@@ -91,7 +91,7 @@ class BlockMaxima:
 
         Where all has been zero, any size is as surprising as that run was long.
         """
-        echo = jnp.minimum(self.echo * state.recent, sizes / NOTABLE)
+        echo = jnp.minimum(jnp.array(self.echo) * state.recent, sizes / NOTABLE)
         unit = jnp.maximum(jnp.maximum(state.closed.unit, least), echo)
         first = state.rows / self.first_block * (sizes > 0)
         ratios = jnp.where(unit > 0, jnp.minimum(per(sizes, unit), LARGEST_RATIO), first)
