@@ -8,6 +8,8 @@ import jax
 import pytest
 from hypothesis import settings
 
+UNOPTIMISED = {"xla_backend_optimization_level": 0}
+
 if jax.__version__ == "0.10.2":  # Its defaults make these tests twice as slow.
     os.environ.setdefault(
         "XLA_FLAGS",
@@ -55,10 +57,29 @@ def compilations():
     jax.monitoring.unregister_event_duration_listener(record)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def quick_keyed_programs():
+    """Halve the time to compile programs with keys or joint columns, which get few rows here."""
+    from clipsgd_jax.adaptive.engine import tiles
+
+    usual = tiles._advance
+    static = ("template", "ragged")
+    quick = jax.jit(usual.__wrapped__, static_argnames=static, compiler_options=UNOPTIMISED)
+
+    def advance(settings, *arrays, template, ragged):
+        joint = template.filled(settings).incidents.columns
+        program = quick if ragged or joint else usual
+        return program(settings, *arrays, template=template, ragged=ragged)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tiles, "_advance", advance)
+        yield
+
+
 @pytest.fixture
 def quick_event_programs(monkeypatch):
     """Halve the time to compile the one-event programs, by leaving their machine code slow."""
     from clipsgd_jax.adaptive.engine import latency
 
-    options = {"xla_backend_optimization_level": 0}
-    monkeypatch.setattr(latency, "_jit", functools.partial(latency._jit, compiler_options=options))
+    quick = functools.partial(latency._jit, compiler_options=UNOPTIMISED)
+    monkeypatch.setattr(latency, "_jit", quick)

@@ -30,7 +30,8 @@ from clipsgd_jax.adaptive.state import StreamState
 Summary = dict[str, jax.Array]
 
 _PEAK_OF_RECORD = 0.75  # The usual peak of a hundred Gaussian rows, over that of thousands.
-_MOST_WANDERING = 4.0  # The level's chart is then never unusual.
+# From a series' reach over its errors' to its chart's unit over noise's. At 4 the chart is mute.
+_WANDERING = (1.2, 1.5), (1.0, 4.0)
 
 
 class Part(NamedTuple):
@@ -133,7 +134,7 @@ def _start_detector(settings: Settings, summary: Summary) -> Any:
         summary = summary | {"low": center - reach, "high": center + reach}
         summary["peak"] = summary["rise"] = summary["fall"] = peak = multiple * summary["error"]
         # A series that strays further than its errors explain has a level that wanders.
-        wandering = jnp.clip(per(reach, peak) ** 2, 1, _MOST_WANDERING)
+        wandering = jnp.interp(per(reach, peak), *jnp.array(_WANDERING))
         summary |= {"offset": Offset.gaussian * wandering, "narrowing": jnp.zeros(())}
     return monitors.series_for(settings).detector.start(summary)
 

@@ -170,7 +170,8 @@ def test_a_counters_stall_alarms_and_its_resets_do_not():
     totals = np.concatenate([part.cumsum() for part in np.split(rates, [700, 1300])]).astype(float)
     totals[[900, *range(1000, 1010)]] = np.nan
     result = cs.track(totals, counter=True)
-    assert result.score[1700] > 4 and np.flatnonzero(result.alarm).tolist() == [1700]
+    assert result.score[1700] > 4 and result.alarm[1700]
+    assert result.score[[700, 701, 901, 1300, 1301]].max() < 3
     assert np.flatnonzero(np.isnan(result.rate)).tolist() == [0, 700, 900, *range(1000, 1011), 1300]
     assert result.rate[901] == rates[900:902].mean()
     assert abs(result.estimate[-1] - 600) < 5

@@ -32,7 +32,9 @@ def test_text_and_flags_are_features_as_in_python(clipsgd, name):
     assert endings == ["alarm", "expected", "lower", "upper", "firing"]
     np.testing.assert_array_equal(result.column(names[-1]), direct.firing)
     np.testing.assert_array_equal(result.column(names[1]), direct.prediction)
-    np.testing.assert_array_equal(result.column(names[-2]), np.r_[np.nan, np.nan, direct.upper[2:]])
+    upper = np.where(np.isinf(direct.upper), np.nan, direct.upper)
+    np.testing.assert_array_equal(result.column(names[-2]), upper)
+    assert np.isfinite(upper[3:]).all()
 
 
 def test_a_rotated_file_keeps_each_columns_kind(clipsgd):

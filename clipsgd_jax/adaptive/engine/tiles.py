@@ -13,6 +13,7 @@ import numpy as np
 
 from clipsgd_jax.adaptive.engine import programs
 from clipsgd_jax.adaptive.engine.lanes import over_lanes
+from clipsgd_jax.adaptive.engine.template import Template, parted
 from clipsgd_jax.adaptive.protocol import InPlace, Monitor, select_state
 
 Arrays = dict[str, np.ndarray]
@@ -35,16 +36,17 @@ def named_arrays(tree: Any) -> Arrays:
     return {name: np.asarray(leaf) for name, leaf in named(tree).items()}
 
 
-@programs.jit
-def _first(monitor: Monitor) -> Any:
-    return monitor.init()
+@functools.partial(programs.jit, static_argnames="template")
+def _first(settings: Any, *, template: Template) -> Any:
+    return template.filled(settings).init()
 
 
 @functools.lru_cache(maxsize=64)
 def first_state(monitor: Monitor) -> Arrays:
     """One stream's first state, as named arrays in the order of packing."""
+    template, settings = parted(monitor)
     with jax.enable_x64():
-        return named_arrays(_first(monitor))
+        return named_arrays(_first(settings, template=template))
 
 
 @functools.lru_cache(maxsize=64)
@@ -75,9 +77,11 @@ def unpack(monitor: Monitor, packed: np.ndarray, arrays: Arrays, streams: np.nda
         start += one.size
 
 
-@functools.partial(programs.jit, static_argnames="ragged")
-def _advance(monitor: Monitor, packed: Any, rows: Any, counts: Any, *, ragged: bool) -> Any:
-    lanes = packed.shape[-1]
+@functools.partial(programs.jit, static_argnames=("template", "ragged"))
+def _advance(
+    settings: Any, packed: Any, rows: Any, counts: Any, *, template: Template, ragged: bool
+) -> Any:
+    monitor, lanes = template.filled(settings), packed.shape[-1]
     layout, structure = jax.tree.flatten(jax.eval_shape(monitor.init))
     lengths = jnp.max(counts, axis=1)
     starts = jnp.cumsum(lengths) - lengths
@@ -139,7 +143,8 @@ def advance(
         return result
 
     arguments = padded(packed, shape.tiles), padded(rows, shape.steps), padded(counts, shape.tiles)
+    template, settings = parted(monitor)
     with jax.enable_x64(), jax.default_device(device):
-        after, outputs = _advance(monitor, *arguments, ragged=shape.ragged)
+        after, outputs = _advance(settings, *arguments, template=template, ragged=shape.ragged)
     packed[:] = np.asarray(after)[: len(packed)]
     return {name: np.asarray(output)[: len(rows)] for name, output in outputs.items()}
