@@ -20,13 +20,14 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 
 PYTEST_FLAGS ?= -q -n auto --dist loadfile
-# The figures, the manual's examples, the command's restarts, what earlier releases stored,
-# and the work with river and Dask.
-SLOW_TESTS := tests/release tests/test_docs.py tests/cli/test_walkthrough.py tests/experiments \
-	tests/evaluation/test_scoreboard.py tests/cli/test_restarts.py \
-	tests/test_river.py tests/test_dask.py
+# The command, the figures, the manual's examples, what earlier releases stored, real tables,
+# and the work with other programs and processes.
+SLOW_TESTS := tests/cli tests/experiments tests/test_docs.py tests/release \
+	tests/evaluation/test_scoreboard.py tests/adaptive/test_real_tables.py \
+	tests/adaptive/test_online.py tests/test_river.py tests/test_dask.py \
+	tests/simulation/test_distributed.py
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[test,lint]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[test,lint]"
 	touch $@

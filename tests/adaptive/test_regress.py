@@ -25,7 +25,6 @@ def test_weights_are_as_good_as_least_squares():
     rebuilt = (result.weights[:-1] * X[1:]).sum(axis=1) + result.intercept[:-1]
     assert np.abs(rebuilt - X[1:] @ WEIGHTS - 3)[1000:].mean() < 0.1
     assert error(result, X)[1000:].mean() < 0.12
-    np.testing.assert_array_equal(cs.regress(X, y, history=False).weights.shape, (1, 4))
 
 
 @pytest.mark.parametrize("model", [cs.regress, cs.classify])
@@ -103,17 +102,18 @@ def test_an_exact_relation_stays_exact(seed):
 
 def test_useless_and_missing_features():
     X, y = linear()
-    messy = np.c_[X[:, :3], X[:, 0], np.full(len(X), 7.0), np.full(len(X), np.nan)]
-    messy[::50, 1], y[::31] = np.nan, np.nan
-    result = cs.regress(messy, y)
-    assert np.isfinite(result.prediction).all()
-    np.testing.assert_allclose(result.weights[-1], [0.5, -2, 0.5, 0.5, 0, 0], atol=0.12)
+    X[::50, 1], y[::31] = np.nan, np.nan
+    for last, share in ((X[:, 0], 0.5), (7.0, 0), (np.nan, 0)):
+        X[:, 3] = last
+        result = cs.regress(X, y)
+        assert np.isfinite(result.prediction).all()
+        np.testing.assert_allclose(result.weights[-1], [1 - share, -2, 0.5, share], atol=0.12)
 
 
 def test_a_timestamp_as_a_feature():
-    assert cs.regress(1.7e9 + np.arange(300.0), np.full(300, 3.0)).prediction[1:] == pytest.approx(
-        3
-    )
+    result = cs.regress(1.7e9 + np.arange(300.0), np.full(300, 3.0), history=False)
+    assert result.prediction[1:] == pytest.approx(3)
+    assert result.weights.shape == (1, 1)
 
 
 def test_nearly_collinear_features():

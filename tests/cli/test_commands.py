@@ -76,10 +76,10 @@ def test_a_key_of_several_columns_in_a_folder_that_the_command_wrote(clipsgd, wr
 
 
 def test_settings_reach_the_estimator(clipsgd, write):
-    values = 10 * (np.arange(1200) % 12) + NOISE[0]
+    values = 10 * (np.arange(1200) % 24) + NOISE[0]
     write("m.csv", v=values)
-    result = clipsgd("track m.csv --period 12 --patience 5 --false-alarm-rate 0.05")
-    direct = cs.track(values, period=12, patience=5, false_alarm_rate=0.05)
+    result = clipsgd("track m.csv --period 24 --patience 5 --false-alarm-rate 0.05")
+    direct = cs.track(values, period=24, patience=5, false_alarm_rate=0.05)
     for name in ("estimate", "score", "alarm", "shift"):
         np.testing.assert_array_equal(result.column(f"v_{name}"), getattr(direct, name))
 
