@@ -58,18 +58,18 @@ def compilations():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def quick_keyed_programs():
-    """Halve the time to compile programs with keys or joint columns, which get few rows here."""
+def quick_small_programs():
+    """Halve the time to compile all but the programs that do much work here: the wide ones."""
     from clipsgd_jax.adaptive.engine import tiles
 
     usual = tiles._advance
     static = ("template", "ragged")
     quick = jax.jit(usual.__wrapped__, static_argnames=static, compiler_options=UNOPTIMISED)
 
-    def advance(settings, *arrays, template, ragged):
-        joint = template.filled(settings).incidents.columns
-        program = quick if ragged or joint else usual
-        return program(settings, *arrays, template=template, ragged=ragged)
+    def advance(settings, packed, rows, counts, *, template, ragged):
+        (_, width, lanes), joint = rows.shape, template.filled(settings).incidents.columns
+        program = usual if (width > 4 or lanes > 8) and not (ragged or joint) else quick
+        return program(settings, packed, rows, counts, template=template, ragged=ragged)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tiles, "_advance", advance)
