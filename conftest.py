@@ -60,11 +60,11 @@ def compilations():
 @pytest.fixture(scope="session", autouse=True)
 def quick_small_programs():
     """Halve the time to compile all but the programs that do much work here: the wide ones."""
-    from clipsgd_jax.adaptive.engine import tiles
+    from clipsgd_jax.adaptive.engine import programs, tiles
 
     usual = tiles._advance
     static = ("template", "ragged")
-    quick = jax.jit(usual.__wrapped__, static_argnames=static, compiler_options=UNOPTIMISED)
+    quick = programs.jit(usual.__wrapped__, static_argnames=static, compiler_options=UNOPTIMISED)
 
     def advance(settings, packed, rows, counts, *, template, ragged):
         (_, width, lanes), joint = rows.shape, template.filled(settings).incidents.columns

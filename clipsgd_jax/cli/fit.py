@@ -2,12 +2,12 @@
 
 import argparse
 
+from clipsgd_jax.cli import runtime
 from clipsgd_jax.cli.options import (
     add_bands_option,
     add_stream_options,
     add_table_options,
     add_target_options,
-    set_up_jax,
 )
 
 
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    set_up_jax()
+    runtime.configure()
     from clipsgd_jax.cli.fitter import Fitter
     from clipsgd_jax.cli.streaming import stream
 

@@ -2,11 +2,11 @@
 
 import argparse
 
+from clipsgd_jax.cli import runtime
 from clipsgd_jax.cli.options import (
     add_series_options,
     add_stream_options,
     add_table_options,
-    set_up_jax,
 )
 
 MOST_STEPS = 100_000
@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if not options.files and options.state is None:
         options.refuse("give a FILE, a --state, or both")
-    set_up_jax()
+    runtime.configure()
     from clipsgd_jax.cli.forecaster import forecast_file
 
     return forecast_file(options)

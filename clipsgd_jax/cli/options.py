@@ -3,24 +3,12 @@
 import argparse
 import contextlib
 import datetime
-import os
 import re
 import sys
 from pathlib import Path
 
 from clipsgd_jax.adaptive.durations import seconds_in
-from clipsgd_jax.cli import runtime
 from clipsgd_jax.io.names import printable
-
-
-def set_up_jax() -> None:
-    """Configure JAX for ``track`` and ``fit``. A cache folder of the user's is left to JAX."""
-    named = os.environ.get("JAX_COMPILATION_CACHE_DIR")
-    runtime.configure()
-    if (folder := os.environ.get("JAX_COMPILATION_CACHE_DIR")) and named is None:
-        from clipsgd_jax.cli.program_cache import install
-
-        install(Path(folder))
 
 
 def say(message: str) -> None:

@@ -2,12 +2,12 @@
 
 import argparse
 
+from clipsgd_jax.cli import runtime
 from clipsgd_jax.cli.options import (
     add_bands_option,
     add_series_options,
     add_stream_options,
     add_table_options,
-    set_up_jax,
 )
 
 
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    set_up_jax()
+    runtime.configure()
     from clipsgd_jax.cli.streaming import stream
     from clipsgd_jax.cli.tracker import Tracker
 

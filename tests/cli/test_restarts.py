@@ -128,7 +128,7 @@ def test_real_kills(tmp_path):
     lines = [f"{n - 1},k0,900\n" if n % 200 == 199 else line for n, line in enumerate(LINES)]
     (tmp_path / "log.csv").write_text("".join(lines))
     program = (
-        "from clipsgd_jax.cli import main, options; options.set_up_jax()\n"
+        "from clipsgd_jax.cli import main, runtime; runtime.configure()\n"
         "from clipsgd_jax.cli import saved; from clipsgd_jax.io import inputs\n"
         "inputs._BLOCK_ROWS, saved._SECONDS_BETWEEN_SAVES = 20, 0.02; main.main()"
     )
