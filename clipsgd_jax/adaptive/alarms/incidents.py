@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from clipsgd_jax.adaptive.alarms.evidence import Evidence, Moment, Reason, Shown
 from clipsgd_jax.adaptive.alarms.silence import Silence, SilenceState
 from clipsgd_jax.adaptive.fusion import computed_once
+from clipsgd_jax.core.branching import rarely
 from clipsgd_jax.core.pytree import Scalar, component, select, static
 
 FALSE_ALARM_RATE = 1e-3
@@ -70,9 +71,9 @@ class Outcome(NamedTuple):
 
 
 def _emitted(happened: jax.Array, *record: object) -> jax.Array:
-    return jnp.concatenate(
-        [jnp.ravel(each) for each in jax.tree.leaves((happened, record))], dtype=float
-    )
+    parts = [jnp.ravel(each) for each in jax.tree.leaves((happened, record))]
+    nothing = jnp.zeros(sum(map(len, parts)))
+    return rarely(happened, lambda: jnp.concatenate(parts, dtype=float), nothing)
 
 
 def _is_worse(new: Record, old: Record) -> jax.Array:

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.adaptive.alarms.evidence import Shown
-from clipsgd_jax.adaptive.blend.arithmetic import per
+from clipsgd_jax.adaptive.blend.arithmetic import modulo, per
+from clipsgd_jax.adaptive.fusion import computed_once
 from clipsgd_jax.core.pytree import Scalar, component
 
 SLOTS = 24  # The hours, where the cycle is a day.
@@ -44,7 +45,9 @@ class NoiseProfile:
         self, state: Profile, phase: Phase, error: jax.Array, scale: jax.Array
     ) -> tuple[Profile, jax.Array]:
         """Return an error over its slot's mean, in which the series' ``scale`` is as one row."""
-        here = jnp.arange(SLOTS) == jnp.floor(phase.share * SLOTS + 1e-6) % SLOTS
+        here = jnp.arange(SLOTS) == computed_once(
+            modulo(jnp.floor(phase.share * SLOTS + 1e-6), SLOTS)
+        )
         size, rows = (jnp.max(jnp.where(here, each, 0)) for each in state)
         unit = size + (scale - size) / (rows + 1)
         memory = self.memory * jnp.maximum(phase.steps / SLOTS, 1)

@@ -32,3 +32,13 @@ def root_mean_square(old: jax.Array, new: jax.Array, rate: Scalar) -> jax.Array:
 def run_length(run: jax.Array, continues: jax.Array) -> jax.Array:
     """Count rows in succession. One that breaks a run only shortens it, so a dense run counts."""
     return jnp.where(continues, run + 1, 0.75 * run)
+
+
+def power(base: Scalar, exponent: Scalar) -> jax.Array:
+    """Of a positive base. XLA vectorises this, where ``**`` calls the C library for each number."""
+    return jnp.exp(exponent * jnp.log(base))
+
+
+def modulo(whole: jax.Array, divisor: Scalar) -> jax.Array:
+    """``%`` of whole numbers, likewise. Past 2⁴⁸ it may be wrong, but it stays in range."""
+    return jnp.clip(whole - divisor * jnp.floor((whole + 0.5) / divisor), 0, divisor - 1)

@@ -14,7 +14,7 @@ import numpy as np
 from clipsgd_jax.adaptive.engine import programs
 from clipsgd_jax.adaptive.engine.lanes import over_lanes
 from clipsgd_jax.adaptive.engine.template import Template, parted
-from clipsgd_jax.adaptive.protocol import InPlace, Monitor, select_state
+from clipsgd_jax.adaptive.protocol import SPARSE, InPlace, Monitor, select_state
 
 Arrays = dict[str, np.ndarray]
 
@@ -77,6 +77,14 @@ def unpack(monitor: Monitor, packed: np.ndarray, arrays: Arrays, streams: np.nda
         start += one.size
 
 
+def _written(name: str, outputs: jax.Array, at: jax.Array, new: jax.Array) -> jax.Array:
+    """A sparse output is left at zero unless a lane has set it. A branch would copy the array."""
+    if name not in SPARSE:
+        return outputs.at[at].set(new)
+    times = jnp.any(new[0] != 0).astype(int)
+    return jax.lax.fori_loop(0, times, lambda _, all_: all_.at[at].set(new), outputs)
+
+
 @functools.partial(programs.jit, static_argnames=("template", "ragged"))
 def _advance(
     settings: Any, packed: Any, rows: Any, counts: Any, *, template: Template, ragged: bool
@@ -87,7 +95,10 @@ def _advance(
     starts = jnp.cumsum(lengths) - lengths
 
     def state_of(numbers: jax.Array) -> Any:
-        parts = jnp.split(numbers, np.cumsum([one.size for one in layout])[:-1])
+        # With their places hidden, XLA compiles one kernel for all the slices of a size.
+        sizes = [one.size for one in layout]
+        places = jax.lax.optimization_barrier([*np.cumsum([0, *sizes[:-1]], dtype=np.uint32)])
+        parts = map(functools.partial(jax.lax.dynamic_slice_in_dim, numbers), places, sizes)
         return jax.tree.unflatten(
             structure,
             [
@@ -106,7 +117,7 @@ def _advance(
         def advance_row(index: jax.Array, carry: Any) -> Any:
             at = starts[tile] + index
             state, new = step(carry[0], rows[at], index < counts[tile])
-            return state, jax.tree.map(lambda all_, one: all_.at[at].set(one), carry[1], new)
+            return state, {name: _written(name, carry[1][name], at, new[name]) for name in new}
 
         packed, outputs = carry
         first = state_of(packed[tile]), outputs

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from clipsgd_jax.adaptive.fusion import computed_once
 from clipsgd_jax.adaptive.models.vocabulary import Slots, Vocabulary
 from clipsgd_jax.core.pytree import Scalar, component, static
 
@@ -27,6 +28,12 @@ class Residual(NamedTuple):
 
     error: jax.Array
     curvature: jax.Array
+
+
+def _totals(terms: jax.Array) -> jax.Array:
+    """Sum (outputs, features, knots) for each output. In one step, XLA would use a scalar loop."""
+    by_knot = computed_once(jnp.sum(terms, axis=1))
+    return sum(jnp.sum(half, axis=1) for half in jnp.array_split(by_knot, 2, axis=1))  # type: ignore[return-value]
 
 
 @component
@@ -62,11 +69,11 @@ class Additive:
     def predict(self, state: AdditiveState, inputs: tuple[jax.Array, Slots]) -> Correction:
         """The inputs are standardised features, NaN where missing, and the text's slots."""
         scores, slots = inputs
-        place = (jnp.clip(scores / self.span, -1, 1) + 1) * (self.knots - 1) / 2
+        place = computed_once((jnp.clip(scores / self.span, -1, 1) + 1) * (self.knots - 1) / 2)
         nearness = 1 - jnp.abs(place[:, None] - jnp.arange(self.knots)[None])
-        basis = jnp.where(nearness > 0, nearness, 0)[None]
+        basis = computed_once(jnp.where(nearness > 0, nearness, 0)[None])
         offsets = jnp.sum(slots.read(state.offsets)[:, 0], axis=0)
-        return Correction(jnp.sum(state.curves[0] * basis, axis=(1, 2)) + offsets, basis, slots)
+        return Correction(_totals(state.curves[0] * basis) + offsets, basis, slots)
 
     def update(
         self, state: AdditiveState, correction: Correction, residual: Residual
@@ -75,10 +82,13 @@ class Additive:
         entries = correction.slots.read(state.offsets)
         known = (1 - basis / self.memory) * state.curves[1] + basis * curvature[:, None, None]
         text_known = (1 - 1 / self.memory) * entries[:, 1] + curvature[None]
-        rates, text_rates = basis / (known + self.prior), 1 / (text_known + self.prior)
+        rates, text_rates = (
+            computed_once(basis / (known + self.prior)),
+            1 / (text_known + self.prior),
+        )
         # A new value's offset had no part in the prediction, and may never be used again.
         used = text_rates * correction.slots.known[:, None]
-        taken = jnp.sum(rates * basis, axis=(1, 2)) + jnp.sum(used, axis=0)
+        taken = _totals(rates * basis) + jnp.sum(used, axis=0)
         step = residual.error / (1 + curvature * taken)
         curves = jnp.stack([state.curves[0] + rates * step[:, None, None], known])
         entries = jnp.stack([entries[:, 0] + text_rates * step[None], text_known], axis=1)

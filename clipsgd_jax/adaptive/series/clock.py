@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from clipsgd_jax.adaptive.blend import window
-from clipsgd_jax.adaptive.blend.arithmetic import per
+from clipsgd_jax.adaptive.blend.arithmetic import modulo, per
 from clipsgd_jax.adaptive.durations import DAY, HOUR, MONTH, WEEK, YEAR
 from clipsgd_jax.adaptive.fusion import computed_once
 from clipsgd_jax.core.branching import rarely
@@ -174,13 +174,13 @@ class Clock:
 
     def _opened(self, state: ClockState, wall: jax.Array, step: jax.Array) -> ClockState:
         first, end = _covered(wall, step)
-        day, bin_ = jnp.divmod(first, BINS)
+        day, bin_ = jnp.floor((first + 0.5) / BINS), modulo(first, BINS)
         span, bin_ = _below(jnp.minimum(end - first, BINS)), bin_.astype(int)
         hours = (span << bin_ | span >> (BINS - bin_)) & (2**BINS - 1)
         known = jnp.isfinite(wall) & (step > 0)
         return state._replace(
             hours=state.hours | hours * known,
-            days=state.days | (1 << (day % DAYS).astype(int)) * known,
+            days=state.days | (1 << modulo(day, DAYS).astype(int)) * known,
         )
 
     def update(self, state: ClockState, tick: Tick, present: jax.Array) -> tuple[ClockState, None]:

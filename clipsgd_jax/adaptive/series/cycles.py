@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from clipsgd_jax.adaptive.blend.arithmetic import Limits, per
+from clipsgd_jax.adaptive.blend.arithmetic import Limits, modulo, per
 from clipsgd_jax.adaptive.fusion import computed_once
 from clipsgd_jax.adaptive.protocol import InPlace
 from clipsgd_jax.adaptive.series import periods
@@ -103,7 +103,9 @@ class Cycles:
     def _cells(self, numbers: jax.Array) -> jax.Array:
         """Where the columns of (K, 2) knots lie in the one table that holds all the cycles."""
         sizes = np.array([[period.knots] for period in self.periods])
-        rows = computed_once((numbers % sizes).astype(int) + (np.cumsum(sizes)[:, None] - sizes))
+        rows = computed_once(
+            modulo(numbers, sizes).astype(int) + (np.cumsum(sizes)[:, None] - sizes)
+        )
         return COLUMNS * rows[..., None] + np.arange(COLUMNS)[None, None]
 
     def _passes(self, place: Place) -> jax.Array:
@@ -113,7 +115,9 @@ class Cycles:
         """Write the knots in hand to the table, and take those on either side of a row."""
         place = computed_once(periods.place(self.periods, tick, self.dates))
         written = state.table.array.at[self._cells(state.hand.numbers)].set(
-            self.knots.taught(state.hand).cells(), mode="promise_in_bounds", unique_indices=True
+            computed_once(self.knots.taught(state.hand)).cells(),
+            mode="promise_in_bounds",
+            unique_indices=True,
         )
         read = Knot.of(written.at[self._cells(place.numbers)].get(mode="promise_in_bounds"))
         passes = self._passes(place)
@@ -131,8 +135,9 @@ class Cycles:
         """How far a row is through that cycle, and its steps; zero and one without it."""
         steps = self.shortest(place)
         chosen = jnp.round(place.steps) == steps
-        passes = jnp.max(jnp.where(chosen, self._passes(place)[:, 0] % 1, 0))
-        return passes, jnp.where(steps < jnp.inf, steps, 1)
+        passes = self._passes(place)[:, 0]
+        share = jnp.max(jnp.where(chosen, passes - jnp.floor(passes), 0))
+        return share, jnp.where(steps < jnp.inf, steps, 1)
 
     def predict(self, state: CyclesState, at: tuple[Place, Limits]) -> Shaped:
         """``at`` is the row's place, and limits past which a knot of one visit is not believed."""

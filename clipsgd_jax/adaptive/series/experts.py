@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive.blend.arithmetic import per, root_mean_square
+from clipsgd_jax.adaptive.blend.arithmetic import per, power, root_mean_square
 from clipsgd_jax.adaptive.fusion import computed_once
 from clipsgd_jax.core.pytree import Scalar, component
 
@@ -69,7 +69,7 @@ class Experts:
 
     def predict(self, state: ExpertsState, steps: jax.Array) -> jax.Array:
         """(experts, shapes) predictions, some steps after the last value."""
-        reach = self.damping * (1 - self.damping**steps) / (1 - self.damping)
+        reach = computed_once(self.damping * (1 - power(self.damping, steps)) / (1 - self.damping))
         change = jnp.sum(state.weights * _features(state), axis=0)
         return jnp.stack(
             [
@@ -110,7 +110,7 @@ class Experts:
             slow=state.slow + jnp.maximum(self.slow, 1 / (rows + 1)) * clipped[SLOW],
             damped=predicted[DAMPED] + self.damped * errors[DAMPED],
             trend=jnp.where(lost, rests, predicted[TREND] + trend_rate * clipped[TREND]),
-            damped_slope=self.damping**steps * state.damped_slope + turn,
+            damped_slope=computed_once(power(self.damping, steps)) * state.damped_slope + turn,
             slope=state.slope + slope_rate * clipped[TREND] / steps,
             scale=state.scale + scale_rate * (size - state.scale),
             length=usual,

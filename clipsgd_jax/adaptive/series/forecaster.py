@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.adaptive.blend.arithmetic import per
+from clipsgd_jax.adaptive.blend.arithmetic import modulo, per, power
 from clipsgd_jax.adaptive.blend.band import Band, Edges
 from clipsgd_jax.adaptive.blend.ml_poly import Blended, MLPoly
 from clipsgd_jax.adaptive.fusion import computed_once
@@ -121,21 +121,25 @@ class Forecaster:
         experts = self.experts.init(rests)._replace(**known)
         return first._replace(experts=experts, near=near, far=first.far._replace(regrets=regrets))
 
-    def _widths(self, state: ForecasterState, distance: Scalar, horizon: jax.Array) -> jax.Array:
+    def _widths(
+        self, state: ForecasterState, horizon: jax.Array, distance: jax.Array | None = None
+    ) -> jax.Array:
+        """Without a distance, at the horizon."""
         near, far = self.near.widths(state.near), self.far.widths(state.far)
         far = jnp.where(state.far.rows > 0, far, jnp.sqrt(horizon) * near)
-        growth = jnp.clip(per(far, near), horizon**self.least_power, horizon)
-        return jnp.where(state.near.usual + state.near.rows > 0, near * growth**distance, jnp.inf)
+        growth = jnp.clip(per(far, near), computed_once(power(horizon, self.least_power)), horizon)
+        growth = growth if distance is None else power(growth, distance)
+        return jnp.where(state.near.usual + state.near.rows > 0, near * growth, jnp.inf)
 
     def predict(self, state: ForecasterState, ask: Ask) -> Predicted:
         rests = computed_once(self.experts.predict(state.experts, ask.steps))
         values = computed_once(ask.frame.restore(rests))
         near = self.near.predict(state.near, values.ravel())
         far = self.far.predict(state.far, _shaped(values))
-        distance = jnp.log(ask.steps) / jnp.log(ask.horizon)
+        distance = computed_once(jnp.log(ask.steps) / jnp.log(ask.horizon))
         mean = near.mean + jnp.minimum(distance, 1) * (state.far.rows > 0) * (far.mean - near.mean)
         mean = ask.frame.floored(mean)
-        edges = _band(mean, self._widths(state, distance, ask.horizon), ask.frame)
+        edges = _band(mean, self._widths(state, ask.horizon, distance), ask.frame)
         return Predicted(*computed_once((mean, edges)), ask, rests, near)
 
     def _judged_far(
@@ -158,9 +162,10 @@ class Forecaster:
         """Make a forecast if its turn has come, in the place of the oldest."""
         stride, before = jnp.ceil(ask.horizon / PENDING), state.steps - ask.steps
         turn = jnp.floor(state.steps / stride)
-        slot = (jnp.arange(PENDING) == turn % PENDING) & (turn > jnp.floor(before / stride))
+        place = jnp.where(turn > jnp.floor(before / stride), modulo(turn, PENDING), -1)
+        slot = jnp.arange(PENDING) == computed_once(place)
         rests = computed_once(self.experts.predict(state.experts, ask.horizon))
-        widths = computed_once(self._widths(state, 1.0, ask.horizon))
+        widths = computed_once(self._widths(state, ask.horizon))
         return Pending(
             jnp.where(slot[:, None, None], rests[None], state.pending.rests),
             jnp.where(slot[:, None], widths[None], state.pending.widths),
