@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Packages are installed without bytecode, so each must be free to write what it uses.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: figures test test-slow lint
 
