@@ -1,0 +1,69 @@
+"""What each mechanism of the alarms is worth: the scoreboard's `tune` half, without it."""
+
+import argparse
+import functools
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import jax
+
+from clipsgd_jax.adaptive import monitors
+from clipsgd_jax.adaptive.engine import template
+from clipsgd_jax.evaluation.scoreboards import alarms
+from clipsgd_jax.evaluation.scoreboards.board import OURS, Request
+from clipsgd_jax.experiments import tables
+
+# The ends of constants' paths in a monitor, and the values that switch each mechanism off.
+OF_ONE_SERIES: dict[str, dict[str, float]] = {
+    "nothing": {},
+    "block maxima": {"maxima.block": 1},
+    "the echo": {"maxima.most_echo": 0},
+    "the clip": {"maxima.clip": 1e9},
+    "repeats": {"maxima.most": 0},
+    "a wider unit when young": {"maxima.youth": 0},
+    "novelty": {"detector.novelty": 0},
+    "a unit for each side": {"detector.other_side": 1},
+    "the error": {"detector.error_weight": 0, "detector.outage_weight": 0},
+    "the offset": {"offset.limit": 1e9},
+    "narrowing": {"steps.limit": 1e9},
+    "the band's veto": {"detector.ordinary": 1e9},
+    "the lull": {"incidents.lull": 1},
+}
+OF_SEVERAL = OF_ONE_SERIES | {
+    "the knee": {"joint.knee": 1e9},
+    "the gain": {"joint.gain": 1},
+    "the break": {"joint.break_weight": 0},
+}
+_AS_BUILT = monitors.for_settings
+
+
+def _altered(changes: dict[str, float], *settings: Any) -> Any:
+    def constant(path: Any, value: float) -> float:
+        name = jax.tree_util.keystr(path)
+        return next((float(new) for end, new in changes.items() if name.endswith(end)), value)
+
+    return jax.tree.map_with_path(constant, _AS_BUILT(*settings))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("--out", type=Path, default=Path("results/scoreboards/ablations.csv"))
+    options = parser.parse_args()
+    # As settings, these compile nothing when they change.
+    template.SETTABLE |= {end.split(".")[1] for each in OF_SEVERAL.values() for end in each}
+    rows = []
+    for section, ablations in {"alarms": OF_ONE_SERIES, "joint": OF_SEVERAL}.items():
+        for name, changes in ablations.items():
+            with mock.patch.object(monitors, "for_settings", functools.partial(_altered, changes)):
+                request = Request(corpus=options.corpus, half="tune")
+                found = alarms.score(request, joint=section == "joint").summary["tune"]
+            figures = {each: found["overall", each, OURS] for each in ("incident AP", "F1")}
+            rows.append({"section": section, "without": name} | figures)
+            print(section, name, *(f"{each:.3f}" for each in figures.values()), flush=True)
+    tables.write(options.out, rows)
+
+
+if __name__ == "__main__":
+    main()
