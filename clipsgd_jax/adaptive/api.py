@@ -181,7 +181,9 @@ def _fit(
         )
     keys = numbered(keys, len(features), state)
     require_room(settings, keys.total, history)
-    rows = np.concatenate([features, target], axis=1)[:, None]
+    numbers, texts = np.split(features, [len(settings.numeric)], axis=1)
+    spare = np.full((len(features), settings.spare), np.nan)
+    rows = np.concatenate([numbers, spare, texts, target], axis=1)[:, None]
     outputs, state, log = _advance(settings, state, rows, keys, in_place=in_place, history=history)
     outputs = {name: output[:, 0] for name, output in outputs.items()}
     last = np.zeros(len(features), int)[-1:] if keys.rows is None else keys.rows[-1:]

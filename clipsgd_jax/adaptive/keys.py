@@ -8,7 +8,6 @@ import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from clipsgd_jax.adaptive import monitors
 from clipsgd_jax.adaptive.engine import tiles
@@ -59,6 +58,8 @@ def _as_array(keys: Any, rows: int) -> np.ndarray:
 def _distinct(keys: np.ndarray) -> tuple[list[Key], np.ndarray]:
     """The keys in the order of their first rows, and which of them each row has."""
     if keys.dtype.kind in "iu":
+        import pyarrow as pa  # Slow to import, and most calls have no keys.
+
         encoded = pa.array(keys.astype(keys.dtype.type, copy=False)).dictionary_encode()
         return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
     cells = keys.tolist()

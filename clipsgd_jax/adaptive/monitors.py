@@ -1,8 +1,9 @@
 """What runs on each stream: predict a row, score it, learn from it, and raise any alarm.
 
 A row is one value for a series or all columns for a joint stream, followed by its instant and
-offset if there are times. For a model it is the numeric features, the hashes of the text ones, and
-the target. Each scorer gives its evidence of the row; ``WithAlarms`` makes incidents of that.
+offset if there are times. For a model it is the numeric features, a NaN for each spare one, the
+hashes of the text ones, and the target. Each scorer gives its evidence of the row; ``WithAlarms``
+makes incidents of that.
 """
 
 from typing import Any, Protocol
@@ -199,12 +200,13 @@ def series_for(settings: Settings) -> SeriesScorer:
 
 
 def regression_for(settings: Settings) -> Regression:
-    return Regression.default(len(settings.numeric), len(settings.text), float(settings.patience))
+    shape = len(settings.numeric), len(settings.text)
+    return Regression.default(*shape, float(settings.patience), settings.spare)
 
 
 def classification_for(settings: Settings) -> Classification:
     shape = len(settings.numeric), len(settings.text), len(settings.classes or [None])
-    return Classification.default(*shape, float(settings.patience))
+    return Classification.default(*shape, float(settings.patience), settings.spare)
 
 
 def incidents_for(settings: Settings) -> Incidents:

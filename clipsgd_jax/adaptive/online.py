@@ -164,10 +164,15 @@ class _Model(Service):
     def _event(self, x: Any, y: Any, key: Key | None, *, learn: bool) -> Row:
         with self._lock:
             job, target = self._target(self._job_for(x, key), y)
-            outputs = self._step(job, key, [*job.read(x), target], learn=learn)
-        settings, params = job.settings, outputs["params"]
+            settings, row = job.settings, [*job.read(x), target]
+            numbers = settings.columns - len(settings.text)
+            row[numbers:numbers] = [math.nan] * settings.spare
+            outputs = self._step(job, key, row, learn=learn)
+        params = outputs["params"]
         if settings.text:
             params = in_column_order(np.array([params]), settings)[0].tolist()
+        else:
+            del params[numbers:-1]
         outputs["weights"], outputs["intercept"] = _by_column(params[:-1], settings), params[-1]
         if settings.classes:
             outputs["probabilities"] = chances = outputs["prediction"]

@@ -32,6 +32,11 @@ Summary = dict[str, jax.Array]
 _PEAK_OF_RECORD = 0.75  # The usual peak of a hundred Gaussian rows, over that of thousands.
 # From a series' reach over its errors' to its chart's unit over noise's. At 4 the chart is mute.
 _WANDERING = (1.2, 1.5), (1.0, 4.0)
+_BY_FEATURE = {
+    "feature_center": 0,
+    "feature_spread": 0,
+    "params": 1,
+}  # Each with what follows.
 
 
 class Part(NamedTuple):
@@ -159,8 +164,16 @@ def _start_incident(settings: Settings, summary: Summary) -> Any:
 
 
 def _linear_model(held: Arrays) -> Arrays:
+    """Any features beyond the settings' are spare."""
     features = {"feature_center": held["ranges.center"], "feature_spread": held["ranges.spread"]}
     return {"params": held["params"], **features}
+
+
+def with_spares(array: np.ndarray, settings: Settings, after: int = 0) -> np.ndarray:
+    """Give (streams, features + ``after``, ...) numbers today's count of spare features."""
+    spare = np.zeros((len(array), settings.spare, *array.shape[2:]))
+    pieces = array[:, : len(settings.numeric)], spare, array[:, array.shape[1] - after :]
+    return np.concatenate(pieces, axis=1)
 
 
 def _regression(held: Arrays) -> Arrays:
@@ -193,10 +206,10 @@ PARTS = {
     "incident": Part(2, _incident, _start_incident, also=("detector", "mistakes")),
     "band": Part(1, lambda held: {"multiples": held[""]}, lambda _, summary: summary["multiples"]),
     "regression": Part(
-        1, _regression, lambda settings, s: monitors.regression_for(settings).start(s)
+        2, _regression, lambda settings, s: monitors.regression_for(settings).start(s)
     ),
     "classification": Part(
-        1,
+        2,
         lambda held: _linear_model(held) | {"rows": held["learned.rows"]},
         lambda settings, summary: monitors.classification_for(settings).start(summary),
     ),
@@ -236,8 +249,11 @@ def start(part: str, settings: Settings, summary: Arrays) -> Arrays:
 
     each = jax.vmap(one) if settings.joint and PARTS[part].per_column else one
     others = {name: one for name, one in summary.items() if owner(name) in PARTS[part].also}
+    own = within(part, summary)
+    for name in own.keys() & _BY_FEATURE:
+        own[name] = with_spares(own[name], settings, _BY_FEATURE[name])
     with jax.enable_x64():
-        started = named_arrays({part: jax.jit(jax.vmap(each))(within(part, summary) | others)})
+        started = named_arrays({part: jax.jit(jax.vmap(each))(own | others)})
     return {name: array.copy() for name, array in started.items()}
 
 

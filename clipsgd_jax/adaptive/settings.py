@@ -63,6 +63,15 @@ class Settings:
         return sorted(set(range(self.columns)) - set(self.text))
 
     @property
+    def spare(self) -> int:
+        """The features that a model has beyond the numeric ones, and that are always missing.
+
+        They round its width up, by at most three or a quarter, so nearby widths share a program.
+        """
+        numbers = self.columns - len(self.text)
+        return -numbers % max(4, 1 << (numbers - 1).bit_length() >> 3) if numbers > 2 else 0
+
+    @property
     def streams(self) -> int:
         """How many each key has: one for each column that is tracked by itself."""
         return self.columns if self.kind == "track" and not self.joint else 1

@@ -13,11 +13,12 @@ _MOST_SPREAD_NUMBERS = 2**22  # In ``params`` as an array with gaps for the keys
 
 
 def in_column_order(params: np.ndarray, settings: Settings) -> np.ndarray:
-    """Spread (rows, numeric features + 1, ...) parameters over all columns, with NaN for text."""
-    if not settings.text:
+    """A model's (rows, features + 1, ...) parameters for the user's columns, with NaN for text."""
+    if not (settings.text or settings.spare):
         return params
+    numeric = settings.numeric
     spread = np.full((len(params), settings.columns + 1, *params.shape[2:]), np.nan)
-    spread[:, [*settings.numeric, -1]] = params
+    spread[:, numeric], spread[:, -1] = params[:, : len(numeric)], params[:, -1]
     return spread
 
 

@@ -1,14 +1,18 @@
-"""The times of rows as the clock takes them, from whatever holds them."""
+"""The times of rows as the clock takes them, from whatever holds them.
+
+pyarrow is imported on use, since a call without times would wait for it longer than for its answer.
+"""
 
 import datetime
 import functools
 import math
 import zoneinfo
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
@@ -38,14 +42,16 @@ class Time(NamedTuple):
     zone: str | None = None
 
 
-def _seconds(column: pa.Array) -> np.ndarray:
+def _seconds(column: "pa.Array") -> np.ndarray:
     """Fractions are split off as integers, so that every unit gives the same floats."""
-    whole, part = np.divmod(column.cast(pa.int64()).fill_null(0), _PER_SECOND[column.type.unit])
+    whole, part = np.divmod(column.cast("int64").fill_null(0), _PER_SECOND[column.type.unit])
     missing = column.is_null().to_numpy(zero_copy_only=False)
     return np.where(missing, np.nan, whole + part / _PER_SECOND[column.type.unit])
 
 
-def _column(time: Any) -> pa.Array:
+def _column(time: Any) -> "pa.Array":
+    import pyarrow as pa
+
     if str(getattr(time, "dtype", "")).startswith("period"):
         time = getattr(time, "dt", time).to_timestamp()
     if hasattr(time, "to_arrow"):
@@ -68,6 +74,9 @@ def _own_offsets(time: Any) -> np.ndarray | None:
 
 
 def _read(time: Any) -> Times | None:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
     column = _column(time)
     kind, zeros = column.type, np.zeros(len(column))
     if column.null_count == len(column):
@@ -93,6 +102,8 @@ def as_times(time: Any, values: Any, rows: int) -> Times | None:
         time = index
     if time is None:
         return None
+    import pyarrow as pa
+
     try:
         length = len(time.instants if isinstance(time, Times) else time)
         times = time if isinstance(time, Times) else _read(time)
@@ -105,6 +116,8 @@ def as_times(time: Any, values: Any, rows: int) -> Times | None:
 
 @functools.lru_cache(maxsize=1024)
 def _zone_name(zone: datetime.tzinfo | None) -> str | None:
+    import pyarrow as pa
+
     return pa.scalar(datetime.datetime(2000, 1, 1, tzinfo=zone)).type.tz
 
 

@@ -39,6 +39,8 @@ def _rebuild(document: dict[str, Any], stored: list[np.ndarray]) -> tuple[Stream
         revisions = stream["revisions"]
         summary = dict(zip(stream["summary"], stored[count:], strict=True))
     whole, started = {"params": arrays["params"]}, []
+    if settings.kind != "track":
+        whole["params"] = parts.with_spares(arrays["params"], settings, after=1)
     for part in parts.parts_in(summary):
         if revisions.get(part) == parts.PARTS[part].revision:
             whole |= {name: each for name, each in arrays.items() if parts.owner(name) == part}

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from clipsgd_jax.adaptive.blend.arithmetic import modulo, power
 from clipsgd_jax.adaptive.blend.band import Band
 from clipsgd_jax.adaptive.blend.ml_poly import MLPoly
 from clipsgd_jax.adaptive.blend.scale import Scale
@@ -91,3 +92,15 @@ def test_an_expert_without_clip_or_ridge_is_weighted_least_squares():
     roots = 0.98 ** (np.arange(400)[::-1] / 2)
     right = np.linalg.lstsq(np.c_[X, np.ones(400)] * roots[:, None], y * roots)[0]
     assert found == pytest.approx(right, rel=1e-6)
+
+
+@pytest.mark.parametrize("divisor", [7, 12, 49, 20_000])
+def test_quick_remainders_and_powers_agree_with_numpy(divisor):
+    multiples = divisor * np.random.default_rng(0).integers(-(2**33), 2**33, 5000)
+    wholes = np.concatenate([multiples - 1, multiples, np.arange(-99, 99)]).astype(float)
+    with jax.enable_x64():
+        remainder = jax.jit(lambda whole: modulo(whole, divisor))
+        np.testing.assert_array_equal(remainder(wholes), wholes % divisor)
+        assert all(0 <= each < divisor for each in remainder(np.array([-1e300, 1e17, 1e300])))
+        exponents = np.array([0, 0.02, 1, 30])
+        np.testing.assert_allclose(power(divisor, exponents), divisor**exponents, rtol=1e-13)

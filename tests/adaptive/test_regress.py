@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import clipsgd_jax as cs
+from clipsgd_jax.adaptive.settings import Settings
 
 WEIGHTS = np.array([1.0, -2.0, 0.5, 0.0])
 
@@ -151,3 +152,23 @@ def test_scattered_corrupt_features(model, size):
     corrupted = X.copy()
     corrupted[::20] *= size
     np.testing.assert_allclose(model(corrupted, y).weights[-1], model(X, y).weights[-1], atol=0.4)
+
+
+@pytest.mark.parametrize("model", [cs.regress, cs.classify])
+def test_nearby_widths_share_a_program_and_answer_as_their_own(model, compilations, monkeypatch):
+    X, y = linear(300)
+    y = y if model is cs.regress else y > 3
+    model(X, y)
+    compilations.clear()
+    shared = model(X[:, :3], y)
+    assert not compilations
+    monkeypatch.setattr(Settings, "spare", 0)
+    own = model(X[:, :3], y)
+    for name in ("prediction", "weights", "intercept", "score"):
+        np.testing.assert_allclose(getattr(shared, name), getattr(own, name), atol=1e-8)
+
+
+def test_widths_are_rounded_up_a_little():
+    rounded = {n: n + Settings("regress", n).spare for n in range(1, 3000)}
+    assert [rounded[n] for n in (1, 2, 3, 9, 12, 33, 64, 65)] == [1, 2, 4, 12, 12, 40, 64, 80]
+    assert all(n <= width <= max(n + 3, 1.25 * n) for n, width in rounded.items())

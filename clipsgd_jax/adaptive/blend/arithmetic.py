@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from clipsgd_jax.core.pytree import Scalar
 
@@ -39,6 +40,6 @@ def power(base: Scalar, exponent: Scalar) -> jax.Array:
     return jnp.exp(exponent * jnp.log(base))
 
 
-def modulo(whole: jax.Array, divisor: Scalar) -> jax.Array:
+def modulo(whole: jax.Array, divisor: int | np.ndarray) -> jax.Array:
     """``%`` of whole numbers, likewise. Past 2⁴⁸ it may be wrong, but it stays in range."""
     return jnp.clip(whole - divisor * jnp.floor((whole + 0.5) / divisor), 0, divisor - 1)

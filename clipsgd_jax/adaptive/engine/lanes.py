@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Primitive
 
 from clipsgd_jax.core.branching import in_any_lane
 
@@ -84,7 +83,7 @@ def _apply(equation: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
     if name in ("jit", "custom_jvp_call"):
         return _evaluate(params.get("jaxpr") or params["call_jaxpr"], inputs, lanes)
     arrays, flags = zip(*inputs, strict=True) if inputs else ((), ())
-    if type(equation.primitive).get_bind_params is not Primitive.get_bind_params:
+    if type(equation.primitive).get_bind_params is not type(jax.lax.add_p).get_bind_params:
         raise _NeedsVmapError  # It is bound with functions, which a jaxpr no longer holds.
     if name == "custom_vmap_call" and _source(equation) == _source_of_in_any_lane():
         return [_Value(jnp.any(arrays[0]), False)]

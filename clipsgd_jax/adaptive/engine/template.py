@@ -11,7 +11,7 @@ import jax
 
 from clipsgd_jax.adaptive.protocol import Monitor
 
-SETTABLE = {"patience", "coverage", "threshold", "side"}  # The names of those fields.
+SETTABLE = {"patience", "coverage", "threshold", "side", "spare"}  # Those fields' names.
 
 
 class Template(NamedTuple):

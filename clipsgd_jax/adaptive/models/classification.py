@@ -97,17 +97,25 @@ class Classification:
     surest: Scalar = 1e-6
 
     @classmethod
-    def default(cls, numbers: int, texts: int, outputs: int, patience: float) -> "Classification":
+    def default(
+        cls, numbers: int, texts: int, outputs: int, patience: float, spare: int = 0
+    ) -> "Classification":
+        """The inputs have ``spare`` NaNs after the numbers."""
+        numbers += spare
         width, vocabulary = numbers + texts, Vocabulary(texts)
-        dense = max(outputs / MOST_DENSE_CLASSES, 1) * width**2 <= MOST_DENSE**2
+        dense = max(outputs / MOST_DENSE_CLASSES, 1) * (width - spare) ** 2 <= MOST_DENSE**2
         # A label says little, so its blends need a longer memory than a quantity's.
         relation, everyone, memoryless = (MLPoly(count, discount=0.9999) for count in (3, 5, 2))
         most_step = 10.0 if outputs > 1 else jnp.inf  # Two classes gain by leaping.
         return cls(
             Ranges(numbers, patience),
             TargetEncoder(vocabulary, outputs),
-            LogisticFilter(width, (0.0, 1e-3, 1e-1), dense, most_step=most_step),
-            LogisticFilter(width + numbers + LAGS, (0.0, 1e-3), dense, most_step=most_step),
+            LogisticFilter(
+                width, (0.0, 1e-3, 1e-1), dense, most_step=most_step, spare=float(spare)
+            ),
+            LogisticFilter(
+                width + numbers + LAGS, (0.0, 1e-3), dense, most_step=most_step, spare=2.0 * spare
+            ),
             Additive(numbers, vocabulary, outputs, knots=25, memory=200.0),
             relation,
             GapBlend(everyone, memoryless),
@@ -229,7 +237,8 @@ class Classification:
         ranges, _ = self.ranges.update(state.ranges, made.limits, seen)
         waiting = state.learned._replace(blend=self.blend.skip(state.learned.blend))
         far = made.limits.exclude(made.numbers) & (state.ranges.spread > 0)
-        sound = jnp.isfinite(target) & (2 * jnp.sum(far) <= max(count, 2))
+        given = jnp.maximum(count - self.linear.spare, 2)
+        sound = jnp.isfinite(target) & (2 * jnp.sum(far) <= given)
         learned = select(sound, self._learn(state.learned, made, label), waiting)
 
         weights = self.relation.weights(learned.regrets)

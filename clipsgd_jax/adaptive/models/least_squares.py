@@ -64,6 +64,7 @@ class LeastSquares:
         ridge: in rows per feature, times the share of the target's variance that is noise.
         enough: in rows per feature. The ridge has halved by then, as it slows collinear features.
         least_ridge: in rows. It splits the weight evenly between copies of a feature.
+        spare: how many of the features are always missing.
     """
 
     features: int = static()
@@ -77,6 +78,7 @@ class LeastSquares:
     ridge: Scalar = 0.5
     enough: Scalar = 10.0
     least_ridge: Scalar = 0.001
+    spare: Scalar = 0.0
 
     def init(self) -> LeastSquaresState:
         zero, zeros = jnp.zeros(()), jnp.zeros(self.features)
@@ -158,7 +160,8 @@ class LeastSquares:
     ) -> tuple[jax.Array, jax.Array]:
         """Return the slopes after a few accelerated steps, and the last step."""
         noise = jnp.minimum(per(scale**2 * moments.rows, moments.target), 1)
-        fading = self.features / (1 + moments.rows / (self.enough * self.features))
+        used = self.features - self.spare
+        fading = used / (1 + moments.rows / (self.enough * used))
         ridge = (self.least_ridge + self.ridge * noise * fading)[:, None] * self._variances(moments)
 
         def times(matrices: jax.Array, vectors: jax.Array) -> jax.Array:

@@ -42,6 +42,7 @@ class LogisticFilter:
         most_variance: drift stops here, so that a feature at rest does not wind the filter up.
         most_step: of a row's own logit. Under a softmax, a class that seemed impossible has almost
             no curvature, and would otherwise leap by hundreds.
+        spare: how many of the features are always zero.
     """
 
     features: int = static()
@@ -50,9 +51,11 @@ class LogisticFilter:
     intercept_prior: Scalar = 10.0
     most_variance: Scalar = 100.0
     most_step: Scalar = jnp.inf
+    spare: Scalar = 0.0
 
     def _prior(self) -> jax.Array:
-        return jnp.append(jnp.full(self.features, self.features**-0.5), self.intercept_prior)
+        variance = (self.features - self.spare) ** -0.5
+        return jnp.append(jnp.full(self.features, variance), self.intercept_prior)
 
     def _covariance(self, variances: jax.Array) -> jax.Array:
         return variances[..., None] * jnp.eye(self.features + 1)[None] if self.dense else variances

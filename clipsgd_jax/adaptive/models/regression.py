@@ -92,10 +92,12 @@ class Regression:
     confirmation: Scalar = 0.25
 
     @classmethod
-    def default(cls, numbers: int, texts: int, patience: float) -> "Regression":
+    def default(cls, numbers: int, texts: int, patience: float, spare: int = 0) -> "Regression":
+        """The inputs have ``spare`` NaNs after the numbers."""
+        numbers += spare
         width, scale, vocabulary = numbers + texts, Scale(patience), Vocabulary(texts)
-        dense, memories = width <= MOST_DENSE, (12.0, 40.0, 150.0, 600.0, 1e4)
-        fits = LeastSquares(width, memories, scale, dense, outlying=6.0)
+        dense, memories = width - spare <= MOST_DENSE, (12.0, 40.0, 150.0, 600.0, 1e4)
+        fits = LeastSquares(width, memories, scale, dense, outlying=6.0, spare=float(spare))
         # These predict a change, so a ridge pulls them toward repeating the last target.
         firm: dict[str, Any] = {"ridge": 2.0, "least_ridge": 1.0}
         return cls(
@@ -103,8 +105,8 @@ class Regression:
             PastTargets(Ranges(1, patience, chance_leaps=0.0)),
             TargetEncoder(vocabulary),
             Relation(fits, MLPoly(len(memories))),
-            LeastSquares(2 * width + LAGS, (300.0, 1e4), scale, dense, **firm),
-            LeastSquares(width, (300.0,), scale, dense, **firm),
+            LeastSquares(2 * width + LAGS, (300.0, 1e4), scale, dense, spare=2.0 * spare, **firm),
+            LeastSquares(width, (300.0,), scale, dense, spare=float(spare), **firm),
             Additive(numbers, vocabulary),
             GapBlend(MLPoly(7), MLPoly(2)),
             scale,
