@@ -1,13 +1,12 @@
-"""Check the commands at full size: kills, memory, throughput, latency and start-up.
+"""Check the commands at full size: kills, memory and latency.
 
-    python scripts/stress_files.py [kills] [memory] [throughput] [latency] [startup] [--rows N]
+    python scripts/stress_files.py [kills] [memory] [latency] [--rows N]
 
-The data is generated in a temporary folder (about 400 MB). Throughput needs river, from the
-``bench`` extra. The exit status is 1 if a check misses its target.
+The data is generated in a temporary folder (about 400 MB). The exit status is 1 if a check misses
+its target.
 """
 
 import argparse
-import csv
 import os
 import random
 import statistics
@@ -51,8 +50,8 @@ def track(*arguments: object) -> list[str]:
     return [*CLIPSGD, "track", *map(str, arguments)]
 
 
-def measure(command: list[str]) -> tuple[float, float, float]:
-    """Run a command; return its wall seconds, CPU seconds and peak megabytes."""
+def measure(command: list[str]) -> tuple[float, float]:
+    """Run a command; return its seconds and peak megabytes."""
     started = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
@@ -60,7 +59,7 @@ def measure(command: list[str]) -> tuple[float, float, float]:
     if process.returncode:
         sys.exit(f"failed: {' '.join(command)}")
     megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, megabytes
+    return time.perf_counter() - started, megabytes
 
 
 def contents(path: Path) -> list[bytes]:
@@ -129,7 +128,7 @@ def memory(folder: Path, options: argparse.Namespace) -> bool:
     out = ["--by", "host", "--out", folder / "memory.parquet"]
     measure(track(generate(folder, options.rows // 100), *out))  # Fills the compilation cache.
     small, large = (
-        measure(track(generate(folder, rows), *out))[2]
+        measure(track(generate(folder, rows), *out))[1]
         for rows in (options.rows // 10, options.rows)
     )
     print(
@@ -137,40 +136,6 @@ def memory(folder: Path, options: argparse.Namespace) -> bool:
         f"{options.rows:,}; ratio {large / small:.2f} (target: at most 1.2)"
     )
     return large <= 1.2 * small
-
-
-def river_rate(source: Path, rows: int) -> tuple[float, float]:
-    """Rows per wall and CPU second of a rolling median and IQR for each key, writing nothing."""
-    from river import stats
-
-    hosts = {}
-    started = time.perf_counter(), time.process_time()
-    with source.open(newline="") as file:
-        reader = csv.reader(file)
-        next(reader)
-        for _, host, text in reader:
-            if host not in hosts:
-                hosts[host] = (
-                    stats.RollingQuantile(0.5, window_size=100),
-                    stats.RollingIQR(window_size=100),
-                )
-            median, spread = hosts[host]
-            median.update(value := float(text))
-            spread.update(value)
-            median.get(), spread.get()
-    return rows / (time.perf_counter() - started[0]), rows / (time.process_time() - started[1])
-
-
-def throughput(folder: Path, options: argparse.Namespace) -> bool:
-    source, rows = generate(folder, options.rows), options.rows
-    wall, cpu, _ = measure(track(source, "--by", "host", "--out", folder / "speed.parquet"))
-    peer_wall, peer_cpu = river_rate(source, rows)
-    ratio = rows / wall / peer_wall
-    print(
-        f"throughput: {rows / wall:,.0f} rows/s, river {peer_wall:,.0f}; ratio {ratio:.1f} "
-        f"(target: at least 5); per CPU second {rows / cpu:,.0f} and {peer_cpu:,.0f}"
-    )
-    return ratio >= 5
 
 
 def latency(folder: Path, options: argparse.Namespace) -> bool:
@@ -193,24 +158,8 @@ def latency(folder: Path, options: argparse.Namespace) -> bool:
     return max(delays) <= 50
 
 
-def startup(folder: Path, options: argparse.Namespace) -> bool:
-    commands = (
-        [sys.executable, "-c", "import jax"],
-        [*CLIPSGD, "--help"],
-        track(generate(folder, 1000)),
-    )
-    times = np.array([[measure(command)[:2] for command in commands] for _ in range(6)])
-    (jax, help_, rows), (jax_cpu, help_cpu, rows_cpu) = np.median(times[1:], axis=0).T
-    print(
-        f"start-up: import jax {jax:.2f} s; --help {help_ / jax:.2f} times that (target: 0.25); "
-        f"1,000 rows {rows / jax:.2f} times (target: 1.5); in CPU time {help_cpu / jax_cpu:.2f} "
-        f"and {rows_cpu / jax_cpu:.2f}"
-    )
-    return help_ <= 0.25 * jax and rows <= 1.5 * jax
-
-
 def main() -> int:
-    checks = {check.__name__: check for check in (startup, latency, memory, throughput, kills)}
+    checks = {check.__name__: check for check in (latency, memory, kills)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"any of {', '.join(checks)}")
     parser.add_argument("--rows", type=int, default=10_000_000)

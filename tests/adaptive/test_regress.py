@@ -169,6 +169,6 @@ def test_nearby_widths_share_a_program_and_answer_as_their_own(model, compilatio
 
 
 def test_widths_are_rounded_up_a_little():
-    rounded = {n: n + Settings("regress", n).spare for n in range(1, 3000)}
+    rounded = {n: n + Settings(kind="regress", columns=n).spare for n in range(1, 3000)}
     assert [rounded[n] for n in (1, 2, 3, 9, 12, 33, 64, 65)] == [1, 2, 4, 12, 12, 40, 64, 80]
     assert all(n <= width <= max(n + 3, 1.25 * n) for n, width in rounded.items())

@@ -2,13 +2,28 @@ import json
 import re
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
+import numpy as np
+
 PAGE = (Path(__file__).parents[2] / "docs" / "walkthrough.md").read_text(encoding="utf-8")
+REAL, GENERATED = PAGE.split("## A job for several hosts")
 
 
-def blocks(language):
-    return "".join(re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL))
+def blocks(language, text=GENERATED):
+    return "".join(re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL))
+
+
+def test_the_real_export_prints_what_the_page_shows(clipsgd, data_dir):
+    with tarfile.open(data_dir / "nab.tar.gz") as archive:
+        member = "nab/" + re.search(r"data/real\S+\.csv", REAL)[0]
+        Path("cpu.csv").write_bytes(archive.extractfile(member).read())
+    lines = blocks("sh", REAL).splitlines()
+    tracked, forecast = (clipsgd(line.removeprefix("clipsgd ")) for line in lines)
+    assert (tracked.err, forecast.status) == (blocks("text", REAL), 0)
+    value, lower, upper = np.genfromtxt("cpu_tracked.csv", delimiter=",", usecols=(1, 7, 8))[50:].T
+    assert 0.04 < np.mean((value < lower) | (value > upper)) < 0.06
 
 
 def test_the_walkthrough_does_what_it_says(clipsgd, monkeypatch):
