@@ -72,12 +72,16 @@ class Records(NamedTuple):
     rows: np.ndarray
 
 
+@functools.lru_cache(maxsize=64)  # An incident's start, peak and end are often one row.
+def _date(instant: float, zone: str | None) -> Any:
+    return schedule.as_dates(np.array([instant]), zone).item() or None
+
+
 def _time(moment: Moment, settings: Settings) -> Any:
     if settings.time is None:
         return int(moment.row)
     if settings.time == "dates":
-        date = schedule.as_dates(np.array([moment.instant]), settings.zone).item()
-        return date or None
+        return _date(moment.instant, settings.zone)
     return None if np.isnan(moment.instant) else moment.instant
 
 

@@ -143,8 +143,11 @@ class Ledger:
                 yield row, stream, entry._replace(status="opened")
             yield row, stream, entry
 
-    def add(self, batch: Batch) -> list[Entry]:
-        """Call it when the model has learned one of a batch's ``pieces``."""
+    def add(self, batch: Batch, *, openings: bool) -> list[Entry]:
+        """Call it when the model has learned one of a batch's ``pieces``.
+
+        Without ``openings`` the alarms are left out, which halves the work.
+        """
         state = self._model.state
         assert state is not None
         closing = list(self._expired(batch)) if len(batch.takeovers) else []
@@ -153,7 +156,8 @@ class Ledger:
         self._moments.begin(batch, state, self._table.source.unit)
         closing += [*self._gaps(), *self._each("closed", "closed")]
         ranked = [(row, 0, stream, entry) for row, stream, entry in closing]
-        ranked += [(row, 1, stream, entry) for row, stream, entry in self._each("opened", "opened")]
+        opening = self._each("opened", "opened") if openings else ()
+        ranked += [(row, 1, stream, entry) for row, stream, entry in opening]
         self._moments.keep(state)
         return [each[-1] for each in sorted(ranked, key=lambda each: each[:-1])]
 

@@ -21,7 +21,7 @@ class Reporter:
         self._has_written = False
 
     def add(self, batch: Batch, answer: Answer) -> None:
-        entries = self.ledger.add(batch)
+        entries = self.ledger.add(batch, openings=self._file is not None)
         if self._chart:
             self._chart.add(batch, answer, entries)
         self._note(entries)

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from clipsgd_jax.core.cores import cores
 
-# Lets XLA compile a scan with a small body to one native loop, as newer versions do unasked.
-_SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000"
+# Lets XLA compile a scan to one native loop, as newer versions do unasked. A lower value would stop
+# them doing so for a keyed tile, which then takes twice as long.
+_SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000000"
 
 
 def _private_cache() -> Path | None:

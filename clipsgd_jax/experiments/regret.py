@@ -2,7 +2,9 @@
 
 import dataclasses
 import math
+import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -117,13 +119,20 @@ def measure(
     """Return a row for each setting, and a row for each time on each corrupted setting's curve."""
     finals, curves = [], []
     jobs = [(task, method) for task in TASKS for method in METHODS]
-    for number, (task, method) in enumerate(jobs):
+    shares, lock = [0.0] * len(jobs), threading.Lock()
 
-        def report(done: int, total: int, number: int = number) -> None:
-            if progress is not None:
-                progress(number * total + done, len(jobs) * total)
+    def run(number: int) -> SweepResult:
+        def report(done: int, total: int) -> None:
+            with lock:
+                shares[number] = done / total
+                if progress is not None:
+                    progress(round(100 * sum(shares)), 100 * len(jobs))
 
-        result = setup.run(task, method, report)
+        return setup.run(*jobs[number], report)
+
+    with ThreadPoolExecutor(3) as pool:  # One sweep compiles while another runs.
+        results = list(pool.map(run, range(len(jobs))))
+    for (task, method), result in zip(jobs, results, strict=True):
         for row, curve in _curves(task, method, result):
             finals.append(row | tables.spread(curve[:, -1]))
             if row["corruptions"] and row.get("alpha") in (*CURVE_ALPHAS[task], None):

@@ -1,5 +1,6 @@
 """Figures 1 to 4, and the tables behind them."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from clipsgd_jax.experiments import moving_mean, regret, regret_by_alpha, regret_over_time, tables
@@ -44,7 +45,8 @@ def reproduce(
     only: str | None = None,
 ) -> list[Path]:
     """``only`` names one figure, from "figure1" to "figure4"."""
-    written = moving_mean.reproduce(out) if only in (None, "figure1") else []
-    if figures := tuple(number for number in (2, 3, 4) if only in (None, f"figure{number}")):
-        written += regret_figures(out, Setup(reading), figures, progress)
-    return written
+    figures = tuple(number for number in (2, 3, 4) if only in (None, f"figure{number}"))
+    with ThreadPoolExecutor(1) as pool:  # Figure 1 is mostly compiling, on one core.
+        first = pool.submit(moving_mean.reproduce, out) if only in (None, "figure1") else None
+        rest = regret_figures(out, Setup(reading), figures, progress) if figures else []
+    return (first.result() if first else []) + rest

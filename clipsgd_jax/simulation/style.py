@@ -1,6 +1,7 @@
 """The style that all figures share. Nothing here changes matplotlib's global settings."""
 
 import contextlib
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ _STYLE: dict[Any, Any] = {
     "lines.markersize": 4,
     "savefig.dpi": 150,
 }
+_DRAWING = threading.RLock()  # Threads share matplotlib's settings.
 
 
 @contextlib.contextmanager
@@ -41,7 +43,7 @@ def figure(
 
     ``size`` is in inches, and ``options`` go to ``Figure.subplots``.
     """
-    with mpl.rc_context(_STYLE):
+    with _DRAWING, mpl.rc_context(_STYLE):
         canvas = Figure(figsize=size, layout="constrained")
         yield canvas, canvas.subplots(rows, columns, **options)
         if path is not None:

@@ -210,3 +210,8 @@ def test_a_model_s_frame_has_a_weight_for_each_feature():
     table = pd.DataFrame(X, columns=list("abcd"), index=range(700, 1300))
     last = cs.regress(table, 3 * table["b"] + 7).to_frame().loc[1299]
     assert [*last[["a_weights", "b_weights", "intercept"]]] == pytest.approx([0, 3, 7], abs=0.01)
+
+
+def test_each_streams_numbers_lie_together():
+    state = cs.track(np.zeros(20), keys=np.arange(20)).state
+    assert all(array.flags.c_contiguous for array in state.arrays.values())
