@@ -67,6 +67,9 @@ def main() -> None:
     parser.add_argument("--also", metavar="PYTHON", help="a second environment, with another JAX")
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: results/benchmark")
     parser.add_argument("--trial", action="store_true", help="check the programs on less data")
+    parser.add_argument(
+        "--rounds", type=int, default=1, help="run each section so often, and keep each least time"
+    )
     options = parser.parse_args()
     if options.trial and options.out is None:
         parser.error("--trial needs --out, since its times mean nothing")
@@ -86,9 +89,12 @@ def main() -> None:
     write_bytecode()
     for section in options.only:
         rows, start = [row for row in rows if row["section"] != section], time.perf_counter()
-        for row in SECTIONS[section][0](setup):
+        rounds = [list(SECTIONS[section][0](setup)) for _ in range(options.rounds)]
+        taken = machines[section] + f"; least of {options.rounds} rounds" * (options.rounds > 1)
+        for tries in zip(*rounds, strict=True):
+            row = min(tries, key=lambda each: each["seconds"])
             print(f"{row['work']}, {row['program']}: {row['seconds']:.3g} s", file=sys.stderr)
-            rows.append({"section": section} | row | {"machine": machines[section]})
+            rows.append({"section": section} | row | {"machine": taken})
         tables.write(path, sorted(rows, key=lambda row: list(SECTIONS).index(row["section"])))
         print(f"{section} took {time.perf_counter() - start:.0f} s\n", file=sys.stderr)
     # Imported late, since each case's peak memory is at least this process's.

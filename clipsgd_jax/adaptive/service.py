@@ -88,7 +88,9 @@ class Service:
         self._asked = api.with_labels(settings, labels[0], labels[1], resumed=held is not None)
         self._options = {name: getattr(self._asked, name) for name in options}
         self._max_keys = None if max_keys is None else whole_number("max_keys", max_keys, 1, 10**9)
-        self._job = state and _opened(dataclasses.replace(state, settings=self._asked))
+        self._job: Job | None = None
+        if state:
+            self._job = _opened(dataclasses.replace(state, settings=self._asked))
         self._lock = threading.Lock()
 
     @property
