@@ -32,11 +32,8 @@ Summary = dict[str, jax.Array]
 _PEAK_OF_RECORD = 0.75  # The usual peak of a hundred Gaussian rows, over that of thousands.
 # From a series' reach over its errors' to its chart's unit over noise's. At 4 the chart is mute.
 _WANDERING = (1.2, 1.5), (1.0, 4.0)
-_BY_FEATURE = {
-    "feature_center": 0,
-    "feature_spread": 0,
-    "params": 1,
-}  # Each with what follows.
+# A model's summary has these for each feature, and then so many more entries: the intercept.
+_BY_FEATURE = {"feature_center": 0, "feature_spread": 0, "params": 1}
 
 
 class Part(NamedTuple):

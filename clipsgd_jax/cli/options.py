@@ -1,4 +1,4 @@
-"""What several commands share: options, messages and the set-up of JAX."""
+"""What several commands share: options and messages."""
 
 import argparse
 import contextlib

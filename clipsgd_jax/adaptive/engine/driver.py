@@ -36,7 +36,7 @@ def reserve(monitor: Monitor, arrays: Arrays, streams: int) -> Arrays:
     if held >= streams:
         return arrays
     added = max(streams - held, held // 4)  # Room to spare keeps a trickle of new keys linear.
-    # np.concatenate would choose column order, in which gathering a stream is ten times slower.
+    # np.concatenate would choose column order, in which gathering a stream is much slower.
     grown = {name: np.empty((held + added, *one.shape), one.dtype) for name, one in first.items()}
     for name, array in grown.items():
         array[:held], array[held:] = arrays[name], first[name]

@@ -14,6 +14,7 @@ import numpy as np
 from clipsgd_jax.adaptive.engine import programs
 from clipsgd_jax.adaptive.engine.lanes import over_lanes
 from clipsgd_jax.adaptive.engine.template import Template, parted
+from clipsgd_jax.adaptive.fusion import computed_once
 from clipsgd_jax.adaptive.protocol import SPARSE, InPlace, Monitor, select_state
 
 Arrays = dict[str, np.ndarray]
@@ -97,7 +98,7 @@ def _advance(
     def state_of(numbers: jax.Array) -> Any:
         # With their places hidden, XLA compiles one kernel for all the slices of a size.
         sizes = [one.size for one in layout]
-        places = jax.lax.optimization_barrier([*np.cumsum([0, *sizes[:-1]], dtype=np.uint32)])
+        places = computed_once([*np.cumsum([0, *sizes[:-1]], dtype=np.uint32)])
         parts = map(functools.partial(jax.lax.dynamic_slice_in_dim, numbers), places, sizes)
         return jax.tree.unflatten(
             structure,

@@ -82,10 +82,8 @@ class Additive:
         entries = correction.slots.read(state.offsets)
         known = (1 - basis / self.memory) * state.curves[1] + basis * curvature[:, None, None]
         text_known = (1 - 1 / self.memory) * entries[:, 1] + curvature[None]
-        rates, text_rates = (
-            computed_once(basis / (known + self.prior)),
-            1 / (text_known + self.prior),
-        )
+        rates = computed_once(basis / (known + self.prior))
+        text_rates = 1 / (text_known + self.prior)
         # A new value's offset had no part in the prediction, and may never be used again.
         used = text_rates * correction.slots.known[:, None]
         taken = _totals(rates * basis) + jnp.sum(used, axis=0)
