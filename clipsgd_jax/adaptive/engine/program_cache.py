@@ -46,7 +46,7 @@ def _processor() -> list[str]:
 def _installation(package: Path) -> bytes:
     versions = jax.__version__, jaxlib.__version__, platform.python_version()
     digest = hashlib.sha256(repr((versions, platform.system(), _processor())).encode())
-    for source in sorted(package.rglob("*.py")):
+    for source in sorted([*package.glob("core/*.py"), *package.glob("adaptive/**/*.py")]):
         digest.update(source.read_bytes())
     return digest.digest()
 
