@@ -2,7 +2,7 @@
 
 Whoever adds, removes or reinterprets one of a part's arrays raises its revision. Stored states then
 start that part from the summary. So a summary's names and meanings never change; it may only gain
-entries that a start can do without.
+entries that a start can do without. If a revision only adds arrays, only those are started.
 """
 
 import functools
@@ -43,6 +43,7 @@ class Part(NamedTuple):
         start: takes the settings and one stream's summary: the part's own entries by their names
             within it, and those of other parts that it ``also`` needs by their full names.
         per_column: a joint stream has one for each column.
+        additions: the revisions that added arrays, and left the meaning of the others alone.
     """
 
     revision: int
@@ -50,6 +51,13 @@ class Part(NamedTuple):
     start: Callable[[Settings, Summary], Any]
     per_column: bool = False
     also: tuple[str, ...] = ()
+    additions: tuple[int, ...] = ()
+
+    def keeps(self, stored: int | None) -> bool:
+        """Whether the arrays of a stored revision all mean today what they meant then."""
+        if stored is None or stored > self.revision:
+            return False
+        return all(later in self.additions for later in range(stored + 1, self.revision + 1))
 
 
 def _level(held: Arrays) -> Arrays:
