@@ -101,6 +101,11 @@ def add_table_options(
         help="write CSV or Parquet, by extension (default: CSV on standard output)",
     )
     parser.add_argument("--plot", type=_picture, metavar="PNG", help=plot)
+    parser.add_argument(
+        "--sheet",
+        metavar="NAME",
+        help="a workbook's sheet, by its name or its number from 1 (default: the one with a table)",
+    )
     dialect = parser.add_argument_group("text files")
     dialect.add_argument(
         "--delimiter", type=_delimiter, metavar="CHAR", help="such as ';' or tab (default: found)"

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 from typing import NamedTuple
 
-from clipsgd_jax.io.numbers import is_missing, is_number, split_unit
+from clipsgd_jax.io.numbers import is_missing, is_number, limit_of, split_unit
 from clipsgd_jax.io.records import Record
 from clipsgd_jax.io.times import is_date
 from clipsgd_jax.io.units import ratio
@@ -28,7 +28,7 @@ def kind_of(cell: str) -> str:
         return "date"
     if parts := split_unit(cell):  # 1.5K is a number like any other, but 5K may name a column.
         return "number" if "." in parts[0] and ratio(parts[1], "") else "measure"
-    return "text"
+    return "measure" if limit_of(cell) else "text"
 
 
 def has_data(record: Record) -> bool:

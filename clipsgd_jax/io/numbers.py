@@ -38,6 +38,8 @@ _NEGATIVES = {
     r"^([$€£¥₹]?) *\( *([$€£¥₹]? ?[\d.,][^()]*?) *\)( ?[%$€£¥₹]?)$": r"-\1\2\3",
     r"^([\d.,]*\d)-$": r"-\1",
 }
+# A value beyond what can be measured, or published: <0.5, >= 100.
+_BOUND = r"^(?:[<>]=?|[≤≥]) *"
 
 
 def _signed(cell: str) -> str:
@@ -72,6 +74,12 @@ def split_unit(cell: str) -> tuple[str, str] | None:
     if not (found := _WITH_UNIT.fullmatch(cell)):
         return None
     return (found["sign"] or "") + found["number"], (found["before"] or "") + found["after"]
+
+
+def limit_of(cell: str) -> str | None:
+    """What follows the sign of a censored value, such as ``<1``; None for any other cell."""
+    found = re.match(_BOUND, cell)
+    return cell[found.end() :] if found and split_unit(cell[found.end() :]) else None
 
 
 def decimal_votes(numbers: list[str]) -> collections.Counter[str]:
@@ -158,6 +166,21 @@ def _read_measures(cells: pa.Array, form: NumberFormat, lines: np.ndarray) -> np
     return values
 
 
+def _read_censored(cells: pa.Array, form: NumberFormat, lines: np.ndarray) -> np.ndarray:
+    """A value below a positive limit is half that limit, as is usual. Any other is its limit."""
+    limits = _read_measures(pc.replace_substring_regex(cells, _BOUND, ""), form, lines)
+    return np.where(matches(cells, "[<≤].*") & (limits > 0), limits / 2, limits)
+
+
+def censored_cells(cells: pa.Array, values: np.ndarray) -> np.ndarray:
+    """Which cells gave their value as a limit."""
+    text = cells.buffers()[2] if is_text(cells) else None
+    # A glance at the bytes spares most columns the search: of numbers, none is above "9".
+    if not text or np.frombuffer(text, np.uint8).max() < ord("<"):
+        return np.zeros(len(cells), bool)
+    return matches(cells, r"\s*[<>≤≥＜＞].*") & ~np.isnan(values)
+
+
 def is_text(cells: pa.Array) -> bool:
     return cells.type == pa.string()
 
@@ -186,6 +209,8 @@ def read_numbers(
     if values is None:
         cells = _tidy(cells)
         values = _read_measures(cells, form, lines)
+        if np.isnan(values).any() and (censored := matches(cells, _BOUND + ".+")).any():
+            values[censored] = _read_censored(cells.filter(censored), form, lines[censored])
     bad = ~np.isfinite(values)
     if not bad.any():
         return values, bad

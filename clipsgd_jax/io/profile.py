@@ -12,6 +12,7 @@ from clipsgd_jax.io.numbers import (
     decimal_votes,
     is_missing,
     is_text,
+    limit_of,
     read_numbers,
     split_unit,
 )
@@ -20,6 +21,22 @@ from clipsgd_jax.io.times import is_date
 from clipsgd_jax.io.units import ratio
 
 _ADDRESS = re.compile(r"(?:(?:25[0-5]|2[0-4]\d|1?\d?\d)(?:\.|$)){4}")
+
+
+def _without_bounds(texts: list[str]) -> list[str]:
+    """Put its limit for each censored value, unless such cells are the names of bands.
+
+    Bands, as in <18, 18-64 and >64, or <=50K and >50K, have few plain numbers beside them.
+    """
+    limits = [limit_of(text) for text in texts]
+    if not any(limits):
+        return texts
+    others = [text for text, limit in zip(texts, limits, strict=True) if not limit]
+    numbers = sum(bool(split_unit(text)) for text in others)
+    is_one_sided = len({text[0] for text in texts}) == 1
+    if 2 * numbers > len(others) or is_one_sided:
+        return [limit or text for text, limit in zip(texts, limits, strict=True)]
+    return texts
 
 
 class Profile:
@@ -36,7 +53,8 @@ class Profile:
         present = [(text.strip(), line) for text, line in zip(texts, lines, strict=True) if text]
         self.present = [(text, line) for text, line in present if not is_missing(text)]
         are_addresses = all(_ADDRESS.fullmatch(text) for text, _ in self.present)
-        parts = [None if are_addresses else split_unit(text) for text, _ in self.present]
+        texts = _without_bounds([text for text, _ in self.present])
+        parts = [None if are_addresses else split_unit(text) for text in texts]
         self.units = collections.Counter(part[1] for part in parts if part)
         self.unit = self.units.most_common(1)[0][0] if self.units else ""
         fits = [
