@@ -8,7 +8,6 @@ import dataclasses
 import datetime
 import itertools
 import math
-import unicodedata
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ import numpy as np
 from clipsgd_jax.adaptive.reports import Incident, Records, incident
 from clipsgd_jax.cli.models import Model
 from clipsgd_jax.cli.moments import Moment, Moments, Slot
+from clipsgd_jax.data.words import key_spelling
 from clipsgd_jax.io.batch import Batch
 from clipsgd_jax.io.table import Table
 
@@ -131,7 +131,7 @@ class Ledger:
         rows = np.append(firsts, batch.takeovers)
         names = batch.key.take(rows).to_pylist()
         for number, name in zip(batch.key_numbers[rows].tolist(), names, strict=True):
-            self._names[number : number + 1] = [unicodedata.normalize("NFC", name)]
+            self._names[number : number + 1] = [key_spelling(name)]
 
     def _gaps(self) -> Iterator[tuple[int, int, Entry]]:
         """A gap that was not announced opens just before it closes."""

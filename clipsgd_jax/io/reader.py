@@ -4,7 +4,6 @@ import collections
 import contextlib
 import dataclasses
 import functools
-import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -12,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clipsgd_jax.hashing import text_hashes
+from clipsgd_jax.data.words import label_text, text_hashes
 from clipsgd_jax.io.batch import Batch, Position
 from clipsgd_jax.io.columns import ENOUGH_CELLS, Request, Roles, TooFewRowsError, choose_roles
 from clipsgd_jax.io.continuation import require_same_request, same_roles
 from clipsgd_jax.io.inputs import Input
 from clipsgd_jax.io.keys import RowKeys, joined
 from clipsgd_jax.io.names import unique_names
-from clipsgd_jax.io.numbers import is_missing, is_text, read_numbers, truth_of
+from clipsgd_jax.io.numbers import is_text, read_numbers, truth_of
 from clipsgd_jax.io.overlap import Overlap, Scanned, row_hashes
 from clipsgd_jax.io.problems import Problems
 from clipsgd_jax.io.records import Rows, as_text, is_opaque, matches, to_numpy
@@ -200,8 +199,7 @@ class Reader:
 
     def _words(self, rows: Rows, name: str) -> np.ndarray:
         encoded = as_text(self._cells(rows, name)).dictionary_encode()
-        words = ("" if is_missing(word) else word for word in encoded.dictionary.to_pylist())
-        return text_hashes(words)[to_numpy(encoded.indices)]
+        return text_hashes(encoded.dictionary.to_pylist())[to_numpy(encoded.indices)]
 
     def _values(self, rows: Rows, problems: Problems) -> np.ndarray:
         names, formats = self.roles.values, self.roles.formats
@@ -221,7 +219,7 @@ class Reader:
         encoded = pc.utf8_slice_codeunits(
             as_text(self._cells(rows, name)), 0, 100
         ).dictionary_encode()
-        words = [unicodedata.normalize("NFKC", word) for word in encoded.dictionary.to_pylist()]
+        words = [label_text(word) for word in encoded.dictionary.to_pylist()]
         return np.array(words)[to_numpy(encoded.indices)]
 
     def _is_labelled(self, rows: Rows) -> np.ndarray | None:
