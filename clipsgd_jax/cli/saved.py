@@ -13,6 +13,7 @@ from clipsgd_jax.adaptive.state import StreamState
 from clipsgd_jax.cli.options import say
 from clipsgd_jax.io import checkpoint
 from clipsgd_jax.io.journal import Journal
+from clipsgd_jax.io.writers import has_rows
 from clipsgd_jax.state import streams
 
 _SECONDS_BETWEEN_SAVES = 1.0
@@ -73,6 +74,13 @@ class StateFile:
         journal = Journal(path, "incidents-journal")
         self.incidents = Output(incidents, path, journal, document.get("incidents"))
         self.ledger: dict[str, Any] = document.get("ledger", {})
+        for output, written in ((self.out, out), (self.incidents, incidents)):
+            # A journal shows that the rows are this job's own, from a pipe before its first save.
+            if not document and written and not output.journal.exists() and has_rows(written):
+                raise ValueError(
+                    f"{written} already has rows, and the state {path} is new, so they could be "
+                    "written twice; remove it, or choose another file"
+                )
 
     @property
     def is_read_only(self) -> bool:

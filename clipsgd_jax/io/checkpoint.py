@@ -15,18 +15,30 @@ import numpy as np
 
 FORMAT = "clipsgd-state"
 VERSION = 2
+# How a file system says that it lacks a feature, as network shares and mounted buckets often do.
+_UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
+# Those without Unix permissions may also forbid the owner to set them, or to open a folder.
+_FORBIDDEN = {errno.EPERM, errno.EACCES}
+
+
+@contextlib.contextmanager
+def _ignoring(codes: set[int]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in codes:
+            raise
 
 
 def sync(descriptor: int) -> None:
     """Write a file through to the disk. On macOS, fsync stops at the drive's own cache."""
-    if os.name == "posix":
+    with contextlib.suppress(ImportError, AttributeError, OSError):
         import fcntl
 
-        if hasattr(fcntl, "F_FULLFSYNC"):
-            with contextlib.suppress(OSError):  # Network file systems refuse it.
-                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-                return
-    os.fsync(descriptor)
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # type: ignore[attr-defined, unused-ignore]
+        return
+    with _ignoring(_UNSUPPORTED):
+        os.fsync(descriptor)
 
 
 @contextlib.contextmanager
@@ -42,7 +54,7 @@ def naming(path: Path | str, *, instead_of: Path | None = None) -> Iterator[None
 
 def sync_folder(folder: Path) -> None:
     """Make a renaming in a folder outlast a power cut."""
-    if os.name == "posix":
+    with _ignoring(_UNSUPPORTED | _FORBIDDEN):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             sync(descriptor)
@@ -65,7 +77,8 @@ def replacing(path: Path, *, locked: bool = False) -> Iterator[BinaryIO]:
             temporary.unlink(missing_ok=True)
             with temporary.open("xb") as file:
                 if path.exists():
-                    shutil.copymode(path, temporary)
+                    with _ignoring(_UNSUPPORTED | _FORBIDDEN):
+                        shutil.copymode(path, temporary)
                 yield file
                 file.flush()
                 sync(file.fileno())
@@ -78,18 +91,20 @@ def replacing(path: Path, *, locked: bool = False) -> Iterator[BinaryIO]:
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Hold a state against other processes. The system frees it however this process ends."""
-    import fcntl
+    import filelock
 
     real = path.resolve()
-    lock = real.with_name(f".{real.name}.lock")
-    with naming(path, instead_of=lock):
-        file = lock.open("ab")
-    with file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ValueError(f"the state {path} is in use by another process") from None
+    name = real.with_name(f".{real.name}.lock")
+    lock = filelock.FileLock(name, blocking=False)
+    try:
+        with naming(path, instead_of=name):
+            lock.acquire()
+    except filelock.Timeout:
+        raise ValueError(f"the state {path} is in use by another process") from None
+    try:
         yield
+    finally:
+        lock.release()
 
 
 def write(

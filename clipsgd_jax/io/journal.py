@@ -28,9 +28,12 @@ class Journal:
         self._path = state.with_name(f".{state.name}.{ending}")
         self._since = self._end = -1
 
+    def exists(self) -> bool:
+        return self._path.exists()
+
     def read(self) -> Entry | None:
         """None after a release that kept no journal."""
-        if not self._path.exists():
+        if not self.exists():
             return None
         places, _, data = self._path.read_bytes().partition(b"\n")
         since, start = map(int, places.split())

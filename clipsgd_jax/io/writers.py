@@ -20,12 +20,13 @@ from clipsgd_jax.io.checkpoint import naming, replacing, sync
 from clipsgd_jax.io.journal import Entry, Journal, shared_output
 from clipsgd_jax.io.names import printable
 from clipsgd_jax.io.numbers import is_text
-from clipsgd_jax.io.paths import is_device, is_parquet
+from clipsgd_jax.io.paths import is_device, is_json_lines, is_parquet
 from clipsgd_jax.io.records import MAX_LINE_BYTES
 from clipsgd_jax.io.source import digest
 
 _TAIL_BYTES = 1024
 _PARQUET_ROWS = 50_000
+_PARTS = f"part-{'[0-9]' * 9}.parquet"
 
 
 class Writer(Protocol):
@@ -262,7 +263,7 @@ class _ParquetParts(_ParquetFile):
             raise ValueError(f"with --state, {path} must be a folder of parts, but it is a file")
         path.mkdir(exist_ok=True)
         self._path, self._journal, self._live, self._held = path, journal, live, []
-        parts = {int(part.stem[5:]): part for part in path.glob(f"part-{'[0-9]' * 9}.parquet")}
+        parts = {int(part.stem[5:]): part for part in path.glob(_PARTS)}
         self._schema = pyarrow.parquet.read_schema(parts[min(parts)]) if parts else None
         if self._schema and self._schema.names != names:
             raise ValueError(f"{path} has other columns than this run writes; choose another --out")
@@ -299,6 +300,17 @@ class _ParquetParts(_ParquetFile):
                 file.write(data)
             self._next, self._held = self._next + 1, []
         return {} if self._live else {"parts": self._next}
+
+
+def has_rows(path: Path) -> bool:
+    """Whether an output that would be continued holds more than a header."""
+    if path.is_dir():
+        return any(path.glob(_PARTS))
+    if not path.is_file() or is_parquet(path):
+        return False
+    with naming(path), (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+        first = file.readline(MAX_LINE_BYTES)
+        return bool(first if is_json_lines(path) else file.read(1))
 
 
 @contextlib.contextmanager

@@ -261,3 +261,16 @@ def test_a_version_1_state_continues(clipsgd):
     result = clipsgd(f"track {fixtures}/log.csv --state s")
     assert [(row["host"], row["load_alarm"]) for row in result.rows] == [("web", "0"), ("db", "1")]
     np.testing.assert_allclose(result.column("load_estimate"), [5000.5, 7], rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "output", ["--out o.csv", "--out o.csv.gz", "--incidents o.csv", "--incidents o.jsonl"]
+)
+def test_a_new_state_does_not_write_an_output_a_second_time(clipsgd, output):
+    grow(300, "300,k0,9000\n")
+    clipsgd(f"track log.csv {output}")
+    before = contents(name := output.split()[1])
+    for _ in range(2):
+        result = clipsgd(f"track log.csv {output} --state s")
+        assert (result.status, contents(name)) == (1, before)
+        assert f"{name} already has rows" in result.err

@@ -1,7 +1,10 @@
 import csv
+import errno
 import fcntl
 import io
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -116,3 +119,39 @@ def test_control_codes_do_not_reach_a_terminal():
         shown += os.read(ours, 100)
     os.close(ours), os.close(theirs)
     assert shown.decode().split() == [r"k\x07", r"\x1b[2J\x9bé"]
+
+
+@pytest.mark.parametrize("name", ["o.csv", "o.parquet"])
+@pytest.mark.parametrize(
+    ("call", "code"),
+    [
+        ("fsync", errno.EINVAL),
+        ("fsync", errno.ENOTSUP),
+        ("chmod", errno.EINVAL),
+        ("chmod", errno.EPERM),
+        ("fchmod", errno.EINVAL),
+    ],
+)
+def test_a_file_system_may_lack_syncs_and_permissions(tmp_path, monkeypatch, name, call, code):
+    def refuse(*_, **__):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(os, call, refuse)
+    for value in (1, 2):
+        with checkpoint.locked(state := tmp_path / "s"):
+            append(tmp_path / name, "s", [value])
+            checkpoint.write(state, {"value": value}, [], locked=True)
+    assert (stored(tmp_path / name), checkpoint.read(state)[0]["value"]) == ([1, 2], 2)
+
+
+def test_a_state_is_locked_and_saved_without_fcntl(tmp_path):
+    program = (
+        "import sys; sys.modules['fcntl'] = None\n"
+        "from pathlib import Path; from clipsgd_jax.io import checkpoint\n"
+        "with checkpoint.locked(state := Path(sys.argv[1])):\n"
+        "    checkpoint.write(state, {'value': 1}, [], locked=True)\n"
+        "    checkpoint.locked(state).__enter__()"
+    )
+    line = [sys.executable, "-c", program, tmp_path / "s"]
+    assert b"in use by another process" in subprocess.run(line, capture_output=True).stderr
+    assert checkpoint.read(tmp_path / "s")[0]["value"] == 1
