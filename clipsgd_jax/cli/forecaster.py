@@ -24,8 +24,8 @@ from clipsgd_jax.cli.tracker import Tracker
 from clipsgd_jax.io.checkpoint import naming
 from clipsgd_jax.io.columns import Roles
 from clipsgd_jax.io.continuation import require_same_request
+from clipsgd_jax.io.decision import NoRowsError
 from clipsgd_jax.io.paths import require_distinct
-from clipsgd_jax.io.reader import NoRowsError
 from clipsgd_jax.io.time_column import Reading, with_options
 
 

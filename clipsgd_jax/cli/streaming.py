@@ -23,19 +23,22 @@ from clipsgd_jax.cli.saved import StateFile, Undo, open_state
 from clipsgd_jax.io.batch import Batch
 from clipsgd_jax.io.checkpoint import naming
 from clipsgd_jax.io.columns import Request, Roles
+from clipsgd_jax.io.decision import NoRowsError
 from clipsgd_jax.io.files import Files
 from clipsgd_jax.io.inputs import Dialect
 from clipsgd_jax.io.names import unique_names
 from clipsgd_jax.io.paths import require_distinct
 from clipsgd_jax.io.problems import counted
-from clipsgd_jax.io.reader import NoRowsError
 from clipsgd_jax.io.table import Table
 from clipsgd_jax.io.writers import Writer, open_output
 
 
 def open_files(options: argparse.Namespace, *, growing: bool = False) -> contextlib.closing[Files]:
     dialect = Dialect(
-        delimiter=options.delimiter, decimal=options.decimal, encoding=options.encoding
+        delimiter=options.delimiter,
+        decimal=options.decimal,
+        encoding=options.encoding,
+        sheet=options.sheet,
     )
     return contextlib.closing(Files(options.files, dialect, growing=growing))
 

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any
 
+from clipsgd_jax.io.columns import Request, Roles
 from clipsgd_jax.io.records import Rows
 
 SAMPLE_ROWS = 1000
@@ -32,11 +33,12 @@ def block_bytes(width: int, row_bytes: int) -> int:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Dialect:
-    """What the user said about a text file; None leaves a choice to the reader."""
+    """What the user said about a text file or a workbook; None leaves a choice to the reader."""
 
     delimiter: str | None = None
     decimal: str | None = None
     encoding: str | None = None
+    sheet: str | None = None
 
 
 class Input:
@@ -63,8 +65,8 @@ class Input:
     former_header: Sequence[str] = ()
     has_totals, flaw = False, ""
 
-    def expect(self, names: list[str]) -> None:
-        """Say, before ``sample``, which series earlier input had."""
+    def expect(self, request: Request, earlier: Roles | None) -> None:
+        """Say, before ``resume`` or ``sample``, what the user asks for and earlier input had."""
 
     def sample(self, wait: float) -> Rows | None:
         """The first rows: of a pipe, those that have come so far. None if there are no lines."""

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from clipsgd_jax.io.columns import Request, Roles
 from clipsgd_jax.io.inputs import SAMPLE_ROWS, Input, sample_size
 from clipsgd_jax.io.layout import require_few_columns
 from clipsgd_jax.io.lines import LineInput
@@ -76,8 +77,8 @@ class JsonLinesInput(LineInput):
         self._expected: list[str] = []
         self._is_settled, self._late = False, set[str]()
 
-    def expect(self, names: list[str]) -> None:
-        self._expected = names
+    def expect(self, request: Request, earlier: Roles | None) -> None:
+        self._expected = earlier.values if earlier else []
 
     def _rows(self, records: dict[int, Fields | None]) -> Rows:
         rows = [fields or {} for fields in records.values()]

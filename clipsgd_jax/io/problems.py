@@ -8,6 +8,7 @@ import pyarrow as pa
 from clipsgd_jax.io.columns import ENOUGH_CELLS, Roles
 from clipsgd_jax.io.inputs import Input
 from clipsgd_jax.io.names import listed
+from clipsgd_jax.io.numbers import censored_cells
 
 _REPORTED_LINES = 5
 _REMARKS = 20
@@ -54,6 +55,7 @@ class Problems:
         self._flaw, self._presumed, self._ends_badly = "", set[str](), False
         self.ragged, self.skipped, self._times = _Tally(self), _Tally(self), _Tally(self)
         self._bad = collections.defaultdict[str, _Tally](lambda: _Tally(self))
+        self._censored = collections.defaultdict[str, _Tally](lambda: _Tally(self))
         self._good = collections.Counter[str]()
         self._remarks: list[str] = []
 
@@ -77,6 +79,10 @@ class Problems:
         self, name: str, cells: pa.Array, values: np.ndarray, bad: np.ndarray, lines: np.ndarray
     ) -> None:
         self._good[name] += int(np.count_nonzero(~np.isnan(values)))
+        if (censored := censored_cells(cells, values)).any():
+            tally = self._censored[name]
+            tally.example = tally.example or cells[int(censored.argmax())].as_py().strip()[:40]
+            tally.add(lines[censored])
         if bad.any():
             tally = self._bad[name]
             tally.example = tally.example or str(cells[int(bad.argmax())].as_py())[:40]
@@ -114,6 +120,13 @@ class Problems:
             )
         if len(self._bad) > 10:
             notes.append(f"bad cells also in {listed(list(self._bad)[10:])}")
+        for name, tally in list(self._censored.items())[:10]:
+            notes.append(
+                f"{counted(tally.count, 'censored value')} in {name}, such as {tally.example!r}, "
+                f"taken as half an upper limit or as a lower limit: {tally.where()}"
+            )
+        if len(self._censored) > 10:
+            notes.append(f"censored values also in {listed(list(self._censored)[10:])}")
         if self.ragged.count:
             notes.append(
                 f"{counted(self.ragged.count, 'row')} {self._flaw} taken as missing: "

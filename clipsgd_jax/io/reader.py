@@ -4,8 +4,8 @@ import collections
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,24 +13,17 @@ import pyarrow.compute as pc
 
 from clipsgd_jax.data.words import label_text, text_hashes
 from clipsgd_jax.io.batch import Batch, Position
-from clipsgd_jax.io.columns import ENOUGH_CELLS, Request, Roles, TooFewRowsError, choose_roles
-from clipsgd_jax.io.continuation import require_same_request, same_roles
+from clipsgd_jax.io.columns import Roles
+from clipsgd_jax.io.extra_rows import ExtraRows
 from clipsgd_jax.io.inputs import Input
 from clipsgd_jax.io.keys import RowKeys, joined
-from clipsgd_jax.io.names import unique_names
 from clipsgd_jax.io.numbers import is_text, read_numbers, truth_of
 from clipsgd_jax.io.overlap import Overlap, Scanned, row_hashes
 from clipsgd_jax.io.problems import Problems
-from clipsgd_jax.io.records import Rows, as_text, is_opaque, matches, to_numpy
-from clipsgd_jax.io.source import IDLE_SECONDS
+from clipsgd_jax.io.records import Rows, as_text, is_opaque, to_numpy
 from clipsgd_jax.io.time_column import Moments, TimeColumn
 
 _SHORT_COLUMN = 500
-_TOTALS = r"(?i)\s*(?:(?:grand |sub)?totals?|sum|average|mean):?\s*"
-
-
-class NoRowsError(ValueError):
-    """The input has no data, or none yet."""
 
 
 class Block(NamedTuple):
@@ -40,48 +33,6 @@ class Block(NamedTuple):
     keys: RowKeys
     moments: Moments | None
     hashes: np.ndarray
-
-
-def decide(
-    source: Input,
-    request: Request,
-    earlier: Roles | None,
-    *,
-    decimal: str | None,
-    is_alone: bool,
-    give_up: Callable[[], bool],
-) -> tuple[Roles, Rows]:
-    """Choose the columns, or find the ``earlier`` ones; also return the first rows."""
-    source.expect(earlier.values if earlier else [])
-    while True:
-        sample = source.sample(IDLE_SECONDS)
-        try:
-            if sample is None or not len(sample):
-                state = "has a header but no rows" if source.header else "is empty"
-                raise NoRowsError(f"{source.name} {state}")
-            options: dict[str, Any] = {
-                "delimiter": source.delimiter,
-                "decimal": decimal,
-                "is_whole": source.is_whole and is_alone,
-                "labels": source.labels,
-            }
-            if earlier is None:
-                unset = {
-                    name: each
-                    for name, each in source.presets.items()
-                    if not getattr(request, name)
-                }
-                request = dataclasses.replace(request, **unset)
-                return choose_roles(source.header, sample, request, **options), sample
-            require_same_request(request, earlier)
-            if request.columns:
-                earlier = dataclasses.replace(earlier, by_default=False)
-            is_former = unique_names(source.former_header) == earlier.names
-            header = list(source.former_header) if is_former else source.header
-            return same_roles(header, sample, earlier, options, request.label_column), sample
-        except (NoRowsError, TooFewRowsError):
-            if not source.can_wait or len(sample or ()) >= ENOUGH_CELLS or give_up():
-                raise
 
 
 def _hashes(values: np.ndarray, target: np.ndarray | None) -> np.ndarray:
@@ -108,6 +59,7 @@ class Reader:
         self.source, self.roles, self.clock, self._problems = source, roles, clock, problems
         self._number, self._line, self.overlap = number, 0, Overlap({}, [])
         self._index = {name: index for index, name in enumerate(roles.names)}
+        self._extra_rows = ExtraRows(source, roles)
         self._stored_roles, self._label_column = roles.to_json(), label_column
 
     def position(self) -> Position:
@@ -146,32 +98,7 @@ class Reader:
                     yield Scanned(rows.lines, keys, moments, functools.partial(hashes, rows))
 
     def _data_rows(self, rows: Rows, problems: Problems) -> Rows:
-        """Leave out a totals row, and the header where two files were joined."""
-        first, header, roles = rows.columns[0], self.source.header, self.roles
-        if not self.source.has_totals:
-            return rows
-        # Such a row has a word or a blank where data has a time or a number.
-        probe = rows.columns[self._index[roles.time or roles.values[0]]]
-        span = pc.min_max(probe).as_py()
-        if span["min"] >= "!" and span["max"] < "A" and (roles.time or first is probe):
-            return rows
-        unwanted = np.zeros(len(rows), bool)
-        named = pc.is_in(
-            pc.utf8_trim(first, " \ufeff"), pa.array(filter(None, header), pa.string())
-        )
-        for row in np.flatnonzero(to_numpy(named) & ~rows.ragged):
-            cells = [column[row].as_py().strip(" \ufeff") for column in rows.columns]
-            unwanted[row] = cells == header
-            if cells != header and sorted(cells) == sorted(header):
-                raise ValueError(
-                    f"line {rows.lines[row]:,} repeats the header in another order; move the rows "
-                    "from there on to a file of their own"
-                )
-        if roles.time:
-            unwanted |= matches(probe, _TOTALS)
-            unwanted |= to_numpy(pc.equal(probe, "")) & matches(first, _TOTALS)
-        elif roles.names[0] not in roles.keys:
-            unwanted |= matches(first, r"(?i)\s*(?:grand )?totals?:?\s*")
+        unwanted = self._extra_rows.among(rows)
         problems.skipped.add(rows.lines[unwanted])
         return rows.without(unwanted)
 

@@ -12,6 +12,7 @@ import numpy as np
 from clipsgd_jax.io.batch import Batch, Position
 from clipsgd_jax.io.columns import ENOUGH_CELLS, Request, Roles, label_column, likely_key
 from clipsgd_jax.io.continuation import require_same_request, with_decimal
+from clipsgd_jax.io.decision import NoRowsError, decide
 from clipsgd_jax.io.expiry import Expiry
 from clipsgd_jax.io.files import Files
 from clipsgd_jax.io.inputs import SAMPLE_ROWS, Input
@@ -21,7 +22,7 @@ from clipsgd_jax.io.names import listed
 from clipsgd_jax.io.order import TimeOrder
 from clipsgd_jax.io.overlap import LastRows, Overlap
 from clipsgd_jax.io.problems import Problems, counted
-from clipsgd_jax.io.reader import Block, NoRowsError, Reader, decide
+from clipsgd_jax.io.reader import Block, Reader
 from clipsgd_jax.io.time_column import TimeColumn
 
 
@@ -95,12 +96,13 @@ class Table:
     def _open(self, source: Input, before: Position | None) -> None:
         request, decimal = self._request, self.files.dialect.decimal
         earlier = before.mark if before else self._memory
+        held = Roles.from_json(earlier["roles"]) if earlier else None
+        source.expect(request, held)
         mark, sample = self._marks.resume(source), None
         if mark:
             roles = with_decimal(Roles.from_json(mark["roles"]), decimal)
             require_same_request(request, roles)
         else:
-            held = Roles.from_json(earlier["roles"]) if earlier else None
             options: dict[str, Any] = {"is_alone": len(self.files) == 1, "give_up": self._give_up}
             roles, sample = decide(source, request, held, decimal=decimal, **options)
             if held is None:
