@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from clipsgd_jax.adaptive import frames, inputs, monitors, parts
+from clipsgd_jax.adaptive import frames, monitors, parts
 from clipsgd_jax.adaptive.engine import driver
 from clipsgd_jax.adaptive.findings import findings
-from clipsgd_jax.adaptive.keys import Numbered, numbered
 from clipsgd_jax.adaptive.limits import require_room, within_memory
-from clipsgd_jax.adaptive.models import labels
+from clipsgd_jax.adaptive.ordering import Plan, planned, times_and_keys
 from clipsgd_jax.adaptive.protocol import SPARSE
 from clipsgd_jax.adaptive.reports import Log
 from clipsgd_jax.adaptive.results import Fitted, Tracked
 from clipsgd_jax.adaptive.settings import Settings, contradiction, settle, with_times
 from clipsgd_jax.adaptive.state import StreamState, in_column_order
-from clipsgd_jax.adaptive.times import Times, as_times
+from clipsgd_jax.data import indexes, labels, tables
+from clipsgd_jax.data.times import Times, as_times
 
 
 def settings_of(state: StreamState | None) -> Settings | None:
@@ -28,7 +28,7 @@ def settings_of(state: StreamState | None) -> Settings | None:
     return state.settings if state else None
 
 
-def _facts(kind: str, table: inputs.Table, keys: Any) -> dict[str, Any]:
+def _facts(kind: str, table: tables.Table, keys: Any) -> dict[str, Any]:
     shape = {"columns": table.values.shape[1], "names": table.names, "text": table.text}
     return {"kind": kind, **shape, "keyed": keys is not None}
 
@@ -37,12 +37,13 @@ def _advance(
     settings: Settings,
     state: StreamState | None,
     rows: np.ndarray,
-    keys: Numbered,
+    plan: Plan,
     *,
     in_place: bool,
     history: bool = False,
 ) -> tuple[dict[str, np.ndarray], StreamState, Log]:
-    """Run (T, streams, width) rows; the outputs are (T, streams, ...)."""
+    """Run (T, streams, width) rows; the outputs are (T, streams, ...), in the same order."""
+    rows, keys = plan.arranged(rows), plan.keys
     monitor = monitors.for_settings(settings, history)
     length, streams, width = rows.shape
     arrays = {} if state is None else state.arrays
@@ -61,7 +62,8 @@ def _advance(
         outputs = {name: out.reshape(length, streams, *out.shape[1:]) for name, out in flat.items()}
     settings = dataclasses.replace(settings, keys=keys.total)
     state = StreamState(settings, arrays, keys.merged(in_place=in_place))
-    return outputs, state, Log(state, emitted)
+    outputs = {name: plan.restored(output) for name, output in outputs.items()}
+    return outputs, state, plan.log(state, emitted)
 
 
 def require_dates(settings: Settings) -> None:
@@ -108,7 +110,9 @@ def track(
 
     Args:
         values: (T,) or (T, n) numbers in any units. NaN and infinities are missing.
-        time: (T,) dates or numbers. By default, the values' pandas index if it holds dates.
+        time: (T,) dates or numbers. By default, the dates in the values' pandas index, whose other
+            levels are then the keys. Each key's rows are learned in time order, and answered in the
+            order given. Those from before the state's last time for their key are answered NaN.
         state: an earlier result's ``state``, to continue from. Its options carry over.
         patience: a burst shorter than this many rows is ignored; a longer one is a new level.
             The default is 20.
@@ -125,7 +129,7 @@ def track(
     >>> track([4.0, float("nan"), 4.0, 4.0]).estimate.tolist()
     [4.0, 4.0, 4.0, 4.0]
     """
-    table = inputs.as_numbers("values", values)
+    table = tables.as_numbers("values", values)
     length = len(table.values)
     options = {
         "patience": patience,
@@ -136,15 +140,16 @@ def track(
         "counter": counter,
         "joint": joint,
     }
+    times, keys = times_and_keys(values, time, keys, length, settings_of(state))
     facts = _facts("track", table, keys) | {"flat": table.flat}
-    times = as_times(time, values, length)
     settings = with_times(settle(settings_of(state), facts, options), times)
-    keys = numbered(keys, length, state)
-    settings = within_memory(settings, keys.total)
-    require_room(settings, keys.total)
+    # The command passes ``Times``. It has ordered its rows, and keeps its own record of repeats.
+    plan = planned(length, None if isinstance(time, Times) else times, keys, state)
+    settings = within_memory(settings, plan.keys.total)
+    require_room(settings, plan.keys.total)
     rows = _series_rows(table.values, times, settings)
     state = state and parts.refitted(state, settings)
-    outputs, state, log = _advance(settings, state, rows, keys, in_place=in_place)
+    outputs, state, log = _advance(settings, state, rows, plan, in_place=in_place)
     if settings.joint:
         outputs = {name: output[:, 0] for name, output in outputs.items()}
     if table.flat:
@@ -158,10 +163,23 @@ def _features(
 ) -> tuple[np.ndarray, Settings]:
     """The features as a model takes them, with the text last, and the settings."""
     held = settings_of(state)
-    table = inputs.as_features("X", X, held.text if held else None)
+    table = tables.as_features("X", X, held.text if held else None)
     settings = settle(held, _facts(kind, table, keys), options)
     order = [*settings.numeric, *settings.text] if settings.text else slice(None)
     return table.values[:, order], settings
+
+
+def _plan(
+    X: Any, y: Any, rows: int, targets: tuple[int, ...], keys: Any, state: StreamState | None
+) -> Plan:
+    """A model's rows are learned in the order of their index's dates, if it has any."""
+    if targets != (rows, 1):
+        raise ValueError(
+            f"y must have one value for each of X's {rows} rows, "
+            f"got {targets[0]} rows of {targets[1]}"
+        )
+    dates = indexes.dates_in(indexes.index_of(X, y))
+    return planned(rows, None if dates is None else as_times(dates, rows), keys, state)
 
 
 def _fit(
@@ -169,24 +187,18 @@ def _fit(
     target: np.ndarray,
     settings: Settings,
     state: StreamState | None,
-    keys: Any,
+    plan: Plan,
     history: bool,
     in_place: bool,
     axes: frames.Axes,
 ) -> Fitted:
-    if target.shape != (len(features), 1):
-        raise ValueError(
-            f"y must have one value for each of X's {len(features)} rows, "
-            f"got {len(target)} rows of {target.shape[1]}"
-        )
-    keys = numbered(keys, len(features), state)
-    require_room(settings, keys.total, history)
+    require_room(settings, plan.keys.total, history)
     numbers, texts = np.split(features, [len(settings.numeric)], axis=1)
     spare = np.full((len(features), settings.spare), np.nan)
     rows = np.concatenate([numbers, spare, texts, target], axis=1)[:, None]
-    outputs, state, log = _advance(settings, state, rows, keys, in_place=in_place, history=history)
+    outputs, state, log = _advance(settings, state, rows, plan, in_place=in_place, history=history)
     outputs = {name: output[:, 0] for name, output in outputs.items()}
-    last = np.zeros(len(features), int)[-1:] if keys.rows is None else keys.rows[-1:]
+    last = np.zeros(len(features), int)[-1:] if plan.keys.rows is None else plan.keys.rows[-1:]
     params = outputs.pop("params") if history else state.arrays["params"][last]
     params = in_column_order(params, settings)
     if settings.classes:
@@ -219,7 +231,8 @@ def regress(
 
     ``X`` is (T, d): numbers in any units, true and false, text or categories. ``y`` is (T,). Either
     may have missing values, and a row without a target is only predicted. ``history=False`` keeps
-    only the last row's weights. The other options are those of ``track``.
+    only the last row's weights. Rows with a pandas index of dates are learned in time order, and
+    answered in the order given. The other options are those of ``track``.
 
     >>> x = np.random.default_rng(0).normal(size=(500, 1))
     >>> regress(x, 3 * x[:, 0] + 100).weights[-1].round(2).tolist()
@@ -227,12 +240,13 @@ def regress(
     """
     options = {"patience": patience, "false_alarm_rate": false_alarm_rate, "direction": direction}
     features, settings = _features("regress", X, state, keys, **options)
-    target = inputs.as_numbers("y", y).values
+    target = tables.as_numbers("y", y).values
     if state is None and (codes := labels.class_codes(target)):
         message = f"y holds only {codes}; if those are classes, use classify with classes={codes}"
         warnings.warn(message, labels.ClassCodesWarning, stacklevel=2)
+    plan = _plan(X, y, len(features), target.shape, keys, state)
     axes = frames.axes_of(settings, X, y)
-    return _fit(features, target, settings, state, keys, history, in_place, axes)
+    return _fit(features, target, settings, state, plan, history, in_place, axes)
 
 
 def with_labels(settings: Settings, positive: Any, classes: Any, resumed: bool) -> Settings:
@@ -288,6 +302,13 @@ def classify(
     options = {"patience": patience, "false_alarm_rate": false_alarm_rate}
     features, settings = _features("classify", X, state, keys, **options)
     settings = with_labels(settings, positive, classes, resumed=state is not None)
-    codes, settings = label_codes(y, settings)
+    given = labels.as_labels(y)
+    plan = _plan(X, y, len(features), (len(given), 1), keys, state)
+    try:  # Which label is the first, and so the positive one, is also a matter of time.
+        codes, settings = label_codes(plan.arranged(given), settings)
+    except labels.UnknownLabelError as error:
+        row = int(plan.arranged(np.arange(len(given)))[error.row])
+        raise labels.UnknownLabelError(row, error.label, error.known, listed=error.listed) from None
+    target = plan.restored(codes)[:, None]
     axes = frames.axes_of(settings, X, y)
-    return _fit(features, codes[:, None], settings, state, keys, history, in_place, axes)
+    return _fit(features, target, settings, state, plan, history, in_place, axes)

@@ -7,14 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from clipsgd_jax.adaptive import inputs
-from clipsgd_jax.hashing import text_hashes
+from clipsgd_jax.data import tables
+from clipsgd_jax.data.columns import is_absent
+from clipsgd_jax.data.words import text_hash
 
 _PLAIN = frozenset([float, bool, np.float64, np.float32, np.int64, np.int32, np.bool_])
-
-
-def is_absent(cell: Any) -> bool:
-    return cell is None or cell is np.ma.masked or type(cell).__name__ == "NAType"
 
 
 def as_number(name: Any, cell: Any) -> float:
@@ -23,13 +20,13 @@ def as_number(name: Any, cell: Any) -> float:
     if is_absent(cell):
         return math.nan
     try:
-        return inputs.as_numbers("", [cell]).values.reshape(()).item()
+        return tables.as_numbers("", [cell]).values.reshape(()).item()
     except (ValueError, OverflowError):
         raise ValueError(f"{name} must be a number, got {cell!r:.60}") from None
 
 
 def _as_hash(cell: Any) -> float:
-    return math.nan if is_absent(cell) else text_hashes([inputs.as_text(cell)]).item()
+    return text_hash(tables.as_text(cell))
 
 
 def is_single(event: Any) -> bool:
@@ -41,7 +38,7 @@ def is_single(event: Any) -> bool:
 
 def is_text(cell: Any) -> bool:
     """As in a table, a string that spells a number is a number."""
-    return isinstance(cell, str | bytes) and not inputs.spells_number(cell)
+    return isinstance(cell, str | bytes) and not tables.spells_number(cell)
 
 
 def shape_of(event: Any) -> tuple[tuple[str, ...] | None, list[Any]]:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from clipsgd_jax.adaptive.inputs import column_names
 from clipsgd_jax.adaptive.settings import Settings
+from clipsgd_jax.data.columns import column_names
+from clipsgd_jax.data.indexes import index_of
 
 if TYPE_CHECKING:
     import pandas
@@ -24,10 +25,8 @@ class Axes(NamedTuple):
 
 
 def axes_of(settings: Settings, values: Any, target: Any = None) -> Axes:
-    indexes = (getattr(each, "index", None) for each in (values, target))
-    index = next((each for each in indexes if hasattr(each, "dtype")), None)
     columns = column_names(values) or settings.names or range(settings.columns)
-    return Axes(index, columns, settings.classes or ())
+    return Axes(index_of(values, target), columns, settings.classes or ())
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)

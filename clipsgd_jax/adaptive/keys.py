@@ -4,7 +4,6 @@ Keys are numbered in the order of their first rows. A key's number decides which
 meets, and that order is the same however the rows are cut into calls.
 """
 
-import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,8 @@ import numpy as np
 from clipsgd_jax.adaptive import monitors
 from clipsgd_jax.adaptive.engine import tiles
 from clipsgd_jax.adaptive.state import Key, StreamState
+from clipsgd_jax.data import columns
+from clipsgd_jax.data.keys import Spellings, as_key, as_keys
 
 
 class Numbered(NamedTuple):
@@ -35,38 +36,26 @@ class Numbered(NamedTuple):
         return table
 
 
-def as_key(key: Any) -> Key:
-    if isinstance(key, str):
-        return str.__str__(key)  # The value of an enumeration, and not its name.
-    if isinstance(key, int | np.integer) and not isinstance(key, bool | np.timedelta64):
-        return int(key)
-    raise ValueError(f"keys must be strings or integers, got {key!r}")
-
-
-def _as_array(keys: Any, rows: int) -> np.ndarray:
-    # NumPy would turn a list's integers into text beside a string, or into floats if very large.
-    array = np.asarray(keys, None if hasattr(keys, "__array__") else object)
-    if array.shape != (rows,):
-        raise ValueError(f"keys must be {rows} strings or integers, one for each row")
-    if np.ma.is_masked(keys) or (array.dtype.kind == "f" and np.isnan(array).any()):
-        raise ValueError("keys must be strings or integers, but one is missing")
-    if rows and array.dtype.kind not in "iuOUT":
-        raise ValueError(f"keys must be strings or integers, got {array.dtype}")
-    return array
-
-
 def _distinct(keys: np.ndarray) -> tuple[list[Key], np.ndarray]:
     """The keys in the order of their first rows, and which of them each row has."""
-    if keys.dtype.kind in "iu":
-        import pyarrow as pa  # Slow to import, and most calls have no keys.
+    values, places = columns.distinct(keys)
+    return [each if type(each) in (str, int) else as_key(each) for each in values], places
 
-        encoded = pa.array(keys.astype(keys.dtype.type, copy=False)).dictionary_encode()
-        return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
-    cells = keys.tolist()
-    if not set(map(type, cells)) <= {int, str}:
-        cells = list(map(as_key, cells))
-    places = dict(zip(dict.fromkeys(cells), itertools.count()))
-    return list(places), np.fromiter(map(places.get, cells), np.int64, len(cells))
+
+def _numbers(keys: list[Key], table: dict[Key, int]) -> tuple[list[int], dict[Key, int]]:
+    """The number of each of some distinct keys, and those of them that the table lacks."""
+    new: dict[Key, int] = {}
+    unknown = [key for key in keys if key not in table]
+    spellings = Spellings(table if any(isinstance(key, str) for key in unknown) else ())
+    found = {}
+    for key in unknown:
+        if (known := spellings.find(key, table)) in table:
+            found[key] = table[known]
+        else:
+            known = spellings.find(key, new)
+            found[key] = new.setdefault(known, len(table) + len(new))
+            spellings.add(known)
+    return [found[key] if key in found else table[key] for key in keys], new
 
 
 def _number_themselves(keys: np.ndarray, count: int) -> bool:
@@ -81,7 +70,7 @@ def numbered(keys: Any, rows: int, state: StreamState | None) -> Numbered:
     """Number a call's keys, without changing the state."""
     if keys is None:
         return Numbered(None, 1)
-    keys = _as_array(keys, rows)
+    keys = as_keys(keys, rows)
     count, table = (state.settings.keys, state.key_numbers) if state else (0, None)
     if not rows:
         return Numbered(np.zeros(0, np.int64), count, table)
@@ -90,9 +79,8 @@ def numbered(keys: Any, rows: int, state: StreamState | None) -> Numbered:
     if table is None:
         table = {number: number for number in range(count)}
     distinct, which = _distinct(keys)
-    new = dict(zip((key for key in distinct if key not in table), itertools.count(count)))
-    numbers = np.array([new[key] if key in new else table[key] for key in distinct], np.int64)
-    return Numbered(numbers[which], count + len(new), table, new)
+    numbers, new = _numbers(distinct, table)
+    return Numbered(np.array(numbers, np.int64)[which], count + len(new), table, new)
 
 
 def cleared(state: StreamState, numbers: Any) -> StreamState:

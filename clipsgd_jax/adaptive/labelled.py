@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clipsgd_jax.adaptive import api, inputs
-from clipsgd_jax.adaptive.keys import numbered
+from clipsgd_jax.adaptive import api
+from clipsgd_jax.adaptive.ordering import planned, ranks, times_and_keys
+from clipsgd_jax.data import tables
 
 RATES = (1e-2, 3e-3, 1e-3, 1e-4, 1e-5)
 SLACK = 5  # Rows after a label's end in which an alarm still counts for it.
@@ -25,14 +26,6 @@ class Tally(NamedTuple):
 def places(keys: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
     """One number for each row, from its key's number and its own among that key's rows."""
     return rows if keys is None else keys * _STREAM + rows
-
-
-def ranks(keys: np.ndarray) -> np.ndarray:
-    """How many earlier rows have each row's key."""
-    order = np.argsort(keys, kind="stable")
-    found = np.empty(len(keys), np.int64)
-    found[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
-    return found
 
 
 def _runs(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -67,11 +60,13 @@ def judge_alarms(
     """
     if unwanted := options.keys() & {"state", "in_place", "false_alarm_rate"}:
         raise TypeError(f"judge_alarms has no option {min(unwanted)!r}")
-    marks, length = inputs.as_numbers("labels", labels).values, len(values)
+    marks, length = tables.as_numbers("labels", labels).values, len(values)
     if marks.shape != (length, 1):
         raise ValueError(f"labels must have one value for each of the {length} rows")
-    keys = numbered(options.get("keys"), length, None).rows
-    numbers = places(keys, np.arange(length) if keys is None else ranks(keys))
+    times, keys = times_and_keys(values, options.get("time"), options.get("keys"), length, None)
+    plan = planned(length, times, keys, None)
+    keys = plan.keys.rows
+    numbers = plan.restored(places(keys, np.arange(length) if keys is None else ranks(keys)))
     labelled, found = numbers[np.nan_to_num(marks[:, 0]) != 0], []
     for rate in rates:
         firing = api.track(values, false_alarm_rate=rate, **options).firing

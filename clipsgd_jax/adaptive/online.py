@@ -17,7 +17,8 @@ from clipsgd_jax.adaptive.results import Fitted, Tracked
 from clipsgd_jax.adaptive.service import Job, Service, with_settings
 from clipsgd_jax.adaptive.settings import Settings, with_times
 from clipsgd_jax.adaptive.state import Key, in_column_order
-from clipsgd_jax.adaptive.times import as_time
+from clipsgd_jax.data.columns import is_absent
+from clipsgd_jax.data.times import as_time
 
 
 class Row(types.SimpleNamespace):
@@ -214,7 +215,7 @@ class Classifier(_Model):
     def _target(self, job: Job, y: Any) -> tuple[Job, float]:
         if not cells.is_single(y):
             raise ValueError(f"y must be one label, got {y!r:.60}")
-        if cells.is_absent(y):
+        if is_absent(y):
             return job, math.nan
         code, met = _label_code(y.item() if isinstance(y, np.ndarray) else y, job.settings)
         return with_settings(job, dataclasses.replace(job.settings, **met)) if met else job, code

@@ -1,27 +1,21 @@
 """When a series' next rows will come, from its clock's state."""
 
 import datetime
-import zoneinfo
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from clipsgd_jax.adaptive.durations import DAY, MONTH, WEEK
 from clipsgd_jax.adaptive.series.clock import BIN, BINS, DAYS, ClockState
+from clipsgd_jax.data import zones
+from clipsgd_jax.data.zones import EARLIEST, LATEST
 
 _PASSES = 2  # An hour or a weekday is taken as closed once it has come round this often unused.
-_EARLIEST, _LATEST = -62_135_000_000, 253_402_000_000  # The years 1 and 9999, which Python takes.
 
 
 def _stamps(seconds: np.ndarray) -> np.ndarray:
-    known = np.where((seconds > _EARLIEST) & (seconds < _LATEST), seconds, np.nan)
+    known = np.where((seconds > EARLIEST) & (seconds < LATEST), seconds, np.nan)
     whole = np.floor(known)
     return whole.astype("M8[s]") + np.round((known - whole) * 1e6).astype("m8[us]")
-
-
-def _seconds(stamps: pa.Array, shape: tuple[int, ...]) -> np.ndarray:
-    return stamps.cast(pa.int64()).to_numpy(zero_copy_only=False).reshape(shape) / 1e6
 
 
 def _open_bins(clock: ClockState) -> np.ndarray:
@@ -69,18 +63,15 @@ def next_times(
     if not dates:
         return instants, np.zeros_like(instants)
     bins, wall = _open_bins(clock), np.asarray(clock.now + clock.offset)
-    known = (step > 0) & (wall > _EARLIEST) & (wall < _LATEST)
+    known = (step > 0) & (wall > EARLIEST) & (wall < LATEST)
     walls, months = instants + clock.offset, np.round(step / MONTH)
     closes, monthly = known & ~bins.all(axis=1), known & np.isclose(months * MONTH, step, atol=0)
     walls[:, closes] = _while_open(wall[closes], step[closes], bins[closes], ahead)
     walls[:, monthly] = _by_months(wall[monthly], ahead * months[monthly])
     if zone is None:
         return walls - clock.offset, walls * 0 + clock.offset
-    local = pa.array(_stamps(walls).ravel())
-    zoned = pc.assume_timezone(local, zone, ambiguous="earliest", nonexistent="latest")
-    instants = np.where(closes | (step >= DAY), _seconds(zoned, walls.shape), instants)
-    zoned = pa.array(_stamps(instants).ravel()).cast(pa.timestamp("us", zone))
-    return instants, np.round(_seconds(pc.local_timestamp(zoned), walls.shape) - instants)
+    instants = np.where(closes | (step >= DAY), zones.instants_of(walls, zone), instants)
+    return instants, zones.offsets(instants, zone)
 
 
 def as_dates(instants: np.ndarray, zone: str | None) -> np.ndarray:
@@ -88,8 +79,7 @@ def as_dates(instants: np.ndarray, zone: str | None) -> np.ndarray:
     stamps = _stamps(instants)
     if zone is None:
         return stamps
-    fixed = zone[0] in "+-"
-    place = datetime.datetime.strptime(zone, "%z").tzinfo if fixed else zoneinfo.ZoneInfo(zone)
+    place = zones.zone_named(zone)
     dates = [
         each and each.replace(tzinfo=datetime.UTC).astimezone(place)
         for each in stamps.ravel().tolist()

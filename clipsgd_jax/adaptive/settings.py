@@ -11,7 +11,7 @@ from clipsgd_jax.adaptive.alarms.incidents import FALSE_ALARM_RATE, SIDES
 from clipsgd_jax.adaptive.blend.gate import PATIENCE
 from clipsgd_jax.adaptive.durations import YEAR, seconds_in, spelled
 from clipsgd_jax.adaptive.series.periods import AUTOMATIC, Period
-from clipsgd_jax.adaptive.times import Time, Times
+from clipsgd_jax.data.times import Time, Times
 
 MOST_PERIOD, MOST_PERIODS = 1_000_000, 3
 

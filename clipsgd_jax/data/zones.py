@@ -32,6 +32,19 @@ def offset_name(seconds: float) -> str:
     return f"{'-' if seconds < 0 else '+'}{hours:02}:{minutes:02}"
 
 
+def name_of(zone: datetime.tzinfo) -> str | None:
+    """What ``zone_named`` would call a zone of Python, pytz or dateutil; None if it has no name."""
+    if isinstance(zone, zoneinfo.ZoneInfo):
+        return zone.key
+    if name := getattr(zone, "zone", None):  # pytz
+        return name
+    if "zoneinfo/" in (path := getattr(zone, "_filename", "")):  # dateutil has only this.
+        return path.rpartition("zoneinfo/")[2]
+    if (fixed := zone.utcoffset(None)) is None:
+        return None
+    return offset_name(fixed.total_seconds()) if fixed else "UTC"
+
+
 def _offset_at(instant: int, zone: datetime.tzinfo) -> float:
     utc = (_EPOCH + datetime.timedelta(seconds=instant)).replace(tzinfo=zone)
     return (zone.fromutc(utc) - utc).total_seconds()

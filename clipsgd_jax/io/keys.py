@@ -2,13 +2,13 @@
 
 import collections
 import csv
-import unicodedata
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from clipsgd_jax.data.words import key_spelling
 from clipsgd_jax.io.expiry import Expiry
 from clipsgd_jax.io.records import to_numpy
 
@@ -51,7 +51,7 @@ class RowKeys(NamedTuple):
         if key is None:
             return cls([""], np.zeros(rows, np.int32))
         encoded = key.dictionary_encode()
-        names = [unicodedata.normalize("NFC", name) for name in encoded.dictionary.to_pylist()]
+        names = [key_spelling(name) for name in encoded.dictionary.to_pylist()]
         return cls(names, to_numpy(encoded.indices))
 
 
