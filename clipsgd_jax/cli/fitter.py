@@ -1,7 +1,6 @@
 """What ``clipsgd fit`` does with a batch of rows, and the columns that it writes."""
 
 import argparse
-import unicodedata
 import warnings
 
 import numpy as np
@@ -13,6 +12,7 @@ from clipsgd_jax.adaptive.results import Fitted
 from clipsgd_jax.adaptive.state import StreamState
 from clipsgd_jax.cli.models import BAND_ENDINGS, Answer, Inputs, Model, finite, positive_label
 from clipsgd_jax.cli.options import say
+from clipsgd_jax.data.words import label_text
 from clipsgd_jax.io.batch import Batch
 from clipsgd_jax.io.columns import Roles
 from clipsgd_jax.io.names import listed
@@ -27,7 +27,7 @@ def _listed_classes(options: argparse.Namespace) -> list[str] | None:
     if options.task == "regress":
         raise ValueError("--classes contradicts --task regress")
     words = options.classes[0].split(",") if len(options.classes) == 1 else options.classes
-    return [unicodedata.normalize("NFKC", word).strip() for word in words]
+    return [label_text(word) for word in words]
 
 
 class Fitter(Model):

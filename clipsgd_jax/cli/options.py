@@ -71,7 +71,7 @@ def _idle_time(text: str) -> int | datetime.timedelta:
 
 
 def _zone(text: str) -> str:
-    from clipsgd_jax.io.stamps import zone_named
+    from clipsgd_jax.data.zones import zone_named
 
     try:
         zone_named(text)
@@ -87,7 +87,7 @@ def add_table_options(
         "files",
         nargs="+" if needs_file else "*",
         metavar="FILE",
-        help="CSV, JSON lines, a Prometheus reply, Parquet or a folder of its parts, in order; "
+        help="CSV, JSON, a workbook, a Prometheus reply, Parquet or a folder of its parts; "
         "- for standard input",
     )
     parser.set_defaults(classes=None, takes_words=False, expire=None, labels=None)

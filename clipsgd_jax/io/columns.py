@@ -57,7 +57,11 @@ class Request:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Roles:
-    """The choices made, by column name. A target or a feature without a format holds text."""
+    """The choices made, by column name. A target or a feature without a format holds text.
+
+    A job that ``skips_late_fields`` chose among the JSON fields of its first rows alone, as those
+    of release 0.1.0 did, so its input may well hold others.
+    """
 
     names: list[str]
     values: list[str]
@@ -69,6 +73,7 @@ class Roles:
     unused: dict[str, str]
     presumed: list[str]
     by_default: bool
+    skips_late_fields: bool = False
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Roles":
@@ -76,6 +81,7 @@ class Roles:
         fields = fields | {"formats": formats}
         key = fields.pop("key")
         fields.setdefault("keys", [key] if key else [])
+        fields.setdefault("skips_late_fields", True)
         return cls(**fields)
 
     def to_json(self) -> dict[str, Any]:
@@ -115,6 +121,9 @@ def _labels_rows(name: str, unnamed: set[str], others: dict[str, Profile]) -> bo
 
 def _find_time(profiles: dict[str, Profile], unnamed: set[str], has_others: bool) -> str | None:
     dates = [name for name, profile in profiles.items() if profile.is_dates]
+    if days := [name for name in dates if not profiles[name].is_time_of_day]:
+        profiles = {name: each for name, each in profiles.items() if not each.is_time_of_day}
+        dates = days
     for name, profile in profiles.items():
         if name in dates or (not profile.is_numeric and profile.present and names_time(name)):
             return next(filter(names_time, dates), name)

@@ -1,6 +1,7 @@
 """What a file's first bytes say that it is, and the bytes inside a compressed one."""
 
 import bz2
+import contextlib
 import gzip
 import io
 import lzma
@@ -46,8 +47,17 @@ def kind_of(start: bytes) -> str | None:
     return next(found, None)
 
 
+def is_workbook(path: str, kind: str | None) -> bool:
+    """Excel's newer files and OpenDocument's are zip archives that name their contents."""
+    if kind == "zip":
+        # A damaged archive is reported when it is unpacked.
+        with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            return not {"[Content_Types].xml", "mimetype"}.isdisjoint(archive.namelist())
+    return kind == "Excel workbook"
+
+
 def unreadable(name: str, kind: str) -> ValueError:
-    if kind in ("Parquet", "Feather", "zip"):
+    if kind in ("Parquet", "Feather", "zip", "Excel workbook"):
         return ValueError(f"{name} holds {kind} data, which must be a file: not piped or packed")
     return ValueError(f"{name} is in the {kind} format; unpack it, or save it as CSV or Parquet")
 
@@ -66,8 +76,6 @@ class _Eager:
 def _only_member(file: io.BufferedReader, name: str) -> Any:
     archive = zipfile.ZipFile(file)
     members = [each for each in archive.namelist() if not re.search(r"/$|^__MACOSX/", each)]
-    if "[Content_Types].xml" in members or "mimetype" in members:
-        raise ValueError(f"{name} is a workbook; save the table as CSV")
     if len(members) != 1:
         raise ValueError(f"{name} is a zip archive of {len(members)} files; unpack it")
     try:

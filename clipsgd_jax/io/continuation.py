@@ -67,4 +67,9 @@ def same_roles(
             f"the state was made with other columns: it lacks {listed(added)}; pass --columns "
             f"{','.join(earlier.values[:12])} to go on without, or use a new state"
         )
-    return dataclasses.replace(roles, by_default=earlier.by_default, presumed=earlier.presumed)
+    return dataclasses.replace(
+        roles,
+        by_default=earlier.by_default,
+        presumed=earlier.presumed,
+        skips_late_fields=earlier.skips_late_fields,
+    )

@@ -1,19 +1,61 @@
 """Choosing the columns of one input, from its first rows and from the input before it."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from clipsgd_jax.io.columns import ENOUGH_CELLS, Request, Roles, TooFewRowsError, choose_roles
 from clipsgd_jax.io.continuation import require_same_request, same_roles
 from clipsgd_jax.io.inputs import Input
+from clipsgd_jax.io.mixed_series import require_one_series
 from clipsgd_jax.io.names import unique_names
+from clipsgd_jax.io.numbers import read_numbers
 from clipsgd_jax.io.records import Rows
 from clipsgd_jax.io.source import IDLE_SECONDS
+from clipsgd_jax.io.time_column import TimeColumn
+
+_UNKNOWN_CODES = (-999, -99, -9, -1, 9, 99, 999)
 
 
 class NoRowsError(ValueError):
     """The input has no data, or none yet."""
+
+
+def _has_a_code(values: set[float]) -> bool:
+    """Whether three values are 0, 1 and a code for "unknown", to be refused by its line."""
+    return values >= {0, 1} and not values.isdisjoint(_UNKNOWN_CODES)
+
+
+def _has_only_two_values(source: Input, roles: Roles, sample: Rows) -> bool:
+    """Whether a numeric target holds labels to the end of a file, and so is no rare count."""
+    name = str(roles.target)
+    index, form, seen = roles.names.index(name), roles.formats[name], set[float]()
+    with contextlib.ExitStack() as stack:
+        is_all = source.live or source.is_whole
+        blocks = [sample] if is_all else stack.enter_context(contextlib.closing(source.again()))
+        for rows in blocks:
+            values = read_numbers(rows.columns[index], form, rows.lines)[0][~rows.ragged]
+            seen.update(np.unique(values[~np.isnan(values)]).tolist())
+            if len(seen) > 3 or (len(seen) == 3 and not _has_a_code(seen)):
+                return False
+    return True
+
+
+def _first_roles(source: Input, sample: Rows, request: Request, options: dict[str, Any]) -> Roles:
+    """Choose the columns of a new job."""
+    unset = {name: each for name, each in source.presets.items() if not getattr(request, name)}
+    request = dataclasses.replace(request, **unset)
+    roles = choose_roles(source.header, sample, request, **options)
+    if roles.target is None and not (request.columns or request.keys):
+        clock = TimeColumn(source, roles, request, sample, None) if roles.time else None
+        require_one_series(source, sample, roles, clock)
+    is_guess = roles.task == "classify" and not request.task and roles.target in roles.formats
+    if is_guess and not _has_only_two_values(source, roles, sample):
+        return dataclasses.replace(roles, task="regress")
+    return roles
 
 
 def decide(
@@ -39,13 +81,7 @@ def decide(
                 "labels": source.labels,
             }
             if earlier is None:
-                unset = {
-                    name: each
-                    for name, each in source.presets.items()
-                    if not getattr(request, name)
-                }
-                request = dataclasses.replace(request, **unset)
-                return choose_roles(source.header, sample, request, **options), sample
+                return _first_roles(source, sample, request, options), sample
             require_same_request(request, earlier)
             if request.columns:
                 earlier = dataclasses.replace(earlier, by_default=False)

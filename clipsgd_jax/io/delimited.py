@@ -1,11 +1,15 @@
 """CSV and its relatives."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
+from clipsgd_jax.io import influx
 from clipsgd_jax.io.inputs import SAMPLE_ROWS, Dialect, sample_size
 from clipsgd_jax.io.layout import find_layout, require_few_columns
 from clipsgd_jax.io.lines import LineInput
-from clipsgd_jax.io.records import Rows, read_block
+from clipsgd_jax.io.records import Rows, matches, read_block
 from clipsgd_jax.io.source import Source
 
 _ROWS_OF_A_NEW_WIDTH = 20  # So many in a row are no accident: the columns have changed.
@@ -18,6 +22,7 @@ class DelimitedInput(LineInput):
     def __init__(self, source: Source, dialect: Dialect, *, growing: bool) -> None:
         super().__init__(source, growing=growing)
         self._options = {"delimiter": dialect.delimiter, "decimal": dialect.decimal}
+        self._tags: list[str] = []
 
     def _open(self, source: Source) -> None:
         super()._open(source)
@@ -42,7 +47,16 @@ class DelimitedInput(LineInput):
         text = block[start : sum(map(len, raw[: layout.skip + len(body)]))]
         self.is_whole = ended and layout.skip + len(body) == len(raw)
         self._found_data(start, layout.skip, len(text) // max(len(body), 1) + 1)
-        return read_block(text, self.delimiter, width, layout.skip + 1, ended=self.is_whole)[0]
+        rows = read_block(text, self.delimiter, width, layout.skip + 1, ended=self.is_whole)[0]
+        if influx.is_export(self.header):
+            rows = rows.without(~matches(rows.columns[self.header.index("table")], r"\d+"))
+            self.labels = ["table"]
+            self._tags = influx.tags(self.header, lines[: layout.skip], self.delimiter)
+        return rows
+
+    @property
+    def presets(self) -> Mapping[str, Any]:  # type: ignore[override]
+        return influx.presets(self, self._tags) if influx.is_export(self.header) else {}
 
     def _parse(self, block: bytes, *, ended: bool) -> tuple[Rows, int]:
         rows, used = read_block(block, self.delimiter, len(self.header), self.line, ended=ended)
@@ -65,7 +79,8 @@ class DelimitedInput(LineInput):
             if count >= _ROWS_OF_A_NEW_WIDTH:
                 raise ValueError(
                     f"from line {first:,}, rows have {width} cells where the header has "
-                    f"{len(self.header)}; if the columns have changed, move those rows to a new "
-                    "file under their own header, and otherwise check --delimiter"
+                    f"{len(self.header)}; if a second table begins there, or the columns have "
+                    "changed, move those rows to a new file under their own header, and otherwise "
+                    "check --delimiter"
                 )
         self._streak = (width, count, first) if previous == len(rows) - 1 else (0, 0, 0)

@@ -10,10 +10,11 @@ from clipsgd_jax.io import containers
 from clipsgd_jax.io.delimited import DelimitedInput
 from clipsgd_jax.io.feather import FeatherInput
 from clipsgd_jax.io.inputs import Dialect, Input
+from clipsgd_jax.io.json_array import JsonArrayInput, is_array
 from clipsgd_jax.io.json_lines import JsonLinesInput, is_json
 from clipsgd_jax.io.parquet import ParquetInput, partition_of
 from clipsgd_jax.io.paths import parts_in
-from clipsgd_jax.io.prometheus import PrometheusInput, is_reply
+from clipsgd_jax.io.prometheus import PrometheusInput, is_metrics_page, is_reply
 from clipsgd_jax.io.source import Source
 
 _TELLING_BYTES = 4096
@@ -63,13 +64,25 @@ class Files:
             return ParquetInput(source.name, partition)
         if source.kind == "Feather" and not source.live:
             return FeatherInput(source.name)
+        if not source.live and containers.is_workbook(source.name, source.kind):
+            from clipsgd_jax.io.workbooks import WorkbookInput  # Other files need not wait for it.
+
+            return WorkbookInput(source.name, self.dialect)
         start = _first_bytes(source, give_up)
         if kind := containers.kind_of(start):
             raise containers.unreadable(source.name, kind)
-        if self.dialect.delimiter is None and is_reply(start):
-            return PrometheusInput(source, give_up)
-        if self.dialect.delimiter is None and is_json(start):
-            return JsonLinesInput(source, growing=self._growing)
+        if self.dialect.delimiter is None:
+            if is_array(start):
+                return JsonArrayInput(source, give_up)
+            if is_reply(start):
+                return PrometheusInput(source, give_up)
+            if is_json(start):
+                return JsonLinesInput(source, growing=self._growing)
+            if is_metrics_page(start):
+                raise ValueError(
+                    f"{source.name} is a Prometheus /metrics page, which holds one moment of many "
+                    "series; save a reply of the server's /api/v1/query_range instead"
+                )
         return DelimitedInput(source, self.dialect, growing=self._growing)
 
     def inputs(self, give_up: Callable[[], bool]) -> Iterator[Input]:

@@ -2,14 +2,18 @@
 
 import dataclasses
 import itertools
+import re
 from typing import NamedTuple
 
-from clipsgd_jax.io.numbers import is_missing, is_number, limit_of, split_unit
+from clipsgd_jax.data.words import is_missing
+from clipsgd_jax.io.numbers import is_number, limit_of, split_unit
 from clipsgd_jax.io.records import Record
 from clipsgd_jax.io.times import is_date
 from clipsgd_jax.io.units import ratio
 
 _MOST_LEVELS = 4
+# InfluxDB begins the rows above its header with these.
+ANNOTATIONS = ("#group", "#datatype", "#default")
 
 
 class Header(NamedTuple):
@@ -73,6 +77,18 @@ def _pandas(rows: list[Record], kinds: list[str]) -> Header | None:
         )
         if is_named and are_levels:
             return Header(index + _joined([level.cells[count:] for level in levels]), row.stop)
+    return None
+
+
+def below_annotations(found: list[Record]) -> Header | None:
+    """The header below rows that describe each column, such as ``#datatype,string,long``.
+
+    Such a row has its own name in a first column that the header and the data leave empty.
+    """
+    for before, row in itertools.pairwise(found[:30]):
+        is_annotation = re.fullmatch(r"#\w+", before.cells[0]) and len(before.cells) > 1
+        if is_annotation and not row.cells[0] and all(row.cells[1:]) and not has_data(row):
+            return Header(row.cells, row.stop)
     return None
 
 

@@ -6,21 +6,24 @@ import itertools
 import re
 from collections.abc import Sequence
 
+from clipsgd_jax.data.words import is_missing
 from clipsgd_jax.io.headers import (
     Header,
+    below_annotations,
     has_data,
     has_row_names,
     kind_of,
     stacked,
     with_neighbours,
 )
-from clipsgd_jax.io.numbers import is_missing, is_number, split_unit
+from clipsgd_jax.io.numbers import is_number, split_unit
 from clipsgd_jax.io.records import MAX_COLUMNS, Record, records
 from clipsgd_jax.io.times import is_epoch, names_time
 
 _DELIMITERS = "\t;,|"
-_SAMPLE_LINES = 200
+SAMPLE_LINES = 200
 _SAMPLE_CELLS = 20_000
+_ROWS_OF_A_TABLE = 5  # A header has fewer rows than this that could pass for data.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -135,6 +138,8 @@ def _with_delimiter(lines: list[str], delimiter: str, ended: bool) -> tuple[Layo
         for column in zip(*(record.cells for record in body[:-50:-1]), strict=True)
     ]
     usual = [kind[0][0] if kind else "missing" for kind in kinds]
+    if annotated := below_annotations(found):
+        return Layout(delimiter, *annotated), True
     if tall := stacked(found, usual):
         former = _choose_header([each for each in found if each.stop <= tall.stop], body, usual)
         return Layout(delimiter, *tall, former.cells if former else ()), True
@@ -214,6 +219,9 @@ def _is_one_column(lines: list[str], decimal: str | None) -> bool:
     """Whether lines such as ``12,5`` are single numbers rather than two cells."""
     lines = [line.strip() for line in lines if line.strip()]
     rows = [line for line in lines if not is_missing(line)]
+    # The header is the line above the first number, below any title.
+    first = next((index for index, line in enumerate(rows[:30]) if is_number(line)), 0)
+    rows = rows[max(first - 1, 0) :]
     has_header = bool(rows) and not is_number(rows[0])
     if has_header and "," in rows[0] and decimal != ",":
         return False
@@ -250,11 +258,28 @@ def _is_spaced(lines: list[str]) -> bool:
     return all(not split_unit(line) and any(map(is_number, line.split())) for line in later)
 
 
+def second_table(place: str, names: list[str]) -> ValueError:
+    return ValueError(
+        f"the input holds several tables: the second begins on {place}, with "
+        f"{', '.join(filter(None, names))[:80]}; give each a file of its own"
+    )
+
+
+def _require_no_table_above(lines: list[str], layout: Layout) -> None:
+    """Details of an export may stand above the header, but not rows that each have a time."""
+    rows = 0
+    for record in records(lines[: layout.skip], layout.delimiter, len(layout.header), ended=True):
+        first, *others = (kind_of(cell.strip()) for cell in record.cells or [""])
+        rows += first in ("date", "number") and "number" in others
+    if rows >= _ROWS_OF_A_TABLE:
+        raise second_table(f"line {layout.skip:,}", layout.header)
+
+
 def find_layout(
     lines: list[str], *, delimiter: str | None, decimal: str | None, ended: bool
 ) -> Layout | None:
     """Find the table in the first lines of a file; None if they are all empty."""
-    lines = lines[:_SAMPLE_LINES]
+    lines = lines[:SAMPLE_LINES]
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?', lines[0])):
         delimiter, lines = delimiter or declared[1], ["", *lines[1:]]
     if delimiter is None and _is_one_column(lines, decimal):
@@ -275,4 +300,6 @@ def find_layout(
     )
     if misfit and not (best and best[1] and any(best[0].header)):
         raise misfit
+    if best and best[1]:
+        _require_no_table_above(lines, best[0])
     return best[0] if best else None

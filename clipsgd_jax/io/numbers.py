@@ -10,12 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from clipsgd_jax.data.words import MISSING
 from clipsgd_jax.io.records import matches, to_numpy
 from clipsgd_jax.io.units import ratio
 
-MISSING = frozenset(
-    {"", "-", "--", "?", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nil", "none", "null", "\\n"}
-)
 FLAG_WORDS = ("false", "true")
 _SPACES = " '’_\u00a0\u202f"
 
@@ -46,10 +44,6 @@ def _signed(cell: str) -> str:
     for pattern, replacement in _NEGATIVES.items() if ")" in cell or cell.endswith("-") else ():
         cell = re.sub(pattern, replacement, cell)
     return cell
-
-
-def is_missing(cell: str) -> bool:
-    return cell.strip().lower() in MISSING
 
 
 def is_number(cell: str) -> bool:

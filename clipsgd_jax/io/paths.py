@@ -10,6 +10,12 @@ from pathlib import Path
 
 from clipsgd_jax.io.containers import SIGNATURE_BYTES, kind_of
 
+_TABLE_LOGS = {
+    "a Delta": "_delta_log",
+    "a Hudi": ".hoodie",
+    "an Iceberg": "metadata/*.metadata.json*",
+}
+
 
 def is_parquet(path: Path) -> bool:
     return path.suffix.lower() in (".parquet", ".pq")
@@ -37,10 +43,15 @@ def _natural(path: Path) -> list[str | int]:
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
 
 
+def _table_format(folder: Path) -> str | None:
+    """The name of a format in which a log, and not the folder, says which files count."""
+    with contextlib.suppress(PermissionError):
+        return next((name for name, log in _TABLE_LOGS.items() if any(folder.glob(log))), None)
+    return None
+
+
 def parts_in(folder: Path) -> list[Path]:
     """The Parquet files below a folder, in order. Writers mark others with a leading . or _."""
-    if (folder / "_delta_log").exists():
-        raise ValueError(f"{folder} is a Delta table, whose files hold deleted rows too; export it")
     parts = [
         path
         for path in folder.rglob("*")
@@ -51,6 +62,12 @@ def parts_in(folder: Path) -> list[Path]:
     if not parts:
         reason = f"Is a directory without Parquet parts; name its files, as in {folder}/*.csv"
         raise IsADirectoryError(errno.EISDIR, reason, str(folder))
+    for holder in {parent for part in parts for parent in part.absolute().parents}:
+        if kind := _table_format(holder):
+            raise ValueError(
+                f"{folder} holds files of {kind} table, which keeps deleted and superseded rows "
+                "too; export the table"
+            )
     return sorted(parts, key=_natural)
 
 

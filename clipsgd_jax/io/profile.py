@@ -6,17 +6,18 @@ import re
 import numpy as np
 import pyarrow as pa
 
+from clipsgd_jax.data.words import is_missing
 from clipsgd_jax.io.numbers import (
     FLAG_WORDS,
     NumberFormat,
     decimal_votes,
-    is_missing,
     is_text,
     limit_of,
     read_numbers,
     split_unit,
 )
 from clipsgd_jax.io.records import as_text, is_opaque
+from clipsgd_jax.io.stamps import TIME_OF_DAY
 from clipsgd_jax.io.times import is_date
 from clipsgd_jax.io.units import ratio
 
@@ -65,6 +66,8 @@ class Profile:
         self.is_numeric = 2 * len(self.numbers) >= len(self.present) > 0
         dates = sum(is_date(text) for text, _ in self.present[:50])
         self.is_dates = is_stored_time or 2 * dates > len(self.present[:50])
+        first = self.present[0][0] if self.present else ""
+        self.is_time_of_day = pa.types.is_time(cells.type) or bool(re.fullmatch(TIME_OF_DAY, first))
         self.is_flag = all(text.lower() in FLAG_WORDS for text, _ in self.present)
         self.votes = decimal_votes(self.numbers if self.is_numeric and is_text(cells) else [])
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
+from clipsgd_jax.data.words import is_missing
 from clipsgd_jax.io import stamps
-from clipsgd_jax.io.numbers import is_missing
 from clipsgd_jax.io.stamps import (
     COMPACT,
     NUMBER,
@@ -76,7 +76,7 @@ def _are_months(cells: pa.Array, spelling: str) -> bool:
         cell[:3].lower() for cell in dict.fromkeys(cells.cast(pa.string()).to_pylist()) if cell
     ]
     moves = sum(before != after for before, after in itertools.pairwise(named))
-    return bool(len(steps)) and 2 * moves >= len(named) and np.median(steps) < _HALF_A_YEAR
+    return bool(len(steps)) and 2 * moves >= len(named) and float(np.median(steps)) < _HALF_A_YEAR
 
 
 def _rivals(first: str, others: list[str], blocks: Iterable[pa.Array]) -> list[str]:

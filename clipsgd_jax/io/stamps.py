@@ -1,9 +1,8 @@
 """Time cells to instants, in one named spelling. ``time_column`` chooses the spelling."""
 
 import contextlib
-import datetime
 import re
-import zoneinfo
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +38,7 @@ _CLOCK = (
     r"(?:(?:T|,? +|[:_,])(?P<hour>\d\d?)"
     r"(?::?(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9})\d*)?)?)?"
     r"\s?(?P<half>[ap]m)? ?(?P<utc>Z|UTC|GMT)? ?"
-    r"(?:(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?)?(?: [a-z]{1,4}[tc])?)?"
+    r"(?:(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?)?(?: (?P<name>[a-z]{1,4}[tczk]))?)?"
 )
 _REWRITES = {
     "\u202f| @ ": " ",
@@ -50,7 +49,6 @@ _YEAR_2040, _CENTURY = 2_208_988_800, 36_525 * 86_400
 # The years 1678 to 2261. Dates beyond them, such as 0001-01-01, stand for "unknown".
 _EARLIEST, _LATEST = -9_214_560_000, 9_214_646_400
 _SERIAL_OF_1970 = 25_569
-_QUARTER_HOUR = 900  # Clocks change only at multiples of this many seconds.
 
 
 class Stamps(NamedTuple):
@@ -63,30 +61,6 @@ class Stamps(NamedTuple):
 
     instants: np.ndarray
     offsets: np.ndarray
-
-
-def zone_named(name: str) -> datetime.tzinfo:
-    """The zone of a name such as Europe/Berlin, or of an offset such as +02:00."""
-    try:
-        if name[:1] in ("+", "-"):
-            return datetime.datetime.strptime(name, "%z").tzinfo or datetime.UTC
-        return datetime.UTC if name.upper() == "UTC" else zoneinfo.ZoneInfo(name)
-    except (ValueError, KeyError, OSError):
-        raise ValueError(f"{name!r} is not a time zone such as Europe/Berlin or +02:00") from None
-
-
-def offset_name(seconds: float) -> str:
-    hours, minutes = divmod(abs(int(seconds)) // 60, 60)
-    return f"{'-' if seconds < 0 else '+'}{hours:02}:{minutes:02}"
-
-
-def offsets_in(zone: str, instants: np.ndarray) -> np.ndarray:
-    """A zone's offset at each instant. pyarrow's own rules lack summer time after 2037."""
-    rules = zone_named(zone)
-    quarters, places = np.unique(np.nan_to_num(instants) // _QUARTER_HOUR, return_inverse=True)
-    local = (datetime.datetime.fromtimestamp(_QUARTER_HOUR * each, rules) for each in quarters)
-    offsets = [(each.utcoffset() or datetime.timedelta()).total_seconds() for each in local]
-    return np.array(offsets)[places]
 
 
 def _seconds(times: pa.Array) -> np.ndarray:
@@ -107,13 +81,23 @@ def _stored(cells: pa.Array) -> Stamps:
     return _without_zone(_seconds(cells) if is_stamp else np.full(len(cells), np.nan))
 
 
+def _parsed(cells: pa.Array, spelling: str, days: pa.Array | None) -> np.ndarray:
+    """``days`` are the cells' days of the month. Before pyarrow 27, 30 February became 2 March."""
+    times = pc.strptime(cells, spelling, "s", error_is_null=True)
+    if days is not None:
+        days = pc.if_else(times.is_valid(), days, None).cast(pa.int64())
+        times = pc.if_else(pc.equal(pc.day(times), days), times, None)
+    return _seconds(times)
+
+
 def _compact(cells: pa.Array, spelling: str) -> Stamps:
     """Digits alone. strptime also takes short fields, so the length is checked first."""
     cells = pc.replace_substring_regex(cells.cast(pa.string()), r"\.0+$", "")
     # From 2030, a Unix time has the digits of an hour in the twentieth century.
     century = "(?:199|20\\d)" if spelling == "%Y%m%d%H" else r"(?:19|20)\d"
     cells = pc.if_else(matches(cells, rf"{century}\d{{{len(spelling) - 1}}}"), cells, None)
-    return _without_zone(_seconds(pc.strptime(cells, spelling, "s", error_is_null=True)))
+    days = pc.utf8_slice_codeunits(cells, 6, 8) if "%d" in spelling else None
+    return _without_zone(_parsed(cells, spelling, days))
 
 
 def _quarters(cells: pa.Array) -> Stamps:
@@ -130,6 +114,7 @@ def _quarters(cells: pa.Array) -> Stamps:
 def _pattern(spelling: str) -> str:
     day = re.escape(spelling).replace("\\ ", ",? +")
     fields = _FIELDS | dict.fromkeys(("%m", "%d"), r"\d\d") if spelling in COMPACT else _FIELDS
+    fields = fields | {"%d": f"(?P<of_month>{fields['%d']})"}
     day = re.sub("%.", lambda field: fields[field[0]], day)
     return rf"(?i)^\[?{_WEEKDAY}(?P<day>{day}){_CLOCK}\]?$"
 
@@ -141,7 +126,7 @@ def could_be(cell: str, spelling: str) -> bool:
     return re.match(_pattern(spelling), cell) is not None
 
 
-def _written(cells: pa.Array, spelling: str) -> Stamps:
+def _written(cells: pa.Array, spelling: str, zones: Mapping[str, float]) -> Stamps:
     """A day in the spelling, then any time of day, then any zone."""
     if spelling == ISO:  # The commonest forms are cast, which is twenty times quicker.
         in_utc = bool(pc.all(pc.ends_with(cells, "Z")).as_py())
@@ -167,7 +152,7 @@ def _written(cells: pa.Array, spelling: str) -> Stamps:
     if "%b" in spelling or " " in spelling:
         month = r"(?i)\b(sep)t\b\.?|([a-z])\.([-/ ])|,"
         days = pc.replace_substring_regex(days, month, r"\1\2\3")
-    midnight = _seconds(pc.strptime(days, spelling, "s", error_is_null=True))
+    midnight = _parsed(days, spelling, parts.get("of_month"))
     if "%y" in spelling:  # strptime takes 60 for 2060.
         midnight = midnight - _CENTURY * (midnight >= _YEAR_2040)
     hour, minute, second = number("hour"), number("minute"), number("second")
@@ -175,14 +160,25 @@ def _written(cells: pa.Array, spelling: str) -> Stamps:
     is_valid &= (number("hours") < 24) & (number("minutes") < 60) & ~(has("half") & (hour > 12))
     hour = np.where(has("half"), hour % 12 + 12 * has("half", "(?i)pm"), hour)
     offsets = (3600 * number("hours") + 60 * number("minutes")) * np.where(has("sign", "-"), -1, 1)
+    has_zone = has("sign") | has("utc")
+    names = pc.ascii_upper(parts["name"]).dictionary_encode()
+    named = np.array([zones.get(name, np.nan) for name in names.dictionary.to_pylist()])
+    named = named[to_numpy(names.indices)]
+    offsets = np.where(has_zone, offsets, np.nan_to_num(named))
+    has_zone |= ~np.isnan(named)
     whole = midnight + 3600 * hour + 60 * minute + second - offsets
     instants = np.where(is_valid, whole + number("fraction", "0."), np.nan)
     places = to_numpy(encoded.indices)
-    return Stamps(instants[places], np.where(has("sign") | has("utc"), offsets, np.nan)[places])
+    return Stamps(instants[places], np.where(has_zone, offsets, np.nan)[places])
 
 
-def read_stamps(cells: pa.Array, spelling: str, decimal: str = ".") -> Stamps:
-    """Read trimmed text, numbers or stored times. A cell that does not fit the spelling is NaN."""
+def read_stamps(
+    cells: pa.Array, spelling: str, decimal: str = ".", zones: Mapping[str, float] = {}
+) -> Stamps:
+    """Read trimmed text, numbers or stored times. A cell that does not fit the spelling is NaN.
+
+    ``zones`` has the offset of each abbreviation, such as CET. Any other is ignored.
+    """
     if spelling == STORED or pa.types.is_temporal(cells.type):
         stamps = _stored(cells if spelling == STORED else pa.nulls(len(cells)))
     elif spelling in (NUMBER, SERIAL, *UNIX):
@@ -200,9 +196,9 @@ def read_stamps(cells: pa.Array, spelling: str, decimal: str = ".") -> Stamps:
     elif spelling in COMPACT:
         stamps = _compact(cells, spelling)
         if spelling == "%Y%m%d" and is_text(cells) and np.isnan(stamps.instants).any():
-            timed, is_plain = _written(cells, spelling), ~np.isnan(stamps.instants)
+            timed, is_plain = _written(cells, spelling, zones), ~np.isnan(stamps.instants)
             stamps = Stamps(np.where(is_plain, stamps.instants, timed.instants), timed.offsets)
     else:
-        stamps = _written(cells.cast(pa.string()).fill_null(""), spelling)
+        stamps = _written(cells.cast(pa.string()).fill_null(""), spelling, zones)
     is_sane = (stamps.instants >= _EARLIEST) & (stamps.instants < _LATEST)
     return stamps._replace(instants=np.where(is_sane, stamps.instants, np.nan))

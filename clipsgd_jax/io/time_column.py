@@ -11,8 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clipsgd_jax.hashing import text_hashes
+from clipsgd_jax.data import zones
+from clipsgd_jax.data.words import text_hashes
 from clipsgd_jax.io import spellings
+from clipsgd_jax.io.abbreviations import UNPLACED, offsets_by_name
 from clipsgd_jax.io.columns import Request, Roles
 from clipsgd_jax.io.inputs import Input
 from clipsgd_jax.io.numbers import decimal_votes, is_text
@@ -24,13 +26,13 @@ from clipsgd_jax.io.stamps import (
     TIME_OF_DAY,
     UNIX,
     Stamps,
-    offset_name,
-    offsets_in,
     read_stamps,
 )
-from clipsgd_jax.io.times import is_date
+from clipsgd_jax.io.times import is_date, names_time
 
 _DAY = 86_400
+# Programs that have no type for a day write it with this time.
+_MIDNIGHT = r"[ T](?:0?0:00(?::00(?:\.0+)?)?|12:00(?::00)? AM)"
 _ORDERS = {"dmy": "day, month, year", "mdy": "month, day, year", "ymd": "year, month, day"}
 
 
@@ -77,6 +79,10 @@ class Reading:
         has_zone: the cells give their zone. None until one has been read.
         timezone, order, is_ignored: the user's options.
         offset: the latest that a cell gave.
+        reads_abbreviations: CET and the like are offsets. A job of release 0.1.0 ignored them, and
+            its times would leap if it stopped doing so.
+        is_abbreviated: the cells name their zone so. That gives the right steps, but several
+            places share CST or IST, so the offset is not to be written.
     """
 
     spellings: list[str] = dataclasses.field(default_factory=list)
@@ -90,16 +96,22 @@ class Reading:
     order: str | None = None
     is_ignored: bool = False
     offset: str | None = None
+    reads_abbreviations: bool = False
+    is_abbreviated: bool = False
 
     @property
     def zone(self) -> str | None:
         """The zone whose wall clock the times follow, where one is named."""
         return self.timezone or self.stored_zone if self.calendar and not self.whole_days else None
 
+    def stamps(self, cells: pa.Array, spelling: str) -> Stamps:
+        names = offsets_by_name(self.timezone) if self.reads_abbreviations else {}
+        return read_stamps(cells, spelling, self.decimal, names)
+
 
 def with_options(reading: Reading | None, request: Request) -> Reading:
     """An option that is left out follows the state. A new zone would shift every cycle."""
-    held = reading or Reading()
+    held = reading or Reading(reads_abbreviations=True)
     if held.calendar and request.timezone not in (None, held.timezone):
         before = f"--timezone {held.timezone}" if held.timezone else "no --timezone"
         raise ValueError(f"the state was made with {before}; use the same, or a new state")
@@ -152,17 +164,22 @@ class TimeColumn:
         cells = self._column(rows, self.name)
         if self.reading.hours:
             hours = as_text(self._column(rows, self.reading.hours))
-            cells = pc.binary_join_element_wise(as_text(cells), hours, " ")
+            days = pc.replace_substring_regex(as_text(cells), _MIDNIGHT + "$", "")
+            cells = pc.binary_join_element_wise(days, hours, " ")
         return cells
 
-    def _hours_column(self, sample: Rows) -> str | None:
-        """The column after one of days, if it holds times of day."""
+    def _hours_column(self, sample: Rows, days: list[str]) -> str | None:
+        """A column of times of day: the one after a column of ``days``, or one named as a time."""
         names = self._roles.names
-        for name in names[names.index(self.name) + 1 :][:1]:
-            cells = pa.array(spellings.present(self._column(sample, name)), pa.string())
-            is_free = name in self._roles.unused and len(cells)
-            if is_free and is_text(sample.columns[names.index(name)]):
-                return name if matches(cells, TIME_OF_DAY).all() else None
+        has_clock = ":" in days[0]
+        if has_clock and not matches(pa.array(days), ".*" + _MIDNIGHT).all():
+            return None
+        following = [] if has_clock else names[names.index(self.name) + 1 :][:1]
+        for name in [*following, *filter(names_time, self._roles.unused)]:
+            if name in self._roles.unused:
+                cells = pa.array(spellings.present(self._column(sample, name)), pa.string())
+                if len(cells) and matches(cells, TIME_OF_DAY).all():
+                    return name
         return None
 
     def _choose(self, sample: Rows) -> None:
@@ -171,8 +188,8 @@ class TimeColumn:
         marks = [form.decimal for form in self._roles.formats.values() if form.decimal]
         votes = [mark for mark, _ in decimal_votes(first).most_common()]
         self._change(decimal=[*votes, *marks, "."][0])
-        if is_date(self.example) and ":" not in self.example:
-            self._change(hours=self._hours_column(sample))
+        if is_date(self.example):
+            self._change(hours=self._hours_column(sample, first))
         cells = self._cells(sample)
         if self._source.live:
             self._try_cells(cells)
@@ -184,7 +201,7 @@ class TimeColumn:
         yield self._cells(sample)
         with contextlib.closing(self._source.again()) as blocks:
             for rows in blocks:
-                if rest := rows.without(rows.ragged | (rows.lines <= sample.lines[-1])):
+                if rest := rows.without(rows.ragged | np.isin(rows.lines, sample.lines)):
                     yield self._cells(rest)
 
     def _choices(self) -> dict[str, Any]:
@@ -199,13 +216,27 @@ class TimeColumn:
                 self._take(found, pa.array([cell]))
                 return
 
+    def _require_placed(self, cells: pa.Array) -> None:
+        """Times cannot be moved to the user's zone from one that is not known."""
+        zone = self.reading.timezone
+        if zone and self.reading.reads_abbreviations:
+            unknown = UNPLACED.keys() - offsets_by_name(zone).keys()
+            for name in unknown.intersection(" ".join(spellings.present(cells)).split()):
+                raise ValueError(
+                    f"{self.name} is in {name}, which several places use, and {zone} does not; "
+                    "name that place with --timezone, or leave the option out"
+                )
+
     def _take(self, found: list[str], cells: pa.Array) -> None:
         self._change(spellings=found)
         if not found:
             return
-        stamps = read_stamps(cells, found[0], self.reading.decimal)
+        stamps = self.reading.stamps(cells, found[0])
         is_read = ~np.isnan(stamps.instants)
         has_zone = bool(2 * np.sum(~np.isnan(stamps.offsets[is_read])) > is_read.sum())
+        gives_offsets = ~np.isnan(read_stamps(cells, found[0], self.reading.decimal).offsets)
+        self._change(is_abbreviated=has_zone and not gives_offsets[is_read].all())
+        self._require_placed(cells)
         stored_zone = getattr(cells.type, "tz", None)
         has_clock = "%H" in found[0] or any(":" in cell for cell in spellings.present(cells))
         whole_days = not (has_zone or has_clock or np.any(stamps.instants[is_read] % _DAY))
@@ -242,16 +273,16 @@ class TimeColumn:
         if not reading.calendar or (zone is None and not reading.has_zone):
             return RowTimes(instants, np.zeros(len(instants)), bool(reading.calendar), None)
         if zone:
-            offsets = offsets_in(zone, instants)
+            offsets = zones.offsets(instants, zone)
         elif len(given := offsets[~np.isnan(instants)]):
-            self._change(offset=offset_name(given[-1]))
+            self._change(offset=zones.offset_name(given[-1]))
         offsets = np.where(np.isnan(instants), 0.0, offsets)
         return RowTimes(instants, offsets, True, zone or self.reading.offset or "+00:00")
 
     def _readings(self, cells: pa.Array, ragged: np.ndarray) -> dict[str, Stamps]:
         reading, readings = self.reading, {}
         for spelling in reading.spellings:
-            instants, offsets = read_stamps(cells, spelling, reading.decimal)
+            instants, offsets = reading.stamps(cells, spelling)
             # Among stamps with a zone, one without could be hours out, and so could the reverse.
             is_unfit = ragged | (np.isnan(offsets) == reading.has_zone)
             readings[spelling] = Stamps(np.where(is_unfit, np.nan, instants), offsets)

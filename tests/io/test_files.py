@@ -62,3 +62,33 @@ def test_a_log_whose_width_changes_is_refused_and_loses_no_row(read, row):
 def test_a_header_that_returns_in_another_order_is_refused(read):
     with pytest.raises(ValueError, match="line 4 repeats the header in another order"):
         read("a,b\n1,20\n1,20\nb,a\n20,1\n20,1\n")
+
+
+@pytest.mark.parametrize(
+    ("log", "name"),
+    [
+        ("_delta_log/0.json", "Delta"),
+        ("metadata/v1.metadata.json", "Iceberg"),
+        (".hoodie/hoodie.properties", "Hudi"),
+    ],
+)
+@pytest.mark.parametrize("folder", ["lake", "lake/table", "lake/table/data"])
+def test_a_table_with_a_log_is_refused(read, tmp_path, log, name, folder):
+    part(tmp_path / "lake/table/data/0.parquet", v=[1])
+    (tmp_path / "lake/table" / log).parent.mkdir()
+    (tmp_path / "lake/table" / log).touch()
+    with pytest.raises(ValueError, match=f"{name} table"):
+        read(tmp_path / folder)
+
+
+def test_a_struct_has_dotted_names(read, tmp_path):
+    rows = [{"user": 1.5, "tags": {"host": "a"}}, None, {"user": 2.5, "tags": {"host": "b"}}]
+    result = read(part(tmp_path / "p", cpu=rows, v=[1, 2, 3]), key="cpu.tags.host")
+    assert (result.roles.values, result.names) == (["cpu.user", "v"], ["a", "", "b"])
+    assert result.rows == [[1.5, 1], [None, 2], [2.5, 3]]
+
+
+def test_a_struct_stays_whole_for_a_job_that_had_it_so(read, tmp_path):
+    first = read(part(tmp_path / "p", cpu=[[1]], v=[1]))
+    later = read(part(tmp_path / "q", cpu=[{"user": 1.5}], v=[2]), memory=first.memory)
+    assert (later.roles.values, later.rows) == (["v"], [[2]])

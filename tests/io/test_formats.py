@@ -52,7 +52,7 @@ def test_containers_are_read_and_their_damage_is_named(read, content, request):
         (zipped(a=CSV, b=CSV), "zip archive of 2 files"),
         (zipped(**{"[Content_Types].xml": b""}), "workbook"),
         (gzip.compress(feather()), "Feather data, which must be a file"),
-        ('[{"v": 1}, {"v": 2}]', "it is an array"),
+        ('[{"v": 1}, [2]]', "not an array of objects .item 2"),
         ('{\n  "v": 1,\n  "u": 2\n}\n', "one JSON object on each line"),
         ("{'v': 1}\n{'v': 2}\n", "line 1: Expecting property name"),
     ],
@@ -105,13 +105,6 @@ def test_a_json_log_may_be_caught_at_any_byte(read):
         assert first.rows + read(whole, memory=first.memory).rows == [[0.25], [1.25], [2.25]]
 
 
-def test_fields_may_come_late_or_stay_away(read):
-    first = read('{"a": 1, "b": 2}\n' * 1001 + '{"a": 3, "c": 4}\n')
-    assert first.rows[-1] == [3, None]
-    assert "the first rows lack them: c" in first.notes
-    assert read('{"b": 5}\n', memory=first.memory).rows == [[None, 5]]
-
-
 def reply(steps, **more):
     def series(host, code, level):
         values = [[1_770_000_000.5 + 60 * step, str(level + step)] for step in steps]
@@ -152,3 +145,34 @@ def test_a_reply_that_cannot_be_used_says_why(read, monkeypatch, content, messag
     monkeypatch.setattr(prometheus, "MAX_REPLY_BYTES", 2000)
     with pytest.raises(ValueError, match=message):
         read(content)
+
+
+def test_what_a_server_says_of_its_reply_is_passed_on(read):
+    notes = read(json.dumps({"isPartial": True} | reply([0], infos=["not a counter"]))).notes
+    assert "warning: the reply is partial" in notes and "Prometheus notes: not a counter" in notes
+
+
+def test_infinite_samples_are_missing_however_many(read):
+    answer = reply(range(30))
+    first = answer["data"]["result"][0]
+    infinite = [[time, "+Inf"] for time, _ in first["values"]]
+    answer["data"]["result"][1:] = [{"metric": {"le": each}, "values": infinite} for each in "12"]
+    result = read(json.dumps(answer))
+    assert result.rows == [row for step in range(30) for row in ([10 + step], [None], [None])]
+    assert "60 infinite values taken as missing" in result.notes
+
+
+@pytest.mark.parametrize("key", [None, "host"])
+def test_long_labels_that_differ_only_at_the_end_stay_apart(read, key):
+    answer = reply(range(2))
+    for series, ending in zip(answer["data"]["result"], "12", strict=True):
+        series["metric"] = {"host": "q" * 1500 + ending}
+    assert read(json.dumps(answer), key=key).keys == [0, 1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    "page", ["# HELP up Is up.\n# TYPE up gauge\nup 1\n", 'up{job="a"} 1\nup{job="b",x="y"} 0\n']
+)
+def test_a_metrics_page_is_refused_by_name(read, page):
+    with pytest.raises(ValueError, match="/metrics page"):
+        read(page)

@@ -207,7 +207,7 @@ def test_keys_are_text_and_accents_have_one_form(read):
 
 
 def test_long_format_without_a_key_gets_a_hint(read):
-    assert "--by host" in read("ts,host,v\n1,a,5\n1,b,6\n2,a,5\n2,b,7\n").notes
+    assert "--by host" in read("ts,host,v\n1,a,5\n1,b,6\n2,a,5\n2,b,7\n", columns=["v"]).notes
     assert "--by" not in read(CLEAN).notes
 
 

@@ -51,7 +51,7 @@ def notes(result):
         *("%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M:%S %p", "%d.%m.%Y, %H:%M", "%d-%m-%y %H:%M"),
         *("%m/%d/%y %H:%M", "%d %b %Y %H:%M", "%B %d, %Y %I:%M%p", "%d-%b-%y %H:%M"),
         *("%a, %d %b %Y %H:%M:%S GMT", "[%d/%b/%Y:%H:%M:%S %z]", "%b. %d, %Y %H:%M"),
-        *("%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S", "%Y%m%dT%H%M%SZ", "%Y-%m-%d %H:%M CET"),
+        *("%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S", "%Y%m%dT%H%M%SZ", "%Y-%m-%d %H:%M WET"),
         *("%Y-%m-%d_%H-%M-%S", "%b %d, %Y @ %H:%M:%S.000", "%a %b %d %H:%M:%S UTC %Y"),
     ],
 )
@@ -259,3 +259,61 @@ def test_a_growing_file_gains_times_and_so_does_a_state_without_a_reading(read):
         assert instants(grown).tolist() == seconds(days[10:])
         for each in (first.memory, *first.memory["files"]):
             each.pop("reading", None)
+
+
+@pytest.mark.parametrize(
+    ("zone", "day"),
+    [
+        *(("Europe/Berlin", (2024, 3, 31)), ("Europe/Berlin", (2024, 10, 27))),
+        *(("Europe/London", (2024, 3, 31)), ("Europe/Dublin", (2024, 10, 27))),
+        *(("America/Chicago", (2024, 3, 10)), ("Australia/Sydney", (2024, 4, 6))),
+        ("Asia/Jerusalem", (2024, 3, 28)),
+    ],
+)
+def test_abbreviations_keep_the_steps_even_when_the_clocks_change(read, piped, zone, day):
+    moments = hourly(60, day, hours=0.5)
+    local = [moment.astimezone(zoneinfo.ZoneInfo(zone)) for moment in moments]
+    walls = seconds(each.replace(tzinfo=datetime.UTC) for each in local)
+    for reader in (read, piped):
+        result = reader(spelled(local, "%Y-%m-%d %H:%M:%S %Z"))
+        assert set(np.diff(instants(result))) == {1800}
+        assert (instants(result) + offsets(result)).tolist() == walls
+
+
+def test_an_abbreviation_means_what_it_does_in_the_users_zone(read):
+    for cell, zone in [("08:00 CST", "Asia/Shanghai"), ("01:00 CET", "Asia/Tokyo")]:
+        result = read(text([f"2024-03-01 {cell}"]), timezone=zone)
+        assert instants(result).tolist() == seconds(hourly(1))
+    with pytest.raises(ValueError, match="IST, which several places use"):
+        read(text(["2024-03-01 05:30 IST"]), timezone="Asia/Tokyo")
+
+
+def test_a_job_that_ignored_abbreviations_keeps_its_clock(read):
+    memory = read(text(["2024-02-29 23:00"])).memory
+    del memory["reading"]["reads_abbreviations"]
+    assert instants(read(text(["2024-03-01 00:00 CET"]), memory=memory)) == seconds(hourly(1))
+
+
+@pytest.mark.parametrize("spelling", ["%d/%m/%Y", "%Y%m%d", "%b %d, %Y"])
+def test_the_thirtieth_of_february_is_no_date(spelling):
+    day = datetime.datetime(2026, 2, 28, tzinfo=datetime.UTC)
+    cells = pa.array([day.strftime(spelling), day.strftime(spelling).replace("28", "30")])
+    found = read_stamps(cells, spelling.replace(",", "")).instants
+    np.testing.assert_array_equal(found, [day.timestamp(), np.nan])
+
+
+def test_an_int96_date_at_the_end_of_time_is_no_time(read, tmp_path):
+    moments = [*hourly(2), datetime.datetime(9999, 12, 31, tzinfo=datetime.UTC)]
+    table = pa.table({"at": pa.array(moments, pa.timestamp("us")), "v": [1, 2, 3]})
+    pq.write_table(table, tmp_path / "p", use_deprecated_int96_timestamps=True, store_schema=False)
+    np.testing.assert_array_equal(instants(read(tmp_path / "p")), [*seconds(moments[:2]), np.nan])
+
+
+@pytest.mark.parametrize("names", [["day", "time", "v"], ["time", "v", "day"]])
+@pytest.mark.parametrize("kind", [pa.date32(), pa.timestamp("us"), pa.string()])
+def test_a_stored_day_and_time_of_day_are_one_time(read, tmp_path, names, kind):
+    moments = hourly(30)
+    days = pa.array([moment.date() for moment in moments]).cast(kind)
+    columns = {"day": days, "time": [moment.time() for moment in moments], "v": [1] * 30}
+    pq.write_table(pa.table(columns).select(names), tmp_path / "p")
+    assert instants(read(tmp_path / "p")).tolist() == seconds(moments)
