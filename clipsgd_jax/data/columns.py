@@ -143,15 +143,27 @@ def is_absent(cell: Any) -> bool:
     return unequal is True or unequal is np.True_
 
 
+def _distinct_numbers(cells: np.ndarray) -> tuple[list[Any], np.ndarray]:
+    rows = len(cells)
+    if rows and cells.dtype.kind in "iu" and cells.min() >= 0 and cells.max() < rows:
+        marks = cells  # Small integers need no sort.
+    else:
+        marks = np.unique(cells, return_inverse=True)[1]
+    firsts = np.full(rows, rows)
+    np.minimum.at(firsts, marks, np.arange(rows))
+    firsts = np.sort(firsts[firsts < rows])
+    numbers = np.empty(rows, np.int64)
+    numbers[marks[firsts]] = np.arange(len(firsts))
+    return cells[firsts].tolist(), numbers[marks]
+
+
 def distinct(cells: np.ndarray) -> tuple[list[Any], np.ndarray]:
     """A column's values in the order of their first rows, and which of them each row has.
 
     A null is None. Values of different types stay apart, even 1 and True.
     """
     if cells.dtype.kind in "biuf":
-        values, firsts, places = np.unique(cells, return_index=True, return_inverse=True)
-        order = np.argsort(firsts)
-        found, places = values[order].tolist(), np.argsort(order)[places]
+        found, places = _distinct_numbers(cells)
     else:
         listed = cells.tolist() if cells.dtype == object else list(cells)
         if set(map(type, listed)) <= {str, int, type(None)}:

@@ -31,6 +31,8 @@ def spells_number(word: str | bytes) -> bool:
 
 
 def as_text(cell: Any) -> str:
+    if type(cell) is str:
+        return cell
     if columns.is_absent(cell):
         return ""
     # A column of whole numbers turns to floats where it has a gap.

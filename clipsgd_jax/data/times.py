@@ -129,8 +129,8 @@ def as_time(time: Any) -> Time | None:
     """Read one time as ``as_times`` would read it among others."""
     if isinstance(time, datetime.datetime):
         return None if time != time else _from_datetime(time)
-    if type(time) is float:
-        return None if math.isnan(time) else Time(time, 0.0, False)
+    if isinstance(time, float):
+        return None if math.isnan(time) else Time(float(time), 0.0, False)
     if isinstance(time, np.datetime64 | np.timedelta64):
         if np.isnat(time):
             return None
