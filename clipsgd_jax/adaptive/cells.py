@@ -25,8 +25,11 @@ def as_number(name: Any, cell: Any) -> float:
         raise ValueError(f"{name} must be a number, got {cell!r:.60}") from None
 
 
+_cached_hash = functools.lru_cache(maxsize=4096)(text_hash)  # Events repeat their words.
+
+
 def _as_hash(cell: Any) -> float:
-    return text_hash(tables.as_text(cell))
+    return _cached_hash(tables.as_text(cell))
 
 
 def is_single(event: Any) -> bool:

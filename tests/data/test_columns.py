@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from clipsgd_jax.data import columns, indexes, keys, labels, tables, words
+from clipsgd_jax.data import indexes, keys, labels, tables, words
 from clipsgd_jax.data.times import as_time, as_times
 
 NAN = np.nan
