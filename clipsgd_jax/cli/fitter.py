@@ -6,12 +6,12 @@ import warnings
 import numpy as np
 import pyarrow as pa
 
-from clipsgd_jax.adaptive import api, inputs
-from clipsgd_jax.adaptive.models import labels
+from clipsgd_jax.adaptive import api
 from clipsgd_jax.adaptive.results import Fitted
 from clipsgd_jax.adaptive.state import StreamState
 from clipsgd_jax.cli.models import BAND_ENDINGS, Answer, Inputs, Model, finite, positive_label
 from clipsgd_jax.cli.options import say
+from clipsgd_jax.data import labels, tables
 from clipsgd_jax.data.words import label_text
 from clipsgd_jax.io.batch import Batch
 from clipsgd_jax.io.columns import Roles
@@ -56,7 +56,7 @@ class Fitter(Model):
 
     def _call(self, state: StreamState | None, rows: Inputs) -> Fitted:
         positive = positive_label(self.options, self.roles)
-        features, target = inputs.Table(rows.values, text=self._text), rows.target
+        features, target = tables.Table(rows.values, text=self._text), rows.target
         settings = {name: self._setting(name) for name in ("patience", "false_alarm_rate")}
         settings |= {"state": state, "keys": rows.keys, "history": False, "in_place": True}
         if self.roles.task == "classify":

@@ -32,6 +32,7 @@ _DECODER = json.JSONDecoder(
     object_pairs_hook=tuple, parse_float=str, parse_int=str, parse_constant=str
 )
 _LISTED_FIELDS = 12
+_HOLDS_ROWS = re.compile(rb'"\s*:\s*\[\s*\{[^\[\]]*?\}\s*,\s*\{')
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _VALUE = rf'{_STRING}|[\w.+-]+|\[(?:{_STRING}|[^\[\]"])*\]'
 # The pattern of more fields than this, or of longer names, is slower than parsing each line.
@@ -158,6 +159,16 @@ class JsonLinesInput(LineInput):
         raw = block.splitlines(keepends=True)
         records = _records(raw[:SAMPLE_ROWS], 1)
         self._require_objects(raw, records)
+        if (
+            ended
+            and not (self.live or self._earlier)
+            and len(raw) == 1
+            and _HOLDS_ROWS.search(block)
+        ):
+            raise ValueError(
+                f"{self.name} is one JSON object with an array of rows inside it; take that array "
+                "out, as with jq .data"
+            )
         width = len(self.header if self._is_settled else names_in(records, []))
         sample = dict(list(records.items())[: sample_size(width)])
         self.is_whole = ended and len(raw) <= SAMPLE_ROWS and len(sample) == len(records)

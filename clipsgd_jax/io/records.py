@@ -10,6 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from clipsgd_jax.io.strings import as_strings
+
 MAX_LINE_BYTES = 1 << 20
 MAX_COLUMNS = 10_000
 MAX_LINES_IN_CELL = 100
@@ -80,7 +82,7 @@ def as_text(column: pa.Array) -> pa.Array:
     if is_opaque(column):
         column = pa.array(map(_spelled, column.to_pylist()), pa.string())
     elif column.type != pa.string():
-        column = column.cast(pa.string()).fill_null("")
+        column = as_strings(column).fill_null("")
     return pc.utf8_trim_whitespace(column)
 
 

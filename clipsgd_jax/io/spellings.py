@@ -21,6 +21,7 @@ from clipsgd_jax.io.stamps import (
     YEAR_FIRST,
     read_stamps,
 )
+from clipsgd_jax.io.strings import as_strings
 from clipsgd_jax.io.times import is_epoch, is_serial_day, names_a_count
 
 TRIED_CELLS = 20
@@ -37,7 +38,7 @@ def date_order(spelling: str) -> str | None:
 
 def present(cells: pa.Array) -> list[str]:
     """The first cells that hold something."""
-    texts = cells[:1000].cast(pa.string()).to_pylist()
+    texts = as_strings(cells[:1000]).to_pylist()
     return list(itertools.islice((x for x in texts if x and not is_missing(x)), TRIED_CELLS))
 
 

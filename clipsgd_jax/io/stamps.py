@@ -126,9 +126,16 @@ def could_be(cell: str, spelling: str) -> bool:
     return re.match(_pattern(spelling), cell) is not None
 
 
+def _fit_nanoseconds(cells: pa.Array) -> bool:
+    """Whether ISO dates are in the years that can be cast. pyarrow 20 lets others wrap around."""
+    span = pc.min_max(cells).as_py()
+    return len(cells) > 0 and span["min"] >= "1678" and span["max"] < "2262"
+
+
 def _written(cells: pa.Array, spelling: str, zones: Mapping[str, float]) -> Stamps:
     """A day in the spelling, then any time of day, then any zone."""
-    if spelling == ISO:  # The commonest forms are cast, which is twenty times quicker.
+    # The commonest forms are cast, which is twenty times quicker.
+    if spelling == ISO and _fit_nanoseconds(cells):
         in_utc = bool(pc.all(pc.ends_with(cells, "Z")).as_py())
         with contextlib.suppress(pa.ArrowInvalid):
             instants = _seconds(cells.cast(pa.timestamp("ns", "UTC" if in_utc else None)))

@@ -79,10 +79,10 @@ class Reading:
         has_zone: the cells give their zone. None until one has been read.
         timezone, order, is_ignored: the user's options.
         offset: the latest that a cell gave.
-        reads_abbreviations: CET and the like are offsets. A job of release 0.1.0 ignored them, and
-            its times would leap if it stopped doing so.
-        is_abbreviated: the cells name their zone so. That gives the right steps, but several
-            places share CST or IST, so the offset is not to be written.
+        rules: 1 for a job of release 0.1.0, whose times must not leap. It ignores abbreviations
+            such as CET, and finds a time of day only as text in the column after the day's.
+        is_abbreviated: the cells name their zone by an abbreviation. That gives the right steps,
+            but several places share CST or IST, so the offset is not to be written.
     """
 
     spellings: list[str] = dataclasses.field(default_factory=list)
@@ -96,7 +96,7 @@ class Reading:
     order: str | None = None
     is_ignored: bool = False
     offset: str | None = None
-    reads_abbreviations: bool = False
+    rules: int = 1
     is_abbreviated: bool = False
 
     @property
@@ -105,13 +105,13 @@ class Reading:
         return self.timezone or self.stored_zone if self.calendar and not self.whole_days else None
 
     def stamps(self, cells: pa.Array, spelling: str) -> Stamps:
-        names = offsets_by_name(self.timezone) if self.reads_abbreviations else {}
+        names = offsets_by_name(self.timezone) if self.rules > 1 else {}
         return read_stamps(cells, spelling, self.decimal, names)
 
 
 def with_options(reading: Reading | None, request: Request) -> Reading:
     """An option that is left out follows the state. A new zone would shift every cycle."""
-    held = reading or Reading(reads_abbreviations=True)
+    held = reading or Reading(rules=2)
     if held.calendar and request.timezone not in (None, held.timezone):
         before = f"--timezone {held.timezone}" if held.timezone else "no --timezone"
         raise ValueError(f"the state was made with {before}; use the same, or a new state")
@@ -168,6 +168,13 @@ class TimeColumn:
             cells = pc.binary_join_element_wise(days, hours, " ")
         return cells
 
+    def as_written(self, rows: Rows) -> pa.Array:
+        """The times for the output: as typed, but a stored time of day is joined to its day."""
+        hours = self.reading.hours
+        if hours and pa.types.is_time(self._column(rows, hours).type):
+            return self._cells(rows)
+        return self._column(rows, self.name)
+
     def _hours_column(self, sample: Rows, days: list[str]) -> str | None:
         """A column of times of day: the one after a column of ``days``, or one named as a time."""
         names = self._roles.names
@@ -175,7 +182,10 @@ class TimeColumn:
         if has_clock and not matches(pa.array(days), ".*" + _MIDNIGHT).all():
             return None
         following = [] if has_clock else names[names.index(self.name) + 1 :][:1]
-        for name in [*following, *filter(names_time, self._roles.unused)]:
+        candidates = [*following, *filter(names_time, self._roles.unused)]
+        if self.reading.rules == 1:
+            candidates = [name for name in following if is_text(self._column(sample, name))]
+        for name in candidates:
             if name in self._roles.unused:
                 cells = pa.array(spellings.present(self._column(sample, name)), pa.string())
                 if len(cells) and matches(cells, TIME_OF_DAY).all():
@@ -219,7 +229,7 @@ class TimeColumn:
     def _require_placed(self, cells: pa.Array) -> None:
         """Times cannot be moved to the user's zone from one that is not known."""
         zone = self.reading.timezone
-        if zone and self.reading.reads_abbreviations:
+        if zone and self.reading.rules > 1:
             unknown = UNPLACED.keys() - offsets_by_name(zone).keys()
             for name in unknown.intersection(" ".join(spellings.present(cells)).split()):
                 raise ValueError(

@@ -25,7 +25,12 @@ def test_an_array_of_objects_is_a_table(read, piped, indent):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [('[{"v": 1}, {"v": 2}', "not one whole JSON array"), ("[]", "is empty"), ("[{}]", "is empty")],
+    [
+        ('[{"v": 1}, {"v": 2}', "not one whole JSON array"),
+        ("[]", "is empty"),
+        ('{"n": 2, "data": [{"v": 1}, {"v": 2}]}', "array of rows inside"),
+        ("[{}]", "is empty"),
+    ],
 )
 def test_an_array_that_cannot_be_used_says_why(read, content, message):
     with pytest.raises(ValueError, match=message):

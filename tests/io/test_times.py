@@ -1,6 +1,7 @@
 import datetime
 import json
 import zoneinfo
+from importlib import resources
 
 import numpy as np
 import pandas as pd
@@ -290,7 +291,7 @@ def test_an_abbreviation_means_what_it_does_in_the_users_zone(read):
 
 def test_a_job_that_ignored_abbreviations_keeps_its_clock(read):
     memory = read(text(["2024-02-29 23:00"])).memory
-    del memory["reading"]["reads_abbreviations"]
+    del memory["reading"]["rules"]
     assert instants(read(text(["2024-03-01 00:00 CET"]), memory=memory)) == seconds(hourly(1))
 
 
@@ -317,3 +318,20 @@ def test_a_stored_day_and_time_of_day_are_one_time(read, tmp_path, names, kind):
     columns = {"day": days, "time": [moment.time() for moment in moments], "v": [1] * 30}
     pq.write_table(pa.table(columns).select(names), tmp_path / "p")
     assert instants(read(tmp_path / "p")).tolist() == seconds(moments)
+
+
+def test_zones_come_from_python_and_not_from_the_files_that_arrow_reads(read, tmp_path):
+    """Arrow has no file for this zone, as it has none for any on a machine without them."""
+    (tmp_path / "Nowhere").write_bytes(
+        (resources.files("tzdata") / "zoneinfo/Europe/Berlin").read_bytes()
+    )
+    moments = hourly(3, (2040, 7, 1))
+    stored = pa.array(moments, pa.timestamp("s", "UTC")).view(pa.timestamp("s", "Nowhere"))
+    pq.write_table(pa.table({"at": stored, "k": ["a"] * 3, "v": [1] * 3}), tmp_path / "p")
+    zoneinfo.reset_tzpath([tmp_path])
+    try:
+        results = read(tmp_path / "p"), read(text(seconds(moments)), timezone="Nowhere")
+    finally:
+        zoneinfo.reset_tzpath()
+    for result in results:
+        assert (instants(result).tolist(), set(offsets(result))) == (seconds(moments), {7200})
