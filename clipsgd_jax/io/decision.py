@@ -66,8 +66,12 @@ def decide(
     decimal: str | None,
     is_alone: bool,
     give_up: Callable[[], bool],
+    chosen: Roles | None = None,
 ) -> tuple[Roles, Rows]:
-    """Choose the columns, or find the ``earlier`` ones; also return the first rows."""
+    """Choose the columns, or find the ``earlier`` ones; also return the first rows.
+
+    ``chosen`` is what this returned for the same input before, which spares reading ahead again.
+    """
     while True:
         sample = source.sample(IDLE_SECONDS)
         try:
@@ -81,6 +85,8 @@ def decide(
                 "labels": source.labels,
             }
             if earlier is None:
+                if chosen and chosen.names == unique_names(source.header):
+                    return chosen, sample
                 return _first_roles(source, sample, request, options), sample
             require_same_request(request, earlier)
             if request.columns:
