@@ -3,6 +3,7 @@
 Run it once, with that release installed: ``python pin.py CHECKOUT FOLDER``. Each state is taken
 part-way through noisy, moving data, and beside it go the later rows and the release's answers.
 With a folder alone, it writes only the states of ``track``, ``regress`` and ``classify``.
+A kind that is added here is not in the folders of earlier releases.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import dataclasses
 import gzip
 import inspect
 import json
+import pickle
 import re
 import shutil
 import sys
@@ -52,6 +54,14 @@ COMMANDS = {
     "regress": "fit log.csv --by host --target latency",
     "classify": "fit log.csv --target slow --columns load",
 }
+# Each job has read the first export of a dated log. The second repeats its last 40 rows.
+DATED_COMMANDS = {
+    "dated": "track {} --by host --columns load --bands --expire 2d --incidents incidents.jsonl",
+    "dated_parquet": "track {} --by host --columns load",
+    "dated_forecast": "forecast {} --by host --columns load --steps 24",
+    "dated_fit": "fit {} --target load --columns host",
+}
+EXPORTS = np.s_[:700, 660:]
 
 
 def samples(name, rows):
@@ -73,7 +83,10 @@ def call(rows, **options):
     """The call that a case's rows are for."""
     keys = rows.get("keys")
     if "values" in rows:
-        return cs.track(rows["values"], keys=keys, **options)
+        return cs.track(rows["values"], time=rows.get("time"), keys=keys, **options)
+    if "text" in rows:
+        X = pd.DataFrame({"a": rows["X"][:, 0], "kind": rows["text"]})
+        return (cs.classify if rows["y"].dtype.kind == "U" else cs.regress)(X, rows["y"], **options)
     model = cs.classify if rows["y"].dtype.kind == "U" else cs.regress
     return model(pd.DataFrame(rows["X"], columns=["a", "b", "c"]), rows["y"], keys=keys, **options)
 
@@ -101,6 +114,22 @@ def cases(random):
     yield "keyed_regress", {"X": X, "y": apart + noise() / 2, "truth": apart, "keys": keys}, {}
     labels = np.where(random.random(ROWS) < chance, "spam", "ham")
     yield "classify", {"X": X, "y": labels, "truth": chance}, {"positive": "spam"}
+
+    time = np.datetime64("2026-01-01T00", "s") + np.timedelta64(1, "h") * TIME
+    yield "dated", {"values": shaped + noise(), "truth": shaped, "time": time}, {}
+    hosts, apart = np.array(["web", "db"])[TIME % 2], shaped[TIME // 2] + 100 * (TIME % 2)
+    rows = {"values": apart + noise(), "truth": apart, "time": time[TIME // 2], "keys": hosts}
+    yield "dated_keys", rows, {}
+    both = np.c_[shaped, -shaped]
+    yield "dated_joint", {"values": both + noise(2), "truth": both, "time": time}, {"joint": True}
+    total = np.cumsum(level + noise())
+    yield "counter", {"values": total, "truth": level, "time": 60.0 * TIME}, {"counter": True}
+    kind = random.choice(["x", "y", "z"], ROWS)
+    line = 2 * X[:, 0] + 3 * (kind == "x")
+    yield "text", {"X": X, "text": kind, "y": line + noise() / 2, "truth": line}, {}
+    labels = np.array(["low", "middle", "high"])[np.digitize(line + noise() / 2, [0, 2])]
+    rows = {"X": X, "text": kind, "y": labels, "truth": labels}
+    yield "classes", rows, {"classes": ["low", "middle", "high"]}
 
 
 def pin_streams(folder, random):
@@ -155,6 +184,46 @@ def pin_commands(folder, random):
             (folder / f"command_{name}.csv.gz").write_bytes(output)
 
 
+def dated_arguments(name, export):
+    """A dated job's command line for its first or second export, in the working folder."""
+    ending = "parquet" if "parquet" in name else "csv"
+    line = DATED_COMMANDS[name].format(f"export-{export}.{ending}")
+    return f"{line} --state job.state --out out.{ending}".split()
+
+
+def pin_dated_commands(folder, random):
+    """A job's folder is as it stood between the two exports; ``whole`` has the final output."""
+    hour, is_web = TIME[:800] // 2, TIME[:800] % 2 == 0
+    load = np.where(is_web, 50, 80) + 10 * np.sin(2 * np.pi * hour / 24) + random.normal(size=800)
+    load[[400, 698, 750]] += 40
+    time = np.datetime64("2026-01-01T00", "s") + np.timedelta64(1, "h") * hour
+    log = pd.DataFrame({"ts": time, "host": np.where(is_web, "web", "db"), "load": load.round(2)})
+    for name in DATED_COMMANDS:
+        with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+            for export, rows in enumerate(EXPORTS):
+                path = dated_arguments(name, export)[1]
+                (log[rows].to_parquet if "parquet" in name else log[rows].to_csv)(path, index=False)
+            assert main.execute(dated_arguments(name, 0)) == 0
+            shutil.copytree(".", "job", ignore=shutil.ignore_patterns(".*", "job"))
+            assert main.execute(dated_arguments(name, 1)) == 0
+            out = dated_arguments(name, 1)[-1]
+            (pd.read_parquet if "parquet" in name else pd.read_csv)(out).to_parquet("job/whole")
+            shutil.make_archive(str(folder / f"command_{name}"), "zip", "job")
+
+
+def pin_pickles(folder):
+    """A state and a ``Tracker`` as ``pickle`` wrote them, from the case "dated_keys"."""
+    state = cs.load(folder / "dated_keys.state")
+    pickled = pickle.dumps({"state": state, "tracker": cs.Tracker(state=state, max_keys=5)})
+    (folder / "dated_keys.pickle.gz").write_bytes(gzip.compress(pickled, mtime=0))
+
+
+def sweep(checkpoint, **options):
+    estimator, grid = ESTIMATORS["clipped_sgd"](), {"learning_rate": [0.01, 0.1]}
+    stream = cs.streams.Mean(2, cs.streams.RandomWalk(0.02), cs.streams.Pareto(2.5))
+    return cs.sweep(estimator, stream, grid, steps=50, seeds=2, checkpoint=checkpoint, **options)
+
+
 def _parameters(thing):
     """Each parameter's name, kind and plain default."""
     plain = bool | int | float | str | None
@@ -207,8 +276,10 @@ def examples(checkout):
 
 
 def pin_release(checkout, folder):
-    for pin in (pin_estimators, pin_commands):
+    for pin in (pin_estimators, pin_commands, pin_dated_commands):
         pin(folder, np.random.default_rng(0))
+    pin_pickles(folder)
+    sweep(folder / "sweep")
     lines = ",\n".join(
         f'"{part}": {{\n' + ",\n".join(f'"{k}": {json.dumps(v)}' for k, v in each.items()) + "}"
         for part, each in surface().items()
