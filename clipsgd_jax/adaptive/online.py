@@ -104,7 +104,7 @@ class Tracker(Service):
                 if key is not None and vector[last] < limit.instant
             ]
             for key in idle:
-                del job.vectors[key]
+                self._drop(job, key)
         return idle
 
     def _timed(self, job: Job, time: Any) -> tuple[Job, list[float]]:

@@ -11,9 +11,9 @@ import numpy as np
 
 from clipsgd_jax.adaptive import api, cells, limits, monitors, parts
 from clipsgd_jax.adaptive.engine import driver, single
-from clipsgd_jax.adaptive.keys import as_key
 from clipsgd_jax.adaptive.settings import Settings, settle, whole_number
 from clipsgd_jax.adaptive.state import Key, StreamState
+from clipsgd_jax.data.keys import Spellings, as_key
 
 _OF_A_CALL = {"time", "keys", "state", "history", "in_place"}
 _LABELS = ("positive", "classes")
@@ -91,6 +91,7 @@ class Service:
         self._job: Job | None = None
         if state:
             self._job = _opened(dataclasses.replace(state, settings=self._asked))
+        self._spellings = Spellings(self._job.vectors if self._job else ())
         self._lock = threading.Lock()
 
     @property
@@ -114,7 +115,11 @@ class Service:
         """Drop a key's state, if it has one. Its next event is its first."""
         with self._lock:
             if self._job:
-                self._job.vectors.pop(self._checked(self._job, key), None)
+                self._drop(self._job, self._checked(self._job, key))
+
+    def _drop(self, job: Job, key: Key | None) -> None:
+        job.vectors.pop(key, None)
+        self._spellings.discard(key)
 
     def __getstate__(self) -> dict[str, Any]:
         state = self.state  # Which pickles in the stored format, with the options.
@@ -126,7 +131,9 @@ class Service:
     def _checked(self, job: Job, key: Any) -> Key | None:
         if (key is not None) != job.settings.keyed:
             raise ValueError(f"key must be given for all events or for none, got {key!r}")
-        return key if key is None or type(key) is str else as_key(key)
+        if key is None or (type(key) is str and key in job.vectors):
+            return key
+        return self._spellings.find(as_key(key), job.vectors)
 
     def _job_for(self, event: Any, key: Any) -> Job:
         """The first event sets the columns, and the first dict their names."""
@@ -159,8 +166,10 @@ class Service:
                 limits.require_room(job.settings, count, True)
         after, outputs = job.program.step(before, np.array(row))
         if learn:
+            if key not in vectors:
+                self._spellings.add(key)
             self._job, vectors[key] = job, after
             vectors.move_to_end(key)
             while most and len(vectors) > most:
-                vectors.popitem(last=False)
+                self._drop(job, next(iter(vectors)))
         return outputs

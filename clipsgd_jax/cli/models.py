@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from clipsgd_jax.adaptive.keys import cleared
-from clipsgd_jax.adaptive.models import labels
 from clipsgd_jax.adaptive.reports import Log
 from clipsgd_jax.adaptive.state import StreamState
+from clipsgd_jax.data import labels
 from clipsgd_jax.io.batch import Batch
 from clipsgd_jax.io.columns import Roles
 from clipsgd_jax.io.names import fold, listed

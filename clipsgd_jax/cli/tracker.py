@@ -11,11 +11,11 @@ from clipsgd_jax.adaptive import api
 from clipsgd_jax.adaptive.results import Tracked
 from clipsgd_jax.adaptive.settings import MOST_PERIOD
 from clipsgd_jax.adaptive.state import StreamState
-from clipsgd_jax.adaptive.times import Times
 from clipsgd_jax.cli.counters import Counters
 from clipsgd_jax.cli.models import BAND_ENDINGS, Answer, Inputs, Model, finite, size_of
 from clipsgd_jax.cli.options import say
 from clipsgd_jax.cli.time_notes import time_note
+from clipsgd_jax.data.times import Times
 from clipsgd_jax.io.batch import Batch
 from clipsgd_jax.io.columns import Roles
 from clipsgd_jax.io.names import listed

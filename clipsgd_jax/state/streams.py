@@ -42,10 +42,11 @@ def _rebuild(document: dict[str, Any], stored: list[np.ndarray]) -> tuple[Stream
     if settings.kind != "track":
         whole["params"] = parts.with_spares(arrays["params"], settings, after=1)
     for part in parts.parts_in(summary):
-        if revisions.get(part) == parts.PARTS[part].revision:
+        if revisions.get(part) != parts.PARTS[part].revision:
+            whole |= parts.start(part, settings, summary)
+        if parts.PARTS[part].keeps(revisions.get(part)):
             whole |= {name: each for name, each in arrays.items() if parts.owner(name) == part}
         else:
-            whole |= parts.start(part, settings, summary)
             started.append(part)
     numbers = {key: at for at, key in enumerate(stream["keys"])} if "keys" in stream else None
     if numbers is not None and len(numbers) != settings.keys:

@@ -203,3 +203,14 @@ def test_reductions_are_rewritten_inside_branches_too():
     np.testing.assert_array_equal(positive, (x > 0).all(axis=2))
     assert rare == 41
     assert "reduce_" not in str(jax.make_jaxpr(without_reductions(function))(x))
+
+
+def test_two_spellings_are_one_key():
+    composed, decomposed = "\u00e9", "e\u0301"
+    for first, second in (composed, decomposed), (decomposed, f" {composed}"):
+        tracker = cs.Tracker()
+        tracker.update(4.0, key=first)
+        for each in tracker, cs.Tracker(state=tracker.state):
+            assert each.update(None, key=second).estimate == 4 and each.keys == [first]
+            each.forget(second)
+            assert not each.keys
