@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import datetime
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,9 +13,10 @@ from clipsgd_jax.io.numbers import (
 )
 from clipsgd_jax.io.profile import Profile
 from clipsgd_jax.io.records import Rows, as_text
-from clipsgd_jax.io.times import hints_time, names_time, numbers_are_times
+from clipsgd_jax.io.times import hints_time, names_the_hour, names_time, numbers_are_times
 
 ENOUGH_CELLS = 20
+WHOLE_HOURS = "hours"  # Why a column is no series: it is part of the time.
 
 
 class TooFewRowsError(ValueError):
@@ -138,6 +140,18 @@ def _find_time(profiles: dict[str, Profile], unnamed: set[str], has_others: bool
     return None
 
 
+def _whole_hours(days: Profile, others: dict[str, Profile]) -> str | None:
+    """A column that numbers the hours, beside days that each have several rows."""
+    texts = as_text(days.cells).to_pylist()
+    if not days.is_dates or any(":" in text for text in texts) or 2 * len(set(texts)) > len(texts):
+        return None
+    for name in filter(names_the_hour, others):
+        hours = {text for text, _ in others[name].present}
+        if len(hours) > 1 and all(re.fullmatch(r"[01]?\d|2[0-4]", text) for text in hours):
+            return name
+    return None
+
+
 def _choose_task(name: str, profile: Profile, form: NumberFormat | None) -> str:
     if form is None:
         labels = {text.casefold() for text, _ in profile.present}
@@ -240,6 +254,10 @@ def choose_roles(
     else:
         unused = {name: why for name, why in unused.items() if name not in words}
         values = [name for name in free if name not in unused]
+    if time and earlier is None and target is None and len(free) > 1:
+        spare = {name: profile for name, profile in free.items() if name not in chosen}
+        if hours := _whole_hours(profiles[time], spare):
+            values, unused[hours] = [name for name in values if name != hours], WHOLE_HOURS
     # What is not read as numbers: a flag has a format, and text has none.
     flag = NumberFormat(is_flag=True)
     if earlier is None:

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from clipsgd_jax.io.columns import Request, Roles, choose_roles
+from clipsgd_jax.io.columns import WHOLE_HOURS, Request, Roles, choose_roles
 from clipsgd_jax.io.names import find, find_all, fold, listed, unique_names
 from clipsgd_jax.io.records import Rows
 
@@ -51,9 +51,10 @@ def same_roles(
     """Find an earlier run's columns in new input, in any order."""
     if not any(header) and len(header) == len(earlier.names):
         header = earlier.names
+    hours = {name: why for name, why in earlier.unused.items() if why == WHOLE_HOURS}
     try:
         names = unique_names(header)
-        needed = [earlier.time, *earlier.keys, earlier.target, *earlier.values]
+        needed = [earlier.time, *hours, *earlier.keys, earlier.target, *earlier.values]
         before = {find(name, names): name for name in needed if name}
     except ValueError as error:
         raise ValueError(f"the state was made with other columns: {error}") from None
@@ -69,6 +70,7 @@ def same_roles(
         )
     return dataclasses.replace(
         roles,
+        unused=roles.unused | hours,
         by_default=earlier.by_default,
         presumed=earlier.presumed,
         skips_late_fields=earlier.skips_late_fields,

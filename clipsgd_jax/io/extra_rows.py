@@ -53,11 +53,15 @@ class _Survey:
 
     def _is_heading(self, cells: list[str], follows_a_break: bool) -> bool:
         names, header = list(filter(None, cells)), self._source.header
-        if len(names) < 2 or names[0] in ANNOTATIONS or not all(map(_is_label, names)):
+        is_title = len(header) > 1 and not any(cells[1:])
+        if is_title or not names or names[0] in ANNOTATIONS:
+            return False
+        # Years may be names too, but only beside the first column's own name.
+        if not (all(map(_is_label, names)) or (cells[0] and cells[0] == header[0])):
             return False
         if sorted(cells) == sorted(header):
             return follows_a_break and cells == header
-        return follows_a_break or cells[0] == header[0]
+        return follows_a_break or (bool(cells[0]) and cells[0] == header[0])
 
     def _require_one_table(self, line: int, names: list[str], below: list[str]) -> None:
         """The same header may be where two files were joined, unless the times start again."""
@@ -151,7 +155,7 @@ class ExtraRows:
             _labels(probe).any() or (roles.time and not span["min"].strip())
         ):
             unwanted |= np.isin(rows.lines, self._totals_in_file)
-        if not roles.time and not source.live:
+        if roles.time or not source.live:
             unwanted |= totals_at_the_ends(rows, roles)
         if not has_only_numbers or (self._probe and not roles.time):
             unwanted |= self._headers(rows) | self._named_totals(rows)

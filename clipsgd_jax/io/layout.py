@@ -99,8 +99,14 @@ def _choose_header(above: list[Record], body: list[Record], kinds: list[str]) ->
         filled = sum(map(bool, record.cells)) + (not record.cells[0])
         is_remark = record.cells[0].startswith("#") or record.cells[0].endswith(":")
         is_title = len(kinds) == 1 and " " in record.cells[0]
+        is_detail = has_data(record) and any(
+            each.start > record.start and all(kind_of(cell) == "text" for cell in each.cells)
+            for each in candidates
+            if len(each.cells) == len(kinds) and not names_time(record.cells[0])
+        )
         order = record.start if is_remark else -record.start
-        return (min(filled, len(kinds)), -gaps_below, not is_remark, not is_title, order)
+        faults = gaps_below, is_remark, is_title, is_detail
+        return (min(filled, len(kinds)), *(-fault for fault in faults), order)
 
     return max(candidates, key=merit, default=None)
 

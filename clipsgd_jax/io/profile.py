@@ -34,8 +34,9 @@ def _without_bounds(texts: list[str]) -> list[str]:
         return texts
     others = [text for text, limit in zip(texts, limits, strict=True) if not limit]
     numbers = sum(bool(split_unit(text)) for text in others)
-    is_one_sided = len({text[0] for text in texts}) == 1
-    if 2 * numbers > len(others) or is_one_sided:
+    is_one_sided = len({text[0] for text, limit in zip(texts, limits, strict=True) if limit}) == 1
+    has_few_words = 10 * (len(others) - numbers) <= len(texts)
+    if 2 * numbers > len(others) or (is_one_sided and has_few_words):
         return [limit or text for text, limit in zip(texts, limits, strict=True)]
     return texts
 

@@ -15,7 +15,7 @@ from clipsgd_jax.data import zones
 from clipsgd_jax.data.words import text_hashes
 from clipsgd_jax.io import spellings
 from clipsgd_jax.io.abbreviations import UNPLACED, offsets_by_name
-from clipsgd_jax.io.columns import Request, Roles
+from clipsgd_jax.io.columns import WHOLE_HOURS, Request, Roles
 from clipsgd_jax.io.inputs import Input
 from clipsgd_jax.io.numbers import decimal_votes, is_text
 from clipsgd_jax.io.records import Rows, as_text, is_opaque, matches, to_numpy
@@ -164,20 +164,24 @@ class TimeColumn:
         cells = self._column(rows, self.name)
         if self.reading.hours:
             hours = as_text(self._column(rows, self.reading.hours))
+            hours = pc.replace_substring_regex(hours, r"^(\d\d?)$", r"\1:00")
             days = pc.replace_substring_regex(as_text(cells), _MIDNIGHT + "$", "")
             cells = pc.binary_join_element_wise(days, hours, " ")
         return cells
 
     def as_written(self, rows: Rows) -> pa.Array:
-        """The times for the output: as typed, but a stored time of day is joined to its day."""
+        """The times for the output: as typed, but a stored time or an hour is joined to its day."""
         hours = self.reading.hours
-        if hours and pa.types.is_time(self._column(rows, hours).type):
+        is_whole = self._roles.unused.get(hours or "") == WHOLE_HOURS
+        if hours and (is_whole or pa.types.is_time(self._column(rows, hours).type)):
             return self._cells(rows)
         return self._column(rows, self.name)
 
     def _hours_column(self, sample: Rows, days: list[str]) -> str | None:
         """A column of times of day: the one after a column of ``days``, or one named as a time."""
         names = self._roles.names
+        if whole := [name for name, why in self._roles.unused.items() if why == WHOLE_HOURS]:
+            return whole[0]
         has_clock = ":" in days[0]
         if has_clock and not matches(pa.array(days), ".*" + _MIDNIGHT).all():
             return None

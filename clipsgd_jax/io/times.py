@@ -41,6 +41,10 @@ def hints_time(name: str) -> bool:
     return not {"at", *_ALWAYS_TIME, *_OFTEN_TIME}.isdisjoint(_words(name)) or names_time(name)
 
 
+def names_the_hour(name: str) -> bool:
+    return _words(name) in (["hour"], ["hr"], ["hour", "of", "day"])
+
+
 def names_a_count(name: str) -> bool:
     """Whether a column counts steps, so that its 200012 is not a December."""
     return not {"step", "tick", "index", "instant", "t"}.isdisjoint(_words(name))

@@ -1,6 +1,7 @@
 """Telling a row that sums up others by its numbers."""
 
 import dataclasses
+import re
 
 import numpy as np
 import pyarrow.compute as pc
@@ -10,6 +11,7 @@ from clipsgd_jax.io.numbers import read_numbers
 from clipsgd_jax.io.records import Rows
 
 _COLUMNS_TRIED = 4
+_MOST_SUMMARIES = 8  # One below the other: the total, the least, the greatest and so on.
 # A total is often worked out before the rows are rounded.
 _TOLERANCE = 0.002
 # Fewer rows than this add up to another by chance, where nothing else marks it out.
@@ -73,13 +75,13 @@ class Totals:
 
     def __init__(self, roles: Roles) -> None:
         self._roles, self._all, self._group = roles, _Sums(), _Sums()
-        self._follows_a_total = False
+        self._totals_running = 0
 
     def _add(self, data: np.ndarray) -> None:
         if data.size:
             self._all.add(data)
             self._group.add(data)
-            self._follows_a_total = False
+            self._totals_running = 0
 
     def among(self, rows: Rows, is_label: np.ndarray, is_blank: np.ndarray) -> np.ndarray:
         values, is_odd = _values(rows, self._roles), is_label | is_blank
@@ -96,21 +98,37 @@ class Totals:
             if row == len(rows):
                 break
             others, start = self._all if self._all.rows else below, row + 1
-            if is_label[row]:  # The least, the greatest and so on come after the total.
-                found[row] = self._follows_a_total or others.are_summed_up_by(values[row])
+            if is_label[row]:
+                follows_a_total = 0 < self._totals_running < _MOST_SUMMARIES
+                found[row] = follows_a_total or others.are_summed_up_by(values[row])
             found[row] |= others.add_up_to(values[row]) or self._group.add_up_to(values[row])
-            self._follows_a_total = bool(found[row])
+            self._totals_running = self._totals_running + 1 if found[row] else 0
             if found[row]:
                 self._group = _Sums()
         return found
 
 
+def _shape(cell: str) -> str:
+    return re.sub(r"[^\W_]+", "x", cell.strip())
+
+
+def _odd_ends(rows: Rows, roles: Roles) -> list[int]:
+    """The first and last rows, if their time has its own shape, or their label is unique."""
+    last = len(rows) - 1
+    if roles.time:  # A total may name its period, as in 2024 or Jan 1 - Jan 31.
+        times = rows.columns[roles.names.index(roles.time)]
+        pairs = (0, 1), (last, last - 1)
+        return [a for a, b in pairs if _shape(times[a].as_py()) != _shape(times[b].as_py())]
+    if roles.names[0] in (*roles.formats, *roles.keys):
+        return []
+    labels = rows.columns[0]
+    return [row for row in (0, last) if pc.equal(labels, labels[row]).true_count == 1]
+
+
 def totals_at_the_ends(rows: Rows, roles: Roles) -> np.ndarray:
-    """In a table without times, a first or last row with a label of its own and all the sums."""
-    found, labels = np.zeros(len(rows), bool), rows.columns[0]
-    if roles.names[0] in (*roles.formats, *roles.keys) or len(rows) <= _ROWS_BEYOND_CHANCE:
-        return found
-    ends = [row for row in (0, len(rows) - 1) if pc.equal(labels, labels[row]).true_count == 1]
+    """A first or last row that stands out by its first cell, and holds the sum of the others."""
+    found = np.zeros(len(rows), bool)
+    ends = _odd_ends(rows, roles) if len(rows) > _ROWS_BEYOND_CHANCE else []
     values = _values(rows, roles) if ends else np.zeros((len(rows), 0))
     for row in ends:
         others = _Sums().add(np.delete(values, row, axis=0))

@@ -21,6 +21,8 @@ TOTALS = {
     "first, with a year": summary("Итого 2024") + BODY,
     "first, with no label": summary("") + BODY,
     "first, of more than is shown": "Gesamt,900,2000\n" + BODY,
+    "first, as a year": summary("2024") + BODY,
+    "first, as a period": summary("Jan 1 - Dec 31") + BODY,
     "last": BODY + summary("Yhteensä"),
     "last, with no label": BODY + summary(""),
     "a mean": BODY + summary("Mittelwert", how=np.mean),
@@ -35,6 +37,11 @@ def test_totals_are_left_out_whatever_their_label(read, piped, body):
     for result in (read(HEADER + body), piped(HEADER + body)):
         assert (result.roles.values, result.rows) == (["a", "b"], VALUES)
         assert "left out a totals row" in result.notes
+
+
+def test_a_total_above_the_header_is_no_header(read):
+    result = read(summary("Gesamt") + HEADER + BODY)
+    assert (result.roles.values, result.rows) == (["a", "b"], VALUES)
 
 
 def test_a_total_is_found_after_a_restart(read, monkeypatch):
@@ -70,8 +77,10 @@ WEEKS = "".join(f"{week:04},{80 + week % 7}\n" for week in range(8))
         (f"{HEADER}{BODY}By region,,\nRegion,Sales,Costs\nNorth,5,1\n", 15),
         (f"Berlin\n{HEADER}{BODY}\nParis\n{HEADER}{BODY}", 17),
         (f"{HEADER}{BODY}\nday,a,b,c,d\n" + BODY.replace("\n", ",1,2\n") * 3, 15),
+        (f"{HEADER}{BODY}\nmonth,2024,2025\n{BODY}", 15),
+        ("v\n1\n2\n3\n4\n\nw\n100\n200\n", 7),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_second_table_is_refused_by_its_line(read, content, line):
     with pytest.raises(ValueError, match=f"several tables: the second begins on line {line},"):

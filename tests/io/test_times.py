@@ -335,3 +335,11 @@ def test_zones_come_from_python_and_not_from_the_files_that_arrow_reads(read, tm
         zoneinfo.reset_tzpath()
     for result in results:
         assert (instants(result).tolist(), set(offsets(result))) == (seconds(moments), {7200})
+
+
+def test_days_and_whole_hours_are_one_time(read):
+    moments = hourly(50)
+    header, rows = "date,hr,v\n", [f"{each:%Y-%m-%d},{each.hour},1\n" for each in moments]
+    result = read([header + "".join(rows[:-1]), header + rows[-1]])
+    assert (result.roles.values, instants(result).tolist()) == (["v"], seconds(moments))
+    assert read(header + "".join(rows[::25])).roles.values == ["hr", "v"]
