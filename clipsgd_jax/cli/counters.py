@@ -17,7 +17,7 @@ class Counters:
         self._group: int | None = None
 
     def add(self, values: np.ndarray, keys: np.ndarray | None) -> None:
-        if not self._room:
+        if not (self._room and len(values)):
             return
         keys = np.zeros(len(values), int) if keys is None else keys
         if self._group is None:

@@ -1,6 +1,7 @@
 """The work of ``clipsgd sweep``: read the file, then print, write and draw the grid's scores."""
 
 import argparse
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from clipsgd_jax.cli.grid import FEATURE_LIMIT, Grid, Scores
 from clipsgd_jax.cli.models import positive_label, unknown_label
 from clipsgd_jax.cli.options import say
 from clipsgd_jax.cli.panels import any_script, label
-from clipsgd_jax.cli.streaming import open_files, order_warning, reading_progress, request
+from clipsgd_jax.cli.streaming import open_files, reading_progress, request
 from clipsgd_jax.io.checkpoint import naming
 from clipsgd_jax.io.keys import parted
 from clipsgd_jax.io.names import printable, unique_names
@@ -31,7 +32,8 @@ def _feed(grid: Grid, table: Table, options: argparse.Namespace) -> object:
     """Give the grid every row; return the positive label, if there are labels."""
     positive, negative = positive_label(options, table.roles), None
     with reading_progress(table, rows_on_stdout=False) as advance:
-        for batch in filter(None, table.batches()):
+        pieces = (each.pieces() for each in filter(None, table.batches()))
+        for _, batch in itertools.chain.from_iterable(pieces):
             target = batch.target
             if table.roles.task == "classify":
                 try:
@@ -127,7 +129,6 @@ def sweep_file(options: argparse.Namespace) -> None:
         f"features{'' if classify else ' and target'} are standardised by the median and spread of "
         f"earlier rows; features are held within {FEATURE_LIMIT:g} spreads; an intercept is added",
         *table.problems.notes(),
-        *filter(None, [order_warning(table)]),
     ]
     verdict = _verdict(grid, scores.settings, scores.baseline, classify)
     _write(options.out, grid, scores, table)

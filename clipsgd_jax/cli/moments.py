@@ -35,9 +35,9 @@ def when(batch: Batch, rows: np.ndarray, unit: str) -> list[str]:
     """Some rows' times as they were typed, or else their places in the file."""
     typed = batch.time if batch.day_and_time is None else batch.day_and_time
     times = [""] * len(rows) if typed is None else typed.take(rows).cast("string").to_pylist()
-    file = f" of {batch.file}" * bool(batch.file)
-    lines = batch.lines[rows].tolist()
-    return [time or f"{unit} {line}{file}" for time, line in zip(times, lines, strict=True)]
+    files = [""] * len(rows) if batch.files is None else " of " + batch.files[rows]
+    places = zip(times, batch.lines[rows].tolist(), files, strict=True)
+    return [time or f"{unit} {line}{file}" for time, line, file in places]
 
 
 class Moments:

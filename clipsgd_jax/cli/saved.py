@@ -59,7 +59,7 @@ class StateFile:
         writes_rows: bool,
         incidents: Path | None = None,
     ) -> None:
-        self._path, self._pool, self._writes_rows = path, pool, writes_rows
+        self.path, self._pool, self._writes_rows = path, pool, writes_rows
         self._pending: Future[None] | None = None
         self._due = time.monotonic() + _SECONDS_BETWEEN_SAVES
         document, arrays = checkpoint.read(path) if path.exists() else ({}, [])
@@ -124,7 +124,7 @@ class StateFile:
             document["command"] = "forecast"
 
         def write() -> None:
-            checkpoint.write(self._path, document, arrays, locked=True)
+            checkpoint.write(self.path, document, arrays, locked=True)
             spent = time.monotonic() - started
             self._due = started + max(_SECONDS_BETWEEN_SAVES, spent / _LARGEST_SHARE_OF_TIME)
 

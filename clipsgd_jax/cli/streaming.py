@@ -2,10 +2,12 @@
 
 import argparse
 import contextlib
+import itertools
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Protocol
 
 import pyarrow as pa
@@ -20,7 +22,7 @@ from clipsgd_jax.cli.progress import progress
 from clipsgd_jax.cli.rates import Rates
 from clipsgd_jax.cli.reporter import Reporter
 from clipsgd_jax.cli.saved import StateFile, Undo, open_state
-from clipsgd_jax.io.batch import Batch
+from clipsgd_jax.io.batch import Batch, block_starts
 from clipsgd_jax.io.checkpoint import naming
 from clipsgd_jax.io.columns import Request, Roles
 from clipsgd_jax.io.decision import NoRowsError
@@ -57,15 +59,6 @@ def request(options: argparse.Namespace) -> Request:
         ignore_times=options.ignore_times,
         expire=options.expire,
         label_column=options.labels,
-    )
-
-
-def order_warning(table: Table) -> str | None:
-    if table.backwards is None:
-        return None
-    return (
-        f"warning: {table.roles.time} runs backwards at {table.backwards}; "
-        "rows are taken in file order, so sort a newest-first export first"
     )
 
 
@@ -110,6 +103,13 @@ def _output_names(model: Model) -> list[str]:
     return unique_names([*filter(None, [roles.time]), *roles.keys, *model.names()])
 
 
+def _read_by_forecast(state: Path) -> ValueError:
+    return ValueError(
+        f"the state {state} was made by clipsgd forecast, and track would skip the rows that it "
+        "has read; give track a new state, which forecast can then use"
+    )
+
+
 class Observer(Protocol):
     def add(self, batch: Batch, answer: Answer) -> None: ...
 
@@ -128,10 +128,11 @@ class Run:
         self.table, self.model, self._reporter = table, model, reporter
         self._observers = [*observers, reporter] if reporter else observers
         self._is_continued = bool(saved and saved.input)
+        self._must_answer_all = bool(reporter and saved and saved.input and not saved.has_output)
         self.saved = saved if saved and not saved.is_read_only else None
         self.names = _output_names(model)
         self.position, self.rows, self.unsaved = table.start, 0, False
-        self._in_agreement, self._has_warned = True, False
+        self._in_agreement = True
 
     def _commit(self, writer: Writer) -> Undo:
         return writer.commit(), self._reporter.commit() if self._reporter else {}
@@ -165,20 +166,46 @@ class Run:
         answer = self.model.step(batch)
         for observer in self._observers:
             observer.add(batch, answer)
-        leading = [batch.time] * (batch.time is not None) + batch.key_columns
-        return pa.record_batch(leading + answer.columns, self.names)
+        return self._with_columns(batch, answer.columns)
+
+    def _with_columns(self, batch: Batch, columns: list[pa.Array]) -> pa.RecordBatch:
+        leading = [] if batch.time is None else [batch.time]
+        return pa.record_batch(leading + batch.key_columns + columns, self.names)
+
+    def _unanswered(self, late: Batch, schema: pa.Schema) -> pa.RecordBatch:
+        """Late rows have their values, and no answers."""
+        roles, names = self.model.roles, self.model.names()
+        cells = (
+            {roles.target: late.target}
+            if roles.target
+            else dict(zip(roles.values, late.values.T, strict=True))
+        )
+        columns = [pa.nulls(len(late), kind) for kind in schema.types[-len(names) :]]
+        for place, (name, following) in enumerate(itertools.pairwise(names)):
+            if following == f"{name}_{self.model.curve}":
+                columns[place] = pa.array(cells[name], columns[place].type, from_pandas=True)
+        return self._with_columns(late, columns)
 
     def _take(self, batch: Batch, writer: Writer) -> None:
         self._before_writing(writer)
+        pieces = [piece for _, piece in batch.pieces()]
         try:
-            answers = [self._answer(piece) for _, piece in batch.pieces()]
+            answers = list(map(self._answer, pieces))
         except ValueError:
-            self._in_agreement = not len(batch.takeovers)
+            self._in_agreement = len(pieces) == 1 and not len(batch.takeovers)
             raise
-        self.position, self.rows, self.unsaved = batch.end, self.rows + len(batch), True
+        if batch.late:
+            # With no rows the model learns nothing, and still gives the types of its columns.
+            answers = answers or [self._with_columns(batch, self.model.step(batch).columns)]
+            answers.append(self._unanswered(batch.late, answers[0].schema))
+        rows = pa.concat_batches(answers) if answers[1:] else answers[0]
+        del answers
+        self.position, self.rows, self.unsaved = batch.end, self.rows + len(rows), True
         self._report(announce=self.table.source.live)
+        starts = block_starts(len(rows), batch.values.shape[1])
         try:
-            writer.write(pa.concat_batches(answers) if answers[1:] else answers[0])
+            for span in (slice(start, start + starts.step) for start in starts):
+                writer.write(rows[span] if batch.places is None else rows.take(batch.places[span]))
         except BrokenPipeError:
             self._in_agreement = True
             raise
@@ -192,24 +219,20 @@ class Run:
         if self._is_continued:
             notes.append(
                 "skipping the rows that are already done"
-                if table.resumed or table.overlaps
+                if table.resumed or table.skips_learned_times
                 else "this input is new to the state: continuing the series with all its rows"
             )
         for line in notes:
             say(line)
-
-    def _check_order(self) -> None:
-        if not self._has_warned and (warning := order_warning(self.table)):
-            self._has_warned = True
-            say(warning)
 
     def _read(self, writer: Writer, signals: list[int], advance: Callable[[], None]) -> None:
         batches, has_failed = self.table.batches(), True
         try:
             with contextlib.suppress(BrokenPipeError):
                 for batch in batches:
-                    self._check_order()
-                    if batch:
+                    if self._must_answer_all and self.saved and self.table.problems.repeated:
+                        raise _read_by_forecast(self.saved.path)
+                    if batch is not None:
                         self._take(batch, writer)
                     advance()
                     if signals:
@@ -227,7 +250,6 @@ class Run:
             if self.saved and can_save and (self.rows or not self.saved.is_settled):
                 self._commit(writer)
                 self._save(({}, {}), wait=True)
-        self._check_order()
 
     def follow(self, writer: Writer, signals: list[int], *, rows_on_stdout: bool) -> None:
         """Say what is read, and go to the end of the input or to a signal."""
@@ -327,11 +349,8 @@ def stream(options: argparse.Namespace, kind: type[Model]) -> int:
             if saved:
                 _nothing_yet(options, kind, saved)
             return 128 + signals[0] if signals else 0
-        if (table.resumed or table.overlaps) and not saved.has_output:
-            raise ValueError(
-                f"the state {options.state} was made by clipsgd forecast, and track would skip the "
-                "rows that it has read; give track a new state, which forecast can then use"
-            )
+        if table.resumed and not saved.has_output:
+            raise _read_by_forecast(options.state)
         state, source = saved.state if saved else None, table.source
         model = kind(options, table.roles, state, source.unit, table.clock)
         if source.live and table.roles.key:

@@ -19,6 +19,28 @@ _BLOCK_CELLS = 600_000
 Mark = dict[str, Any]
 
 
+class ChangedInputError(ValueError):
+    """A file starts like the one in which a ``mark`` was made, and then differs."""
+
+    def __init__(self, name: str, position: str, mark: Mark) -> None:
+        super().__init__(
+            f"{name} starts like a file that the state has read up to {position}, but was since "
+            "cut or edited before that point; pass only its new rows, or use a new state"
+        )
+        self.mark = mark
+
+
+def has_dates(mark: Mark) -> bool:
+    """Whether the marked file's rows are known by their dates, so that the mark only saves time."""
+    reading = mark.get("reading") or {}
+    return bool(reading.get("calendar") and reading["spellings"] and not reading["is_ignored"])
+
+
+def are_distinctive(rows: Sequence[object]) -> bool:
+    """Whether another file is unlikely to begin with these rows, as it may well with zeros."""
+    return 2 * len(set(rows)) > len(rows)
+
+
 def sample_size(width: int) -> int:
     return max(20, min(SAMPLE_ROWS, _SAMPLE_CELLS // max(width, 1)))
 
@@ -97,12 +119,18 @@ class Input:
                 with contextlib.suppress(ValueError):
                     yield from filter(None, other.blocks())
 
+    def drop_digest(self) -> None:
+        """Let marks know the file by its two ends alone, and not by all that was read."""
+
     def mark(self) -> Mark:
         """The place after the latest block, as JSON values."""
         raise NotImplementedError
 
     def resume(self, marks: list[Mark]) -> Mark | None:
-        """Go to the furthest of the marks that were made in this file, and return it."""
+        """Go to the furthest of the marks that were made in this file, and return it.
+
+        A file that has a mark's first and last rows, and others between them, is another file.
+        """
         raise NotImplementedError
 
     def fraction_read(self) -> float:

@@ -2,11 +2,21 @@
 
 import contextlib
 import copy
+import math
 from collections.abc import Iterator
 
-from clipsgd_jax.io.inputs import MARKED_ROWS, SAMPLE_BYTES, Input, Mark, block_bytes
+from clipsgd_jax.io.inputs import (
+    MARKED_ROWS,
+    SAMPLE_BYTES,
+    ChangedInputError,
+    Input,
+    Mark,
+    are_distinctive,
+    block_bytes,
+    has_dates,
+)
 from clipsgd_jax.io.records import Rows, count_lines, whole_lines
-from clipsgd_jax.io.source import IDLE_SECONDS, Source, changed_input
+from clipsgd_jax.io.source import IDLE_SECONDS, Source
 
 
 class LineInput(Input):
@@ -82,19 +92,32 @@ class LineInput(Input):
             other._open(source)
             yield other
 
+    def drop_digest(self) -> None:
+        self.source.drop_digest()
+
     def mark(self) -> Mark:
         layout = {"delimiter": self.delimiter, "header": self.header, "block": self._block_bytes}
         return self.source.mark() | layout | {"line": self.line}
 
     def resume(self, marks: list[Mark]) -> Mark | None:
-        similar = [mark for mark in marks if mark.get("offset") and self.source.starts_like(mark)]
+        source, changed = self.source, None
+        similar = [mark for mark in marks if mark.get("offset") and source.starts_like(mark)]
+        head = source.buffer
         for mark in sorted(similar, key=lambda mark: -mark["offset"]):
-            if self.source.advance_to(mark):
+            source.advance_to(mark["offset"], mark["head_size"], may_skip=has_dates(mark))
+            found = source.mark()
+            if all(mark.get(name, each) == each for name, each in found.items()):
                 self.delimiter, self.header = mark["delimiter"], mark["header"]
                 self.line, self._block_bytes = mark["line"], mark["block"]
                 return mark
-        if similar:
-            raise changed_input(self.name, f"line {similar[0]['line'] - 1:,}")
+            source.advance_to(math.inf, mark["head_size"], may_skip=True)
+            ends_alike = mark["tail"] in (found["tail"], source.mark()["tail"])
+            first_rows = head[: min(mark["offset"], mark["head_size"])].splitlines()
+            if not ends_alike and are_distinctive(first_rows):
+                changed = changed or mark
+            source.rewind()
+        if changed:
+            raise ChangedInputError(self.name, f"line {changed['line'] - 1:,}", changed)
         return None
 
     def fraction_read(self) -> float:

@@ -4,7 +4,7 @@ import contextlib
 import os
 
 from clipsgd_jax.io.batch import Position
-from clipsgd_jax.io.inputs import Input, Mark
+from clipsgd_jax.io.inputs import ChangedInputError, Input, Mark, has_dates
 from clipsgd_jax.io.source import digest
 
 _REMEMBERED_FILES = 16
@@ -39,18 +39,26 @@ class Marks:
         if id(likely := self._by_name.get(self._names[number])) in self._unclaimed and likely:
             with contextlib.suppress(ValueError):
                 mark = source.resume([likely])
-        if mark := mark or source.resume(list(self._unclaimed.values())):
+        if mark := mark or self._resume_any(source):
             del self._unclaimed[id(mark)]
             self._claimed[id(mark)] = number
         return mark
+
+    def _resume_any(self, source: Input) -> Mark | None:
+        """A file that has changed is a new export, if its times can show which rows are new."""
+        try:
+            return source.resume(list(self._unclaimed.values()))
+        except ChangedInputError as error:
+            has_times = bool((error.mark.get("reading") or {}).get("spellings"))
+            if has_dates(error.mark) or (has_times and error.mark["name"] != _name(source)):
+                return None
+            raise
 
     def finish(self, end: Position) -> None:
         self._finished.append(end)
 
     def _own(self, position: Position) -> Mark:
-        overlap = position.overlap.after(position.line or 0)
-        named = position.mark | {"name": self._names[position.file]}
-        return named | ({"overlap": overlap._asdict()} if overlap.ends else {})
+        return position.mark | {"name": self._names[position.file]}
 
     def remember(self, position: Position) -> list[Mark]:
         """The latest first. A pipe has no mark, and nor has a new file before its first row."""

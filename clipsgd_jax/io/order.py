@@ -1,51 +1,86 @@
-"""Noticing when the time runs backwards."""
+"""Noticing disorder: in files before any row is learned, and in a pipe as the rows come."""
+
+import contextlib
+import enum
+from collections.abc import Callable
 
 import numpy as np
 
+from clipsgd_jax.io.overlap import Learned, Stamped
+from clipsgd_jax.io.passage import Passage
+from clipsgd_jax.io.timeline import Judged, agreement
+from clipsgd_jax.io.verdicts import Verdict
 
-class TimeOrder:
-    """Looks for the first time that is earlier than the one before it under the same key.
+# Unordered input is sorted in memory. At these limits the command needs about 2 GB.
+MAX_UNORDERED_ROWS, MAX_UNORDERED_VALUES = 5_000_000, 10_000_000
+# A pipe may have a straggler, but no more than one row in ten of its latest twenty.
+_ROWS_PER_STRAGGLER, _WATCHED_ROWS = 10, 20
+_MOST_REVISED = 20  # Of one key's rows, when a poll goes over the one before.
 
-    Where day and month could be swapped, the times must run backwards in both readings.
+
+class Order(enum.Enum):
+    ORDERED = enum.auto()
+    UNORDERED = enum.auto()
+    # A stamp seems mistyped, which only all the rows together can tell from a misplaced row.
+    DOUBTFUL = enum.auto()
+
+
+def most_unordered_rows(width: int) -> int:
+    return min(MAX_UNORDERED_ROWS, MAX_UNORDERED_VALUES // max(width, 1))
+
+
+def disagreement(rows: Stamped, judged: Judged) -> int:
+    """How many more rows differ from those that had their times than speak for an overlap.
+
+    An input that goes back over its own times is several polls if this is negative. Otherwise it is
+    several tables, one below the other, and all its rows count.
     """
+    revised = int(np.count_nonzero(judged.verdicts == Verdict.REVISED))
+    return revised - agreement(judged.verdicts == Verdict.REPEATED, rows.hashes)
+
+
+def order_of(passage: Passage, learned: Learned, give_up: Callable[[], bool]) -> Order:
+    """Go through files as the run would, but learn nothing, and say if the run can do so."""
+    count, file, has_stray, steps_back, balance = 0, 0, False, False, 0
+    learned = learned.for_a_trial()
+    # The run itself reports an error, after the rows before it.
+    with contextlib.suppress(ValueError), contextlib.closing(passage.blocks()) as blocks:
+        for block in blocks:
+            if give_up():  # Then no row is learned before the run ends.
+                return Order.UNORDERED
+            if block is None or (rows := block.stamped) is None:
+                continue
+            if rows.file != file:
+                if steps_back and balance >= 0:
+                    return Order.UNORDERED
+                file, steps_back, balance = rows.file, False, 0
+            learned, judged = learned.take(rows)
+            if np.any(judged.verdicts > Verdict.LATE):
+                return Order.UNORDERED
+            count, has_stray = count + len(rows.hashes), has_stray or judged.has_stray
+            if steps_back := steps_back or judged.steps_back:
+                balance += disagreement(rows, judged)
+    fits = count <= most_unordered_rows(len(passage.reader.roles.values))
+    if steps_back and (balance > 0 or (balance == 0 and fits)):
+        return Order.UNORDERED
+    return Order.DOUBTFUL if has_stray and fits else Order.ORDERED
+
+
+class Guard:
+    """Watches rows that are learned as they come, and finds where they run backwards."""
 
     def __init__(self) -> None:
-        self.earlier: dict[str, float] = {}
-        self._latest: dict[str, np.ndarray] = {}
-        self.line: int | None = None
-        self._first_backwards: dict[str, int] = {}
+        self._latest = np.zeros(0, bool)
 
-    def check(
-        self, instants: dict[str, np.ndarray], keys: np.ndarray | None, lines: np.ndarray
-    ) -> None:
-        """Take the next rows in each reading, and set ``line`` once the order is known broken."""
-        keys = np.zeros(len(lines), np.int32) if keys is None else keys
-        for reading, times in instants.items():
-            known = ~np.isnan(times)
-            if known.any() and reading not in self._first_backwards:
-                self._compare(reading, times[known], keys[known], lines[known])
-        if instants and instants.keys() <= self._first_backwards.keys():
-            self.line = max(self._first_backwards[reading] for reading in instants)
-
-    def forget(self, keys: np.ndarray) -> None:
-        for latest in self._latest.values():
-            latest[keys[keys < len(latest)]] = -np.inf
-
-    def reached(self) -> dict[str, float]:
-        """A time that every key has reached, in each reading: the next run's ``earlier``."""
-        known = {reading: times[times > -np.inf] for reading, times in self._latest.items()}
-        return self.earlier | {each: times.min() for each, times in known.items() if len(times)}
-
-    def _compare(
-        self, reading: str, times: np.ndarray, keys: np.ndarray, lines: np.ndarray
-    ) -> None:
-        latest = self._latest.get(reading, np.empty(0))
-        if keys.max() >= len(latest):
-            latest = self._latest[reading] = np.append(latest, np.full(keys.max() + 1, -np.inf))
-        backwards = times < np.maximum(latest[keys], self.earlier.get(reading, -np.inf))
-        if (times[1:] < times[:-1]).any():
-            order = np.argsort(keys, kind="stable")
-            backwards[order[1:]] |= (np.diff(times[order]) < 0) & (np.diff(keys[order]) == 0)
-        np.maximum.at(latest, keys, times)
-        if backwards.any():
-            self._first_backwards[reading] = int(lines[backwards.argmax()])
+    def first_backwards(self, rows: Stamped, judged: Judged) -> int | None:
+        """The row of the next block at which to refuse the input, if there is one."""
+        if judged.steps_back and disagreement(rows, judged) > _MOST_REVISED * len(rows.keys.names):
+            return int(np.argmax(judged.verdicts == Verdict.REVISED))
+        is_backwards = judged.verdicts == Verdict.BACKWARDS
+        both = np.append(self._latest, is_backwards)
+        self._latest = both[-_WATCHED_ROWS:]
+        places = np.flatnonzero(both)
+        counts = 1 + np.arange(len(places)) - np.searchsorted(places, places - _WATCHED_ROWS + 1)
+        is_many = counts * _ROWS_PER_STRAGGLER > np.minimum(places + 1, _WATCHED_ROWS)
+        found = places[is_many] - (len(both) - len(is_backwards))
+        return int(found[found >= 0][0]) if np.any(found >= 0) else None

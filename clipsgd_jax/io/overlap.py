@@ -1,177 +1,134 @@
-"""Exports that overlap: each key's last rows, and the rows of a new file that come up to them."""
+"""What a job has learned of its keys' times, so that input that overlaps is learned once."""
 
-import collections
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+import dataclasses
+from collections.abc import Collection
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from clipsgd_jax.io.keys import Keys, RowKeys
-from clipsgd_jax.io.packing import packed, unpacked
-from clipsgd_jax.io.time_column import Moments
+from clipsgd_jax.io.keys import RowKeys
+from clipsgd_jax.io.timeline import Dated, Judged, Timeline
+from clipsgd_jax.io.verdicts import Verdict
 
-_ROWS_PER_STAMP = 256  # Of more rows that share a key's last stamp, the earlier are only counted.
-
-
-def row_hashes(values: np.ndarray) -> np.ndarray:
-    """A number for each row, the same in every release. The mixing is SplitMix64's."""
-    bits = np.where(np.isnan(values), np.inf, values + 0.0).view(np.uint64)
-    bits = bits + np.arange(1, values.shape[1] + 1, dtype=np.uint64)[None] * 0x9E3779B97F4A7C15
-    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
-    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
-    return (bits ^ (bits >> 31)).sum(axis=1)
+_SPARE_KEYS = 1000  # So many expired keys are remembered beyond the number that are in use.
 
 
-class Scanned(NamedTuple):
-    """A block of a new file. ``hashes`` gives ``row_hashes`` of the rows that a mask chooses."""
-
-    lines: np.ndarray
-    keys: RowKeys
-    moments: Moments
-    hashes: Callable[[np.ndarray], np.ndarray]
-
-
-class Overlap(NamedTuple):
-    """The rows of a file that were seen before.
+class Stamped(NamedTuple):
+    """A block's rows, as the rule for dated rows needs them.
 
     Attributes:
-        ends: by key, the line of its last such row, and the latest time that it had reached.
-        spared: lines before those that are new, although they share the last stamp.
+        readings: the times by the order of day and month; in several while that is open.
+        file: how many files with rows came before this one in the run.
+        mark: that of an earlier run, if the file was resumed from one.
+        The others are as in ``Dated``.
     """
 
-    ends: dict[str, tuple[int, float | None]]
-    spared: list[int]
+    keys: RowKeys
+    readings: dict[str, np.ndarray]
+    hashes: np.ndarray
+    calendar: bool
+    local: bool
+    are_examples: bool
+    file: int
+    mark: dict[str, Any] | None
 
-    def after(self, line: int) -> "Overlap":
-        ends = {name: end for name, end in self.ends.items() if end[0] > line}
-        return Overlap(ends, [each for each in self.spared if each > line])
-
-    def covers(self, lines: np.ndarray, keys: RowKeys, instants: np.ndarray) -> np.ndarray:
-        """A row with a later time is new wherever it stands, as in a newest-first export."""
-        ends = np.array([self.ends.get(name, (0, None)) for name in keys.names], float)
-        line, latest = ends[keys.places].T
-        return (lines <= line) & ~(instants > latest) & ~np.isin(lines, self.spared)
-
-
-def _seen(known: list[int], count: int, found: list[int]) -> list[int]:
-    """The places among a stamp's ``found`` rows of those seen; none unless the last is there."""
-    places = [place for place, each in enumerate(found) if each == known[-1]]
-    if not places:
-        return []
-    if count > len(known):
-        return list(range(max([each for each in places if each < count] or places[:1]) + 1))
-    left, seen = collections.Counter(known), []
-    for place, each in enumerate(found):
-        if left[each] > 0:
-            left[each] -= 1
-            seen.append(place)
-    return seen
+    def take(self, rows: np.ndarray) -> "Stamped":
+        return self._replace(
+            keys=self.keys._replace(places=self.keys.places[rows]),
+            readings={order: times[rows] for order, times in self.readings.items()},
+            hashes=self.hashes[rows],
+        )
 
 
-def _grouped(numbers: np.ndarray, items: np.ndarray) -> dict[int, list[int]]:
-    groups = collections.defaultdict(list)
-    for number, item in zip(numbers.tolist(), items.tolist(), strict=True):
-        groups[number].append(item)
-    return groups
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Learned:
+    """A value, so that the one from before a batch can be saved if that batch is refused.
 
-
-class LastRows:
-    """By key number: the last stamp, the rows that had it, and the latest time reached.
-
-    A stamp is an instant, or a hash of the cell where no spelling is sure. Of expired keys there
-    remains only the ``horizon``, the latest time that any had reached.
+    Attributes:
+        numbers: of keys, by name. They are not the model's, which skipped rows never reach. The
+            dictionary is shared with later values, which only add to it.
+        keys: how many of those are this value's.
+        timelines: one for each order of day and month that is open.
+        inputs: counts them over all runs. A mark holds it, to tell whether any came in between.
+        file: the one of this run that is being read.
     """
 
-    def __init__(self, stored: dict[str, Any] | None) -> None:
-        def array(name: str, dtype: type) -> np.ndarray:
-            return unpacked(stored[name] if stored else "", dtype)
+    numbers: dict[str, int] = dataclasses.field(default_factory=dict)
+    keys: int = 0
+    timelines: dict[str, Timeline] = dataclasses.field(default_factory=dict)
+    calendar: bool = True
+    inputs: int = 0
+    file: int | None = None
 
-        self._stamps, self._latest = array("stamps", float), array("latest", float)
-        self._counts = array("counts", np.int64)
-        self._rows = [(array("owners", np.int32), array("hashes", np.uint64))]
-        self._horizon = float(array("horizon", float).max(initial=-np.inf))
-        self._added = 0
-
-    def __bool__(self) -> bool:
-        return bool(self._counts.any())
+    @classmethod
+    def restored(cls, stored: dict[str, Any]) -> Self:
+        return cls(
+            numbers={name: number for number, name in enumerate(stored["keys"])},
+            keys=len(stored["keys"]),
+            timelines={name: Timeline.restored(each) for name, each in stored["timelines"].items()},
+            calendar=stored["calendar"],
+            inputs=stored["inputs"],
+        )
 
     def remember(self) -> dict[str, Any]:
-        owners, hashes = self._compact()
-        arrays = {"stamps": self._stamps, "latest": self._latest, "counts": self._counts}
-        arrays |= {"owners": owners, "hashes": hashes, "horizon": np.array([self._horizon])}
-        return {name: packed(array) for name, array in arrays.items()}
+        return {
+            "keys": list(self.numbers)[: self.keys],
+            "timelines": {name: each.remember() for name, each in self.timelines.items()},
+            "calendar": self.calendar,
+            "inputs": self.inputs,
+        }
 
-    def _compact(self) -> tuple[np.ndarray, np.ndarray]:
-        """Drop the rows of earlier stamps. Return each row's key number and hash."""
-        if self._added:
-            owners, hashes = map(np.concatenate, zip(*self._rows, strict=True))
-            order = np.argsort(owners, kind="stable")
-            owners, hashes = owners[order], hashes[order]
-            from_the_end = np.searchsorted(owners, owners, side="right") - np.arange(len(owners))
-            kept = from_the_end <= np.minimum(self._counts[owners], _ROWS_PER_STAMP)
-            self._rows, self._added = [(owners[kept], hashes[kept])], 0
-        return self._rows[0]
+    def for_a_trial(self) -> Self:
+        """A copy whose new keys stay its own."""
+        return dataclasses.replace(self, numbers=dict(self.numbers))
 
-    def _reserve(self, count: int) -> None:
-        if count > len(self._stamps):
-            more = max(count - len(self._stamps), len(self._stamps) // 4)
-            self._stamps = np.append(self._stamps, np.full(more, np.nan))
-            self._latest = np.append(self._latest, np.full(more, -np.inf))
-            self._counts = np.append(self._counts, np.zeros(more, np.int64))
+    def owners(self, keys: RowKeys) -> np.ndarray:
+        numbers = self.numbers
+        found = [numbers.setdefault(name, len(numbers)) for name in keys.names]
+        return np.array(found, np.int32)[keys.places]
 
-    def forget(self, numbers: np.ndarray) -> None:
-        numbers = numbers[numbers < len(self._stamps)]
-        self._horizon = max(self._horizon, self._latest[numbers].max(initial=-np.inf))
-        self._stamps[numbers], self._latest[numbers], self._counts[numbers] = np.nan, -np.inf, 0
+    def timeline(self, order: str) -> Timeline:
+        return self.timelines.get(order) or next(iter(self.timelines.values()), Timeline())
 
-    def add(
-        self, numbers: np.ndarray, stamps: np.ndarray, instants: np.ndarray, hashes: np.ndarray
-    ) -> None:
-        """Take the next rows. Those whose stamp is NaN cannot be found again."""
-        self._reserve(int(numbers.max()) + 1)
-        np.maximum.at(self._latest, numbers, np.where(np.isnan(instants), -np.inf, instants))
-        numbers, stamps, hashes = (each[~np.isnan(stamps)] for each in (numbers, stamps, hashes))
-        before = self._stamps[numbers]
-        self._stamps[numbers] = stamps  # Of repeated indices, the last is assigned.
-        self._counts[numbers[self._stamps[numbers] != before]] = 0
-        at_last = self._stamps[numbers] == stamps
-        np.add.at(self._counts, numbers[at_last], 1)
-        self._rows.append((numbers[at_last], hashes[at_last]))
-        self._added += int(at_last.sum()) + 10
-        if self._added > len(self._rows[0][0]) + 10_000:
-            self._compact()
+    def take(self, rows: Stamped, *, all_are_new: bool = False) -> tuple[Self, Judged]:
+        """Judge the next rows, and count them as seen.
 
-    def find(self, blocks: Iterable[Scanned], keys: Keys) -> Overlap:
-        """Look through a new file for each key's last row."""
-        self._reserve(len(keys.names))
-        horizon = max(self._horizon, self._latest[list(keys.free)].max(initial=-np.inf))
-        has_typed = bool(np.any((self._counts > 0) & ~(self._stamps <= self._latest)))
-        matches, expired = [], dict[str, tuple[int, float | None]]()
-        for lines, (names, places), moments, hashes in blocks:
-            numbers = np.array([keys.numbers.get(name, -1) for name in names])[places]
-            stamps = np.where(numbers < 0, np.nan, self._stamps[numbers])
-            at_last = moments.instants == stamps
-            if has_typed:
-                at_last |= moments.as_typed() == stamps
-            if at_last.any():
-                matches.append((numbers[at_last], lines[at_last], hashes(at_last)))
-            old = (numbers < 0) & (moments.instants <= horizon)
-            for place, line in zip(places[old].tolist(), lines[old].tolist(), strict=True):
-                expired[names[place]] = line, horizon
-        if not matches:
-            return Overlap({}, [])
-        ends, spared = self._ends(*map(np.concatenate, zip(*matches, strict=True)))
-        named = {keys.names[number] if keys.names else "": end for number, end in ends.items()}
-        return Overlap(named and expired | named, spared)
+        While day and month could be swapped, the reading that leaves the fewest rows late decides.
+        """
+        is_next_file = rows.file != self.file
+        begins = is_next_file and not (rows.mark and rows.mark.get("input") == self.inputs)
+        owners, timelines, found = self.owners(rows.keys), {}, []
+        for order, times in rows.readings.items():
+            kind = rows.calendar, rows.local, rows.are_examples or all_are_new
+            dated, timeline = Dated(owners, times, rows.hashes, *kind), self.timeline(order)
+            starts_again = (
+                begins and not (rows.mark or all_are_new) and timeline.starts_again(dated)
+            )
+            if starts_again or rows.calendar != self.calendar:
+                timeline = Timeline()
+            if begins or all_are_new:
+                timeline = timeline.begin(goes_on=bool(rows.mark), is_apart=all_are_new or None)
+            timelines[order], judged = timeline.take(dated, len(self.numbers))
+            found.append(judged._replace(starts_again=starts_again))
+        after = dataclasses.replace(
+            self,
+            keys=len(self.numbers),
+            timelines=timelines,
+            calendar=rows.calendar,
+            inputs=self.inputs + begins + all_are_new,
+            file=rows.file,
+        )
+        return after, min(found, key=lambda each: np.count_nonzero(each.verdicts >= Verdict.LATE))
 
-    def _ends(
-        self, numbers: np.ndarray, lines: np.ndarray, hashes: np.ndarray
-    ) -> tuple[dict[int, tuple[int, float | None]], list[int]]:
-        known, all_lines = _grouped(*self._compact()), _grouped(numbers, lines)
-        ends, spared = {}, []
-        for number, found in _grouped(numbers, hashes).items():
-            if seen := _seen(known[number], int(self._counts[number]), found):
-                own, latest = all_lines[number], float(self._latest[number])
-                ends[number] = own[seen[-1]], latest if self._stamps[number] <= latest else None
-                spared += [own[place] for place in sorted(set(range(seen[-1])) - set(seen))]
-        return ends, spared
+    def without_old_keys(self, in_use: Collection[str]) -> Self:
+        """Once there are many, forget the keys that have expired."""
+        if self.keys <= 2 * len(in_use) + _SPARE_KEYS:
+            return self
+        kept = np.array([name in in_use for name in self.numbers])
+        names = [name for name in self.numbers if name in in_use]
+        return dataclasses.replace(
+            self,
+            numbers={name: number for number, name in enumerate(names)},
+            keys=len(names),
+            timelines={order: each.keeping(kept) for order, each in self.timelines.items()},
+        )

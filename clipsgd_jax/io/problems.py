@@ -45,12 +45,14 @@ class Problems:
     Attributes:
         file: the one being read, if the run has several.
         unit: what its places are called: lines, or a Parquet file's rows.
-        repeated: the rows that were skipped because they had been seen before.
+        repeated: the rows that were skipped because their times had been learned.
+        revised: those of them that had other values.
     """
 
     def __init__(self) -> None:
         self.file: str | None = None
-        self.unit, self.rows, self.repeated = "line", 0, 0
+        self.unit, self.rows, self.repeated, self.revised = "line", 0, 0, 0
+        self._late, self._first_late = 0, ""
         self._time: str | None = None
         self._flaw, self._presumed, self._ends_badly = "", set[str](), False
         self.ragged, self.skipped, self._times = _Tally(self), _Tally(self), _Tally(self)
@@ -95,6 +97,9 @@ class Problems:
             self._times.example = self._times.example or cell[:40]
             self._times.add(lines[bad])
 
+    def count_late(self, count: int, first: str) -> None:
+        self._late, self._first_late = self._late + count, self._first_late or first
+
     def time_notes(self) -> list[str]:
         """The times that could not be read, for a command that uses them."""
         tally = self._times
@@ -108,7 +113,15 @@ class Problems:
         """What could not be read so far."""
         notes = list(self._remarks)
         if self.repeated:
-            notes.append(f"skipped {counted(self.repeated, 'row')} that earlier input also held")
+            note = f"skipped {counted(self.repeated, 'row')} that earlier input also held"
+            if self.revised:
+                note += f"; {self.revised:,} revised, whose earlier values stand"
+            notes.append(note)
+        if self._late:
+            notes.append(
+                f"{counted(self._late, 'late row')} written but not learned, since later times "
+                f"had been: {self._first_late}{', ...' if self._late > 1 else ''}"
+            )
         gaps = {name: self.rows - good for name, good in self._good.items() if good < self.rows}
         if gaps:
             counts = [f"{count:,} in {name}" for name, count in gaps.items()]

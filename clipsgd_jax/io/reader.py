@@ -1,7 +1,6 @@
 """One input with its columns chosen: its blocks of cells, as batches of numbers and times."""
 
 import collections
-import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterator
@@ -13,26 +12,34 @@ import pyarrow.compute as pc
 
 from clipsgd_jax.data.words import label_text, text_hashes
 from clipsgd_jax.io.batch import Batch, Position
+from clipsgd_jax.io.by_key import row_hashes
 from clipsgd_jax.io.columns import Roles
 from clipsgd_jax.io.extra_rows import ExtraRows
-from clipsgd_jax.io.inputs import Input
+from clipsgd_jax.io.inputs import Input, Mark
 from clipsgd_jax.io.keys import RowKeys, joined
 from clipsgd_jax.io.numbers import is_text, read_numbers, truth_of
-from clipsgd_jax.io.overlap import Overlap, Scanned, row_hashes
+from clipsgd_jax.io.overlap import Stamped
 from clipsgd_jax.io.problems import Problems
 from clipsgd_jax.io.records import Rows, as_text, is_opaque, to_numpy
+from clipsgd_jax.io.spellings import date_order
+from clipsgd_jax.io.stamps import NUMBER
 from clipsgd_jax.io.time_column import Moments, TimeColumn
 
 _SHORT_COLUMN = 500
 
 
 class Block(NamedTuple):
-    """A batch whose keys have no numbers yet, with what recognises its rows in another file."""
+    """Rows as they stand in a file, before their keys have numbers.
+
+    Attributes:
+        hashes: of each row's values.
+        stamped: None unless the times tell a row from those of other inputs.
+    """
 
     batch: Batch
     keys: RowKeys
-    moments: Moments | None
     hashes: np.ndarray
+    stamped: Stamped | None
 
 
 def _hashes(values: np.ndarray, target: np.ndarray | None) -> np.ndarray:
@@ -45,7 +52,10 @@ def _hashes(values: np.ndarray, target: np.ndarray | None) -> np.ndarray:
 
 
 class Reader:
-    """``number`` counts the files with rows before this one in the run."""
+    """``number`` counts the files with rows before this one in the run.
+
+    ``resumed`` is the mark from which the input goes on, if an earlier run began it.
+    """
 
     def __init__(
         self,
@@ -54,53 +64,34 @@ class Reader:
         clock: TimeColumn | None,
         problems: Problems,
         number: int,
-        label_column: str | None = None,
+        label_column: str | None,
+        resumed: Mark | None,
     ) -> None:
         self.source, self.roles, self.clock, self._problems = source, roles, clock, problems
-        self._number, self._line, self.overlap = number, 0, Overlap({}, [])
+        self._number, self._line, self._resumed = number, 0, resumed
         self._index = {name: index for index, name in enumerate(roles.names)}
         self._extra_rows = ExtraRows(source, roles)
-        self._stored_roles, self._label_column = roles.to_json(), label_column
+        self._stored_roles, self.label_column = roles.to_json(), label_column
 
     def position(self) -> Position:
         reading = self.clock and dataclasses.asdict(self.clock.reading)
         mark = self.source.mark() | {"roles": self._stored_roles, "reading": reading}
-        return Position(mark, self._number, None if self.source.live else self._line, self.overlap)
+        return Position(mark, self._number, None if self.source.live else self._line)
+
+    @property
+    def has_times(self) -> bool:
+        """Whether other inputs have the same times only for the same rows."""
+        return bool(self.clock and self.clock.reading.spellings and not self.clock.recurs)
 
     def blocks(self) -> Iterator[Block | None]:
-        """Yield None where there is nothing new: in a quiet pipe, or an overlap."""
-        end = max((line for line, _ in self.overlap.ends.values()), default=0)
+        """Yield None where there is nothing new, as in a quiet pipe."""
         for rows in self.source.blocks():
             if rows:
                 self._line = int(rows.lines[-1])
-                rows = self._data_rows(rows, self._problems)
-            if rows and self.clock and rows.lines[0] <= end:
-                keys, instants = self._keys(rows)[2], self.clock.moments(rows).instants
-                seen = self.overlap.covers(rows.lines, keys, instants)
-                self._problems.repeated += int(seen.sum())
-                rows = rows.without(seen)
+                unwanted = self._extra_rows.among(rows)
+                self._problems.skipped.add(rows.lines[unwanted])
+                rows = rows.without(unwanted)
             yield self._convert(rows) if rows else None
-
-    def scan(self) -> Iterator[Scanned]:
-        """Go through a file with times apart from the main pass, and report nothing."""
-        assert self.clock is not None
-        unreported = Problems()
-
-        def hashes(rows: Rows, chosen: np.ndarray) -> np.ndarray:
-            rows = rows.without(~chosen)
-            return _hashes(self._values(rows, unreported), self._target(rows, unreported))
-
-        with contextlib.closing(self.source.again()) as blocks:
-            next(blocks, None)  # The sample.
-            for block in blocks:
-                if rows := self._data_rows(block, unreported):
-                    keys, moments = self._keys(rows)[2], self.clock.moments(rows)
-                    yield Scanned(rows.lines, keys, moments, functools.partial(hashes, rows))
-
-    def _data_rows(self, rows: Rows, problems: Problems) -> Rows:
-        unwanted = self._extra_rows.among(rows)
-        problems.skipped.add(rows.lines[unwanted])
-        return rows.without(unwanted)
 
     def _cells(self, rows: Rows, name: str) -> pa.Array:
         cells = rows.columns[self._index[name]]
@@ -150,15 +141,15 @@ class Reader:
         return np.array(words)[to_numpy(encoded.indices)]
 
     def _is_labelled(self, rows: Rows) -> np.ndarray | None:
-        if self._label_column is None:
+        if self.label_column is None:
             return None
-        encoded = as_text(self._cells(rows, self._label_column)).dictionary_encode()
+        encoded = as_text(self._cells(rows, self.label_column)).dictionary_encode()
         words, places = encoded.dictionary.to_pylist(), to_numpy(encoded.indices)
         marks = list(map(truth_of, words))
         if None in marks:
             place = marks.index(None)
             raise ValueError(
-                f"{self._label_column} holds {words[place][:40]!r} on line "
+                f"{self.label_column} holds {words[place][:40]!r} on line "
                 f"{rows.lines[np.argmax(places == place)]:,}; --labels takes numbers, true and "
                 "false, or yes and no"
             )
@@ -170,7 +161,7 @@ class Reader:
         return columns, key, RowKeys.of(key, len(rows))
 
     def _convert(self, rows: Rows) -> Block:
-        problems = self._problems
+        problems, file = self._problems, np.array(self._problems.file, object)
         problems.count_rows(rows.lines, rows.ragged)
         values, target = self._values(rows, problems), self._target(rows, problems)
         key_columns, key, keys = self._keys(rows)
@@ -185,7 +176,7 @@ class Reader:
         batch = Batch(
             values=values,
             lines=rows.lines,
-            file=problems.file,
+            files=np.broadcast_to(file, len(rows)) if problems.file else None,
             target=target,
             time=time,
             times=times,
@@ -195,4 +186,21 @@ class Reader:
             key_columns=key_columns,
             end=self.position()._replace(is_sound=self.source.live or problems.is_sound),
         )
-        return Block(batch, keys, moments, _hashes(values, target))
+        hashes = _hashes(values, target)
+        return Block(batch, keys, hashes, moments and self._stamped(moments, keys, hashes))
+
+    def _stamped(self, moments: Moments, keys: RowKeys, hashes: np.ndarray) -> Stamped | None:
+        if not (self.clock and self.has_times):
+            return None
+        reading = self.clock.reading
+        calendar = reading.spellings != [NUMBER]
+        return Stamped(
+            keys=keys,
+            readings={date_order(x) or "": each.instants for x, each in moments.readings.items()},
+            hashes=hashes,
+            calendar=calendar,
+            local=calendar and not (reading.has_zone or reading.zone or reading.whole_days),
+            are_examples=self.roles.target is not None,
+            file=self._number,
+            mark=self._resumed,
+        )

@@ -18,14 +18,12 @@ IDLE_SECONDS = 0.1
 
 
 def digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
+    return finished(hashlib.sha256(data))
 
 
-def changed_input(name: str, position: str) -> ValueError:
-    return ValueError(
-        f"{name} starts like a file that the state has read up to {position}, but was since cut "
-        "or edited before that point; pass only its new rows, or use a new state"
-    )
+def finished(running: "hashlib._Hash") -> str:
+    """The ``digest`` of what a hash has been given so far."""
+    return running.hexdigest()[:32]
 
 
 class Source:
@@ -59,6 +57,7 @@ class Source:
     def _start(self) -> None:
         self.buffer, self.offset, self.ended = b"", 0, False
         self._head, self.tail = b"", b""
+        self._all: hashlib._Hash | None = hashlib.sha256()
         self._stream: Any = None
         self._decoder = self.encoding and codecs.getincrementaldecoder(self.encoding)()
 
@@ -116,12 +115,19 @@ class Source:
     def consume(self, count: int) -> None:
         self._head += self.buffer[: min(count, self.head_size - len(self._head))]
         self.tail = (self.tail + self.buffer[max(count - _TAIL_BYTES, 0) : count])[-_TAIL_BYTES:]
+        if self._all:
+            self._all.update(memoryview(self.buffer)[:count])
         self.buffer = self.buffer[count:]
         self.offset += count
 
+    def drop_digest(self) -> None:
+        """From now on, know the file by its two ends alone."""
+        self._all = None
+
     def mark(self) -> dict[str, Any]:
-        """The position, with digests of the first ``head_size`` bytes and of the latest ones."""
+        """The position, with digests of the first ``head_size`` bytes, the latest ones, and all."""
         digests = {"head": digest(self._head), "tail": digest(self.tail)}
+        digests |= {"all": finished(self._all)} if self._all else {}
         return {"offset": self.offset, "head_size": self.head_size} | digests
 
     def starts_like(self, mark: dict[str, Any]) -> bool:
@@ -129,22 +135,23 @@ class Source:
         self.fill(mark["head_size"])
         return digest(self.buffer[: min(mark["offset"], mark["head_size"])]) == mark["head"]
 
-    def advance_to(self, mark: dict[str, Any]) -> bool:
-        """Go to a mark if the bytes before it are unchanged, and otherwise back to the start."""
-        target, self.head_size = mark["offset"], mark["head_size"]
-        can_seek = self._stream is self._file and not self._decoder
-        if can_seek and target > self.head_size + _TAIL_BYTES:
-            self.fill(self.head_size)
-            self.consume(self.head_size)
-            self.buffer, self.offset, self.ended = b"", self._file.seek(target - _TAIL_BYTES), False
-        while self.offset < target and (self.buffer or not self.ended):
+    def advance_to(self, offset: float, head_size: int, *, may_skip: bool) -> None:
+        """Go to an offset, or to the end. With ``may_skip`` the bytes between may go unread."""
+        self.head_size = head_size
+        can_seek = may_skip and self._stream is self._file and not self._decoder
+        if can_seek and (target := min(offset, self.size)) > self.offset + head_size + _TAIL_BYTES:
+            self.fill(head_size)
+            self.consume(min(head_size, len(self.buffer)))
+            self.drop_digest()
+            self.offset = self._file.seek(int(target) - _TAIL_BYTES)
+            self.buffer, self.ended = b"", False
+        while self.offset < offset and (self.buffer or not self.ended):
             self.fill(1 << 20)
-            self.consume(min(target - self.offset, len(self.buffer)))
-        if self.mark().items() <= mark.items():
-            return True
+            self.consume(int(min(offset - self.offset, len(self.buffer))))
+
+    def rewind(self) -> None:
         self._file.seek(0)
         self._start()
-        return False
 
     def fraction_read(self) -> float:
         return self._file.tell() / self.size if self.size else 0.0

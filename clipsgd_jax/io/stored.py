@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import hashlib
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,10 +11,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from clipsgd_jax.io import periods
-from clipsgd_jax.io.inputs import MARKED_ROWS, Input, Mark, block_rows, sample_size
+from clipsgd_jax.io.inputs import (
+    MARKED_ROWS,
+    ChangedInputError,
+    Input,
+    Mark,
+    are_distinctive,
+    block_rows,
+    has_dates,
+    sample_size,
+)
 from clipsgd_jax.io.layout import require_few_columns
-from clipsgd_jax.io.records import Rows, as_text, is_opaque
-from clipsgd_jax.io.source import changed_input, digest
+from clipsgd_jax.io.records import Rows, as_text, is_opaque, to_numpy
+from clipsgd_jax.io.source import digest, finished
 
 
 def _plain(column: pa.Array, field: pa.Field) -> pa.Array:
@@ -54,6 +64,17 @@ def _digest(rows: list[str]) -> str:
     return digest("".join(rows).encode())
 
 
+def _as_bytes(column: pa.Array) -> bytes:
+    """The same however a column is cut into batches. Stored marks hold digests of this too."""
+    if pa.types.is_temporal(column.type):
+        column = column.view(pa.int64() if column.type.bit_width == 64 else pa.int32())
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+        return to_numpy(column.cast(pa.float64(), safe=False)).astype("<f8").tobytes()
+    cells = column if column.type == pa.string() else pa.array(_recognisable(column), pa.string())
+    text = pc.binary_join(pa.ListArray.from_arrays([0, len(cells)], cells), "\0")
+    return text[0].as_buffer().to_pybytes() + b"\0"
+
+
 class StoredInput(Input):
     """A format says only how to read its ``total`` rows, in batches."""
 
@@ -66,6 +87,14 @@ class StoredInput(Input):
 
     def _rewind(self) -> None:
         self._done, self._first, self._last = 0, list[str](), list[str]()
+        self._hashes = [hashlib.sha256() for _ in self.header]  # Of each column so far.
+
+    def drop_digest(self) -> None:
+        self._hashes = []
+
+    def _add_to_digest(self, rows: Rows, count: int) -> None:
+        for running, column in zip(self._hashes, rows.columns, strict=False):
+            running.update(_as_bytes(column[:count]))
 
     @contextlib.contextmanager
     def _naming_errors(self, kind: str) -> Iterator[None]:
@@ -98,16 +127,31 @@ class StoredInput(Input):
             ending = _describe(rows, max(len(rows) - MARKED_ROWS, 0), MARKED_ROWS)
             self._last = (self._last + ending)[-MARKED_ROWS:]
             self._done += len(rows)
+            self._add_to_digest(rows, len(rows))
             yield rows
 
     @contextlib.contextmanager
     def reopened(self) -> Iterator[Input]:
         other = copy.copy(self)
         other._rewind()
+        other.drop_digest()
         yield other
 
     def mark(self) -> Mark:
-        return {"rows": self._done, "head": _digest(self._first), "tail": _digest(self._last)}
+        ends = {"rows": self._done, "head": _digest(self._first), "tail": _digest(self._last)}
+        return ends | ({"all": _digest(list(map(finished, self._hashes)))} if self._hashes else {})
+
+    def _has_all_rows_of(self, mark: Mark) -> bool:
+        """Bring the digest up to a mark, and compare it if the mark has one."""
+        if has_dates(mark):
+            self.drop_digest()
+            return True
+        left = mark["rows"]
+        for rows in self._batches(0, block_rows(len(self.header))):
+            self._add_to_digest(rows, left)
+            if (left := left - len(rows)) <= 0:
+                break
+        return mark.get("all") in (None, self.mark()["all"])
 
     def _described(self, start: int, stop: int) -> list[str]:
         found: list[str] = []
@@ -125,14 +169,20 @@ class StoredInput(Input):
             for mark in marks
             if mark.get("rows") and head(min(mark["rows"], MARKED_ROWS)) == mark["head"]
         ]
+        changed = None
         for mark in sorted(similar, key=lambda mark: -mark["rows"]):
             done = mark["rows"]
             last = self._described(max(done - MARKED_ROWS, 0), done)
             if done <= self._total and _digest(last) == mark["tail"]:
-                self._done, self._first, self._last = done, first[:done], last
-                return mark
-        if similar:
-            raise changed_input(self.name, f"row {similar[0]['rows']:,}")
+                if self._has_all_rows_of(mark):
+                    self._done, self._first, self._last = done, first[:done], last
+                    return mark
+                self._rewind()
+            elif are_distinctive(first[:done]):
+                ending = self._described(max(self._total - MARKED_ROWS, 0), self._total)
+                changed = changed or (None if _digest(ending) == mark["tail"] else mark)
+        if changed:
+            raise ChangedInputError(self.name, f"row {changed['rows']:,}", changed)
         return None
 
     def fraction_read(self) -> float:

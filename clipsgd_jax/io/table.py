@@ -2,41 +2,40 @@
 
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from clipsgd_jax.io.batch import Batch, Position
-from clipsgd_jax.io.columns import ENOUGH_CELLS, Request, Roles, label_column, likely_key
-from clipsgd_jax.io.continuation import require_same_request, with_decimal
-from clipsgd_jax.io.decision import NoRowsError, decide
+from clipsgd_jax.io.columns import Request, Roles
 from clipsgd_jax.io.expiry import Expiry
 from clipsgd_jax.io.files import Files
-from clipsgd_jax.io.inputs import SAMPLE_ROWS, Input
-from clipsgd_jax.io.keys import Keys
-from clipsgd_jax.io.marks import Marks
+from clipsgd_jax.io.former_times import migrated
+from clipsgd_jax.io.inputs import Input
+from clipsgd_jax.io.keys import Keys, RowKeys
 from clipsgd_jax.io.names import listed
-from clipsgd_jax.io.order import TimeOrder
-from clipsgd_jax.io.overlap import LastRows, Overlap
-from clipsgd_jax.io.problems import Problems, counted
-from clipsgd_jax.io.reader import Block, Reader
+from clipsgd_jax.io.order import Guard, Order, most_unordered_rows, order_of
+from clipsgd_jax.io.overlap import Learned
+from clipsgd_jax.io.passage import Passage
+from clipsgd_jax.io.problems import counted
+from clipsgd_jax.io.reader import Block
+from clipsgd_jax.io.sorting import sort
 from clipsgd_jax.io.time_column import TimeColumn
+from clipsgd_jax.io.timeline import is_skipped
+from clipsgd_jax.io.verdicts import Verdict
 
 
 class Table:
-    """Inputs with their columns chosen. Each file goes on from the one before, as a new run would.
+    """Inputs with their columns chosen, whose dated rows come once each, and in time order.
 
     ``memory`` is what ``remember`` returned on an earlier run. The same columns are then used, a
-    file that was read before continues where it stopped, and a new one after any overlap.
-    ``give_up`` ends the wait for a pipe's first row.
+    file that was read before continues where it stopped, and times that were learned are skipped.
+    ``give_up`` ends the wait for a pipe's first row, and the reading ahead of files.
 
     Attributes:
-        source, roles, clock: those of the file that is being read.
         resumed: the first file was read before.
-        backwards: where the time was first seen to run backwards within a key.
+        is_sorted: the files are out of order, and so come as one batch.
     """
 
     def __init__(
@@ -47,19 +46,45 @@ class Table:
         memory: dict[str, Any] | None = None,
         give_up: Callable[[], bool] = lambda: False,
     ) -> None:
-        self.files, self._sources = files, files.inputs(give_up)
-        self._request, self._memory, self._give_up = request, memory or {}, give_up
-        self.problems, self._order = Problems(), TimeOrder()
-        self.backwards: str | None = None
-        self._marks = Marks(self._memory.get("files", []), self._memory.get("roles"), len(files))
-        self._last_rows = LastRows(self._memory.get("last_rows"))
-        self._taken: Callable[[], None] | None = None
-        self._likely_key: str | None = None
-        self._reader: Reader
-        self._open_next(None)
-        self.start = self._reader.position()._replace(keys=len(self.keys))
+        self.files, self._request, self._give_up = files, request, give_up
+        self._memory = memory = memory or {}
+        self._passage = Passage(files, request, memory, give_up)
+        self.numbering = Keys(self.roles.key, memory, self._expiry())
+        if not self.roles.key:
+            self.numbering.numbers[""] = 0
+        if "learned" in memory:
+            self._learned = Learned.restored(memory["learned"])
+        else:
+            self._learned = migrated(memory, self.clock and self.clock.reading)
+
+        order = Order.ORDERED
+        if self._passage.reader.has_times and not files.live:
+            order = order_of(self._passage, self._learned, give_up)
+            self._passage = Passage(files, request, memory, give_up)
+        # Times that the user has told us to ignore never move a row, or keep it from being learned.
+        # They only show where files overlap, if they are in order.
+        self._ignores_times = bool(self.clock and self.clock.reading.is_ignored)
+        self._judges = not (self._ignores_times and (files.live or order is Order.UNORDERED))
+        self.is_sorted = order is not Order.ORDERED and not self._ignores_times
+
+        self.problems, self.resumed = self._passage.problems, self._passage.resumed
+        start = self._passage.reader.position()
+        self.start = start._replace(keys=len(self.keys), learned=self._learned)
         self._latest: Position | None = self.start
         self._at_start: dict[str, Any] | None = None
+
+    @property
+    def source(self) -> Input:
+        """The file that is being read. ``roles`` and ``clock`` are also that one's."""
+        return self._passage.reader.source
+
+    @property
+    def roles(self) -> Roles:
+        return self._passage.reader.roles
+
+    @property
+    def clock(self) -> TimeColumn | None:
+        return self._passage.reader.clock
 
     @property
     def keys(self) -> list[str]:
@@ -67,63 +92,8 @@ class Table:
         return self.numbering.names
 
     @property
-    def overlaps(self) -> bool:
-        return bool(self._reader.overlap.ends)
-
-    @contextlib.contextmanager
-    def _naming_the_file(self, source: Input) -> Iterator[None]:
-        try:
-            yield
-        except ValueError as error:
-            if len(self.files) == 1 or source.name in str(error):
-                raise
-            raise ValueError(f"{source.name}: {error}") from None
-
-    def _open_next(self, before: Position | None) -> bool:
-        """Go to the next file that has rows, and say whether there is one."""
-        for source in self._sources:
-            self.problems.file = source.name if len(self.files) > 1 else None
-            try:
-                with self._naming_the_file(source):
-                    self._open(source, before)
-                return True
-            except NoRowsError as error:
-                if before is None and self.files.opened == len(self.files):
-                    raise NoRowsError("; ".join([str(error), *source.notes()])) from None
-                self.problems.remark([str(error), *source.notes()])
-        return False
-
-    def _open(self, source: Input, before: Position | None) -> None:
-        request, decimal = self._request, self.files.dialect.decimal
-        earlier = before.mark if before else self._memory
-        held = Roles.from_json(earlier["roles"]) if earlier else None
-        source.expect(request, held)
-        mark, sample = self._marks.resume(source), None
-        if mark:
-            roles = with_decimal(Roles.from_json(mark["roles"]), decimal)
-            require_same_request(request, roles)
-        else:
-            options: dict[str, Any] = {"is_alone": len(self.files) == 1, "give_up": self._give_up}
-            roles, sample = decide(source, request, held, decimal=decimal, **options)
-            if held is None:
-                self._likely_key = likely_key(sample, roles)
-            source.start()
-        reading = (mark or {}).get("reading") or earlier.get("reading")
-        clock = TimeColumn(source, roles, request, sample, reading) if roles.time else None
-        self.source, self.roles, self.clock = source, roles, clock
-        if before is None:
-            self.resumed = mark is not None
-            self.numbering = Keys(roles.key, self._memory, self._expiry())
-            if not roles.key:
-                self.numbering.numbers[""] = 0
-        self.problems.begin(roles, source)
-        self._order.earlier = {} if mark else self._memory.get("times", {})
-        number, self._labels = before.file + 1 if before else 0, label_column(request, roles)
-        self._reader = Reader(source, roles, clock, self.problems, number, self._labels)
-        if mark and "overlap" in mark:
-            self._reader.overlap = Overlap(**mark["overlap"])
-        elif not (mark or source.live) and clock and not clock.recurs and self._last_rows:
-            self._reader.overlap = self._last_rows.find(self._reader.scan(), self.numbering)
+    def skips_learned_times(self) -> bool:
+        return self._judges and self._passage.reader.has_times
 
     def _expiry(self) -> Expiry | None:
         limit, stored = self._request.expire, self._memory.get("expiry", {})
@@ -142,95 +112,101 @@ class Table:
         return position is self._latest or position is self.start or not self.numbering.expiry
 
     def remember(self, position: Position) -> dict[str, Any]:
-        """What a later run needs to go on from a place, as JSON values.
-
-        That is ``start``, the ``end`` of the latest batch, or that of the batch before it.
-        """
+        """What a later run needs to go on from ``start`` or a batch's ``end``, as JSON values."""
         if position is self.start and self._at_start:
             return self._at_start
-        if position is self._latest:
-            self._settle()
+        assert position.learned is not None
         return self.numbering.remember(position.keys) | {
             "roles": position.mark["roles"],
             "reading": position.mark["reading"],
-            "times": self._order.reached(),
-            "last_rows": self._last_rows.remember(),
-            "files": self._marks.remember(position),
+            "learned": position.learned.remember(),
+            "files": self._passage.marks.remember(position),
         }
 
-    def _settle(self) -> None:
-        """Count the latest batch as seen. Until it has been learned, it might be refused."""
-        if taken := self._taken:
-            self._taken = None
-            taken()
-
-    def _blocks(self) -> Generator[Block | None, None, None]:
-        """One file's. An unreadable file is refused before its last batch is learned."""
-        blocks, problems = self._reader.blocks(), self.problems
-        if self.source.live:
-            for block in blocks:
-                yield block
-                problems.require_readable(SAMPLE_ROWS)
-        else:
-            with ThreadPoolExecutor(1) as pool:  # A file is read one batch ahead.
-                following = functools.partial(next, ([block] for block in blocks), None)
-                ahead = pool.submit(following)
-                while found := ahead.result():
-                    ahead, [block] = pool.submit(following), found
-                    if block and not block.batch.end.is_sound and not ahead.result():
-                        problems.require_readable(ENOUGH_CELLS)
-                    yield block
-        problems.require_readable(ENOUGH_CELLS)
-
     def batches(self) -> Generator[Batch | None, None, None]:
-        """Yield the rows in order, and None whenever there is nothing new for a while."""
-        self._at_start = self.remember(self.start)
-        while True:
-            with self._naming_the_file(self.source), contextlib.closing(self._blocks()) as blocks:
-                for block in blocks:
-                    yield block and self._numbered(block)
-                    self._settle()
-            self.problems.remark(self.source.notes())
-            self._marks.finish(end := self._reader.position())
-            if not self._open_next(end):
-                return
-            yield None
+        """Yield the rows to learn, and None whenever there is nothing new for a while.
 
-    def _numbered(self, block: Block) -> Batch:
-        batch, self._latest = block.batch, None
+        A batch may be empty, and have only ``late`` rows.
+        """
+        self._at_start = self.remember(self.start)
+        with contextlib.closing(self._passage.blocks()) as blocks:
+            yield from self._sorted(blocks) if self.is_sorted else self._as_they_come(blocks)
+
+    def _as_they_come(self, blocks: Iterator[Block | None]) -> Iterator[Batch | None]:
+        guard = Guard()
+        for block in blocks:
+            with self._passage.naming_the_file(self.source):
+                batch = block and self._judged(block, guard)
+            yield batch
+
+    def _judged(self, block: Block, guard: Guard) -> Batch | None:
+        batch, rows = block.batch, block.stamped
+        if rows is None or not self._judges:
+            return self._numbered(batch, block.keys)
+        self._learned, judged = self._learned.take(rows)
+        verdicts = judged.verdicts
+        if self._ignores_times:
+            verdicts = np.where(verdicts >= Verdict.LATE, Verdict.NEW, verdicts)
+        elif (row := guard.first_backwards(rows, judged)) is not None:
+            raise ValueError(
+                f"{self.roles.time} runs backwards at {batch.place(row, self.source.unit)}, and "
+                "only files can be put in order; sort the rows, or save them to a file"
+            )
+        end = batch.end._replace(mark=batch.end.mark | {"input": self._learned.inputs})
+        batch = dataclasses.replace(batch, end=end)
+        if not verdicts.any():
+            return self._numbered(batch, block.keys)
+        return self._chosen(batch, verdicts, np.flatnonzero(~is_skipped(verdicts)))
+
+    def _sorted(self, blocks: Iterator[Block | None]) -> Iterator[Batch | None]:
+        held, count, most = [], 0, most_unordered_rows(len(self.roles.values))
+        for block in filter(None, blocks):
+            held.append(block)
+            if (count := count + len(block.batch)) > most:
+                raise ValueError(
+                    f"the input is not in the order of {self.roles.time}, and passes the limit of "
+                    f"{most:,} rows that can be put in order; sort the rows, or name the files in "
+                    "time order"
+                )
+            yield None
+        if held:
+            batch, verdicts, order, self._learned = sort(held, self._learned)
+            del held
+            yield self._chosen(batch, verdicts, order)
+
+    def _chosen(self, batch: Batch, verdicts: np.ndarray, order: np.ndarray) -> Batch | None:
+        """The rows in ``order``, which leaves out the skipped ones, with the late ones apart."""
+        self.problems.repeated += len(batch) - len(order)
+        self.problems.revised += int(np.count_nonzero(verdicts == Verdict.REVISED))
+        if not len(order):
+            return None
+        is_late = verdicts[order] >= Verdict.LATE
+        new, late = order[~is_late], np.sort(order[is_late])
+        if len(late):
+            self.problems.count_late(len(late), batch.place(late[0], self.source.unit))
+        chosen = dataclasses.replace(
+            batch.take(new),
+            late=batch.take(late) if len(late) else None,
+            places=np.argsort(np.append(new, late), kind="stable"),
+        )
+        return self._numbered(chosen, RowKeys.of(chosen.key, len(chosen)))
+
+    def _numbered(self, batch: Batch, keys: RowKeys) -> Batch:
+        self._latest = None
         if batch.key is not None:
             instants = batch.times.instants if batch.times else np.full(len(batch), np.nan)
-            numbers, takeovers = self.numbering.number(block.keys, instants)
+            numbers, takeovers = self.numbering.number(keys, instants)
             batch = dataclasses.replace(batch, key_numbers=numbers, takeovers=takeovers)
-        self._latest = batch.end._replace(keys=len(self.keys))
-        batch = dataclasses.replace(batch, end=self._latest)
-        self._taken = functools.partial(self._note_times, batch, block)
-        return batch
-
-    def _note_times(self, batch: Batch, block: Block) -> None:
-        if (moments := block.moments) is None:
-            return
-        instants = moments.instants
-        stamps = instants if len(moments.readings) == 1 else moments.as_typed()
-        for span, piece in batch.pieces():
-            numbers = block.keys.places if piece.key_numbers is None else piece.key_numbers
-            self._last_rows.forget(piece.restarted)
-            self._last_rows.add(numbers, stamps[span], instants[span], block.hashes[span])
-            if self.backwards is None:
-                readings = {name: each.instants[span] for name, each in moments.readings.items()}
-                self._order.forget(piece.restarted)
-                self._order.check(readings, numbers, piece.lines)
-                if line := self._order.line:
-                    self.backwards = f"{self.source.unit} {line:,}" + f" of {batch.file}" * bool(
-                        batch.file
-                    )
+            self._learned = self._learned.without_old_keys(self.numbering.numbers)
+        self._latest = batch.end._replace(keys=len(self.keys), learned=self._learned)
+        return dataclasses.replace(batch, end=self._latest)
 
     def fraction_read(self) -> float:
-        return (self.files.opened - 1 + self.source.fraction_read()) / len(self.files)
+        return (self._passage.opened - 1 + self.source.fraction_read()) / len(self.files)
 
     def describe(self, *, suggest_key: bool = False) -> list[str]:
         """Which columns are used, and which are not."""
-        roles = self.roles
+        roles, labels = self.roles, self._passage.reader.label_column
         units = {name: f" (in {form.unit})" for name, form in roles.formats.items() if form.unit}
         units |= dict.fromkeys(roles.texts, " (text)")
         values = listed([name + units.get(name, "") for name in roles.values])
@@ -239,7 +215,7 @@ class Table:
         ]
         parts += [f"key: {listed(roles.keys)}"] * bool(roles.key)
         parts += [f"time: {self.clock.description()}"] if self.clock else []
-        parts += [f"labels: {self._labels}"] if self._labels else []
+        parts += [f"labels: {labels}"] if labels else []
         if any(form.decimal == "," for form in roles.formats.values()):
             parts.append("decimal mark: comma")
         if len(self.files) > 1:
@@ -249,12 +225,12 @@ class Table:
         elif not self.resumed and (line := self.start.mark.get("line", 0)) > 2:
             parts.append(f"data starts on line {line}")
         hours = self.clock.reading.hours if self.clock and self.clock.is_used else None
-        used = hours, self._labels
+        used = hours, labels
         unused = listed(
             [f"{name} ({why})" for name, why in roles.unused.items() if name not in used]
         )
         notes = ["; ".join(parts), *([f"not used: {unused}"] if unused else [])]
-        if suggest_key and (key := self._likely_key):
+        if suggest_key and (key := self._passage.likely_key):
             keys = ",".join([*roles.keys, key])
             notes.append(f"warning: each time has a row per {key}; pass --by {keys} to part them")
         # Folders of dates only cut a table up. Others may well part its series.

@@ -148,14 +148,13 @@ def test_a_forecast_continues_the_cycle(clipsgd, hourly, drawn):
     np.testing.assert_allclose(curves["forecast"].get_xdata(), date2num(direct.time), rtol=1e-12)
 
 
-def test_a_plot_has_the_band_and_dates_unless_they_run_backwards(clipsgd, hourly, drawn):
+def test_a_plot_has_the_band_and_dates_in_time_order(clipsgd, hourly, drawn):
     for times in (TIMES, TIMES[::-1]):
         hourly(times=times)
         clipsgd("track m.csv --plot m.svg")
-    (dated, _), (_, counted) = (figure.axes for figure in drawn)
-    assert "95% band" in [each.get_label() for each in dated.collections]
-    np.testing.assert_allclose(dated.lines[0].get_xdata(), date2num(TIMES), rtol=1e-12)
-    assert counted.get_xticklabels()[0].get_text() == "2026-03-28T23:00"
+    for axes in (figure.axes[0] for figure in drawn):
+        assert "95% band" in [each.get_label() for each in axes.collections]
+        np.testing.assert_allclose(axes.lines[0].get_xdata(), date2num(TIMES), rtol=1e-12)
 
 
 UNIX_MS = TIMES.astype("datetime64[ms]").astype(int)

@@ -34,7 +34,8 @@ def read(tmp_path):
         with contextlib.closing(Files(paths, dialect, growing=growing)) as files:
             table = Table(files, Request(**options), memory=memory)
             intro = table.describe(suggest_key=True)
-            batches = list(itertools.islice(filter(None, table.batches()), stop))
+            found = (batch for batch in table.batches() if batch is not None)
+            batches = list(itertools.islice(found, stop))
             memory = table.remember(batches[-1].end if batches else table.start)
             values = np.vstack(
                 [np.empty((0, len(table.roles.values)))] + [b.values for b in batches]
@@ -50,6 +51,7 @@ def read(tmp_path):
                 notes="\n".join(intro + table.problems.notes()),
                 memory=json.loads(json.dumps(memory)),
                 batches=batches,
+                late=[row for b in batches if b.late for row in b.late.values[:, 0].tolist()],
                 names=[key for b in batches if b.key for key in b.key.to_pylist()],
             )
 

@@ -42,12 +42,11 @@ def test_a_grown_file_gives_only_its_new_rows(follow, done):
 def test_a_rotated_file_is_read_whole_and_the_old_one_is_remembered(follow, length):
     rotated = follow(5000, 5000 + length, follow(0, 2000))
     assert len(rotated.rows) == length
-    assert rotated.table.backwards is None
-    assert follow(0, 2001, rotated).rows == [[2000.5]]
+    assert follow(0, 2001, rotated).late == [2000.5]
 
 
-def test_new_input_from_an_earlier_time_is_noticed(follow):
-    assert follow(50, 90, follow(0, 100)).table.backwards in ("row 1", "line 2")
+def test_new_input_from_an_earlier_time_is_skipped(follow):
+    assert "skipped 40 rows" in follow(50, 90, follow(0, 100)).notes
 
 
 @pytest.mark.parametrize(("stop", "edit"), [(1500, None), (2100, 1999)])

@@ -212,29 +212,6 @@ def test_long_format_without_a_key_gets_a_hint(read):
 
 
 @pytest.mark.parametrize(
-    ("times", "keys", "line"),
-    [
-        (["2026-03-02", "2026-03-01"], "aa", 3),
-        (["2026-03-02", "2026-03-01", "2026-03-03", "2026-03-02"], "abab", None),
-        (["2026-03-02", "2026-03-01", "2026-03-01", "2026-03-02"], "abab", 4),
-        (["2026-03-02 10:00", "soon", "2026-03-02 09:00"], "aaa", 4),
-        (["2026-10-25T02:30:00+02:00", "2026-10-25T02:10:00+01:00"], "aa", None),
-        (["30/01/2026", "31/01/2026", "01/02/2026"], "aaa", None),
-        (["01/02/2026", "31/01/2026"], "aa", 3),
-        (["12/01/2026", "01/02/2026"], "aa", None),
-        (["3/2/2026 1:00 PM", "3/2/2026 11:00 AM"], "aa", 3),
-        (["2 Mar 2026", "28 Feb 2026"], "aa", 3),
-        (["1700000060", "1700000000"], "aa", 3),
-        (["23:59:59", "00:00:00"], "aa", None),
-    ],
-)
-def test_time_that_runs_backwards(read, times, keys, line):
-    rows = "".join(f"{time},{key},1\n" for time, key in zip(times, keys, strict=True))
-    result = read("timestamp,k,v\n" + rows, key="k")
-    assert (result.times, result.table.backwards) == (times, line and f"line {line}")
-
-
-@pytest.mark.parametrize(
     ("labels", "task"),
     [
         ("ab" * 20, "classify"),
