@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from clipsgd_jax.adaptive.models import labels
 from clipsgd_jax.cli.grid import FEATURE_LIMIT, Grid, Scores
 from clipsgd_jax.cli.models import positive_label, unknown_label
 from clipsgd_jax.cli.options import say
 from clipsgd_jax.cli.panels import any_script, label
 from clipsgd_jax.cli.streaming import open_files, reading_progress, request
+from clipsgd_jax.data import labels
 from clipsgd_jax.io.checkpoint import naming
 from clipsgd_jax.io.keys import parted
 from clipsgd_jax.io.names import printable, unique_names

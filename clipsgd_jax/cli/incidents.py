@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from clipsgd_jax.adaptive.models.labels import spelling
 from clipsgd_jax.adaptive.reports import Incident
 from clipsgd_jax.cli.ledger import Entry
+from clipsgd_jax.data.labels import spelling
 from clipsgd_jax.io.names import listed
 from clipsgd_jax.io.problems import counted
 

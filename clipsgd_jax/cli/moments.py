@@ -7,6 +7,7 @@ import numpy as np
 
 from clipsgd_jax.adaptive.state import StreamState
 from clipsgd_jax.io.batch import Batch
+from clipsgd_jax.io.strings import as_strings
 
 
 class Slot(enum.IntEnum):
@@ -34,7 +35,7 @@ class Moment(NamedTuple):
 def when(batch: Batch, rows: np.ndarray, unit: str) -> list[str]:
     """Some rows' times as they were typed, or else their places in the file."""
     typed = batch.time if batch.day_and_time is None else batch.day_and_time
-    times = [""] * len(rows) if typed is None else typed.take(rows).cast("string").to_pylist()
+    times = [""] * len(rows) if typed is None else as_strings(typed.take(rows)).to_pylist()
     files = [""] * len(rows) if batch.files is None else " of " + batch.files[rows]
     places = zip(times, batch.lines[rows].tolist(), files, strict=True)
     return [time or f"{unit} {line}{file}" for time, line, file in places]

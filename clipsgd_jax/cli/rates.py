@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from clipsgd_jax.adaptive import labelled
+from clipsgd_jax.adaptive import labelled, ordering
 from clipsgd_jax.cli.incidents import aligned
 from clipsgd_jax.cli.models import Answer, Model
 from clipsgd_jax.io.batch import Batch
@@ -41,7 +41,7 @@ class Rates:
         if keys.max() >= len(self._rows):
             self._rows = np.pad(self._rows, (0, int(keys.max()) + 1))
         self._rows[batch.restarted] += labelled.SLACK + 1  # Out of reach of the old key's labels.
-        rows = self._rows[keys] + labelled.ranks(keys)
+        rows = self._rows[keys] + ordering.ranks(keys)
         np.add.at(self._rows, keys, 1)
         return labelled.places(keys, rows)
 

@@ -9,6 +9,7 @@ from clipsgd_jax.io.columns import ENOUGH_CELLS, Roles
 from clipsgd_jax.io.inputs import Input
 from clipsgd_jax.io.names import listed
 from clipsgd_jax.io.numbers import censored_cells
+from clipsgd_jax.io.strings import as_strings
 
 _REPORTED_LINES = 5
 _REMARKS = 20
@@ -93,7 +94,7 @@ class Problems:
 
     def count_times(self, lines: np.ndarray, cells: pa.Array, bad: np.ndarray) -> None:
         if bad.any():
-            cell = cells[int(bad.argmax())].cast(pa.string()).as_py() or ""
+            cell = as_strings(cells.slice(int(bad.argmax()), 1))[0].as_py() or ""
             self._times.example = self._times.example or cell[:40]
             self._times.add(lines[bad])
 

@@ -23,6 +23,7 @@ from clipsgd_jax.io.numbers import is_text
 from clipsgd_jax.io.paths import is_device, is_json_lines, is_parquet
 from clipsgd_jax.io.records import MAX_LINE_BYTES
 from clipsgd_jax.io.source import digest
+from clipsgd_jax.io.strings import as_strings
 
 _TAIL_BYTES = 1024
 _PARQUET_ROWS = 50_000
@@ -58,7 +59,7 @@ def _parts(joined: pa.Array, count: int) -> list[pa.Array]:
 def _cells(column: pa.Array, delimiter: str) -> pa.Array:
     """Quote text where CSV needs it, and put an apostrophe before what a spreadsheet would run."""
     if not is_text(column):
-        return column.cast(pa.string())
+        return as_strings(column)
     if pc.any(pc.match_substring_regex(column, rf'^[=+@\t-]|["\r\n{delimiter}]')).as_py():
         is_number = pc.match_substring_regex(column, r"^[+-]\d*[.,]?\d+(?:[eE][+-]?\d+)?$")
         column = pc.if_else(
