@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,7 +13,9 @@ from typing import Any
 from clipsgd_jax.adaptive.state import StreamState
 from clipsgd_jax.cli.options import say
 from clipsgd_jax.io import checkpoint
+from clipsgd_jax.io.files import Files
 from clipsgd_jax.io.journal import Journal
+from clipsgd_jax.io.marks import places_in
 from clipsgd_jax.io.writers import has_rows
 from clipsgd_jax.state import streams
 
@@ -27,17 +30,26 @@ class Output:
 
     Attributes:
         undo: where it ended at the last save; the next run cuts off what lies beyond.
+        has_grown: since that save, by this job's doing or another's.
     """
 
     def __init__(
         self, path: Path | None, state: Path, journal: Journal, stored: dict[str, Any] | None
     ) -> None:
         self.path = path and os.path.relpath(path.resolve(), state.resolve().parent)
-        self.journal = journal
-        self.undo: dict[str, Any] = stored["undo"] if stored and stored["path"] == self.path else {}
+        self._file, self.journal = path, journal
+        stored = stored if stored and stored["path"] == self.path else {}
+        self.undo: dict[str, Any] = stored.get("undo", {})
+        self.has_grown = stored.get("size", self._size()) != self._size()
+
+    def _size(self) -> int:
+        """In bytes, or in parts."""
+        if self._file and self._file.is_dir():
+            return len(list(self._file.iterdir()))
+        return self._file.stat().st_size if self._file and self._file.exists() else 0
 
     def remember(self) -> dict[str, Any]:
-        return {"path": self.path, "undo": self.undo}
+        return {"path": self.path, "undo": self.undo, "size": self._size()}
 
 
 class StateFile:
@@ -48,6 +60,7 @@ class StateFile:
     Attributes:
         has_output: the stored rows were answered one by one, as ``forecast``'s are not.
         ledger: what the job remembers of its open incidents.
+        can_go_back: a copy from before a line without a newline is kept, since that may go on.
     """
 
     def __init__(
@@ -59,9 +72,15 @@ class StateFile:
         writes_rows: bool,
         incidents: Path | None = None,
     ) -> None:
-        self.path, self._pool, self._writes_rows = path, pool, writes_rows
+        self.path, self._pool, self.writes_rows = path, pool, writes_rows
         self._pending: Future[None] | None = None
         self._due = time.monotonic() + _SECONDS_BETWEEN_SAVES
+        self._outputs = out, incidents
+        self._before = path.resolve().with_name(f".{path.resolve().name}.before")
+        self._load()
+
+    def _load(self) -> None:
+        path, (out, incidents) = self.path, self._outputs
         document, arrays = checkpoint.read(path) if path.exists() else ({}, [])
         if "tree" in document:
             raise ValueError(f"{path} holds an estimator's state, not one of track or fit")
@@ -74,6 +93,7 @@ class StateFile:
         journal = Journal(path, "incidents-journal")
         self.incidents = Output(incidents, path, journal, document.get("incidents"))
         self.ledger: dict[str, Any] = document.get("ledger", {})
+        self.can_go_back = document.get("can_go_back", False) and self._before.exists()
         for output, written in ((self.out, out), (self.incidents, incidents)):
             # A journal shows that the rows are this job's own, from a pipe before its first save.
             if not document and written and not output.journal.exists() and has_rows(written):
@@ -85,7 +105,7 @@ class StateFile:
     @property
     def is_read_only(self) -> bool:
         """``track`` would skip the rows that ``forecast`` had added to its state."""
-        return self._pool is None or (self.has_output and not self._writes_rows)
+        return self._pool is None or (self.has_output and not self.writes_rows)
 
     @property
     def is_due(self) -> bool:
@@ -96,6 +116,46 @@ class StateFile:
         """Whether the state on the disk leaves nothing in the outputs to be cut off."""
         has_failed = self._pending and self._pending.exception()
         return not (self.out.undo or self.incidents.undo or has_failed)
+
+    def keep_a_copy(self) -> None:
+        """Call when the state is saved with the outputs' ends, before a line that may go on."""
+        with self.path.open("rb") as state, checkpoint.replacing(self._before, locked=True) as copy:
+            shutil.copyfileobj(state, copy)
+        self.can_go_back = True
+
+    def go_back_if_cut_short(self, files: Files) -> None:
+        """If such a line has gone on, return to the copy, as if the last run had been killed there.
+
+        All that was read since must be among the files, so that it is read again.
+        """
+        if not (self.can_go_back and self.input) or files.live:
+            return
+        if self.out.has_grown or self.incidents.has_grown:
+            return
+        found, cut = places_in(files, marks := self.input["files"])
+        if not cut:
+            return
+        earlier = checkpoint.read(self._before)[0]["input"]["files"]
+        if any(mark not in found and mark not in earlier for mark in marks):
+            return
+        say("the last run took half a line for a row: going back to before it")
+        if self.is_read_only:
+            self.path = self._before
+        else:
+            self.out.journal.discard()
+            self.incidents.journal.discard()
+            self._before.replace(self.path)
+        self._load()
+        for mark in self.input["files"]:
+            mark["is_log"] = mark.get("is_log") or mark["name"] in [each["name"] for each in cut]
+
+    def tidy(self) -> None:
+        """Remove the files beside the state that no later run needs."""
+        for output in (self.out, self.incidents):
+            if output.path and self.is_settled:
+                output.journal.discard()
+        if self.is_settled and not self.can_go_back:
+            self._before.unlink(missing_ok=True)
 
     def wait(self) -> None:
         if self._pending:
@@ -120,7 +180,8 @@ class StateFile:
         self.out.undo, self.incidents.undo = undo
         document |= {"input": memory, "output": self.out.remember()}
         document |= {"incidents": self.incidents.remember(), "ledger": ledger}
-        if not self._writes_rows:
+        document["can_go_back"] = self.can_go_back
+        if not self.writes_rows:
             document["command"] = "forecast"
 
         def write() -> None:
@@ -142,9 +203,7 @@ def open_state(
         try:
             yield saved
         finally:
-            for output in (saved.out, saved.incidents):
-                if output.path and saved.is_settled:
-                    output.journal.discard()
+            saved.tidy()
 
 
 @contextlib.contextmanager

@@ -27,7 +27,7 @@ from clipsgd_jax.io.checkpoint import naming
 from clipsgd_jax.io.columns import Request, Roles
 from clipsgd_jax.io.decision import NoRowsError
 from clipsgd_jax.io.files import Files
-from clipsgd_jax.io.inputs import Dialect
+from clipsgd_jax.io.inputs import Dialect, LastLine
 from clipsgd_jax.io.names import unique_names
 from clipsgd_jax.io.paths import require_distinct
 from clipsgd_jax.io.problems import counted
@@ -186,7 +186,16 @@ class Run:
                 columns[place] = pa.array(cells[name], columns[place].type, from_pandas=True)
         return self._with_columns(late, columns)
 
+    def _prepare_to_go_back(self, batch: Batch, writer: Writer) -> None:
+        """Keep the state from before this run's first line that has no newline."""
+        if self.saved and not self.rows:
+            self.saved.can_go_back = False
+        if self.saved and batch.is_open and not (self.saved.can_go_back or self.table.files.live):
+            self._save(self._commit(writer), wait=True)
+            self.saved.keep_a_copy()
+
     def _take(self, batch: Batch, writer: Writer) -> None:
+        self._prepare_to_go_back(batch, writer)
         self._before_writing(writer)
         pieces = [piece for _, piece in batch.pieces()]
         try:
@@ -292,11 +301,15 @@ def open_table(
 ) -> Table:
     if saved:
         require_same_command(options, saved)
+        saved.go_back_if_cut_short(files)
+    # A row that was printed cannot be taken back.
+    can_go_back = saved and not files.live and (saved.out.path or not saved.writes_rows)
     return Table(
         files,
         request(options),
         memory=saved.input if saved else None,
         give_up=lambda: bool(signals),
+        last_line=LastLine.TAKE if can_go_back else LastLine.TAKE_IF_LIKE_THE_OTHERS,
     )
 
 

@@ -49,6 +49,7 @@ class Batch:
         key: each row's key as one text, which joins the ``key_columns``.
         key_numbers: counts keys as they first appear.
         takeovers: the rows at which a new key takes the number of an expired one.
+        is_open: a row was a file's last line, with no newline, and so may yet go on.
         late: rows that came too late to be learned, and are only written.
         places: the input's order, if it is another, as places among these rows and then ``late``.
     """
@@ -65,6 +66,7 @@ class Batch:
     key_columns: list[pa.Array]
     key_numbers: np.ndarray | None = None
     takeovers: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int))
+    is_open: bool = False
     late: "Batch | None" = None
     places: np.ndarray | None = None
     end: Position

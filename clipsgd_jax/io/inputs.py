@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import enum
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,14 @@ _BLOCK_BYTES = 8 << 20
 _BLOCK_CELLS = 600_000
 
 Mark = dict[str, Any]
+
+
+class LastLine(enum.Enum):
+    """What to do with a growing file's last line if it has no newline, and so may be half a row."""
+
+    WAIT = enum.auto()
+    TAKE_IF_LIKE_THE_OTHERS = enum.auto()
+    TAKE = enum.auto()  # For a caller that can take it back, should the line go on.
 
 
 class ChangedInputError(ValueError):
@@ -76,6 +85,8 @@ class Input:
         former_header: the names that earlier releases took from a header of several rows.
         has_totals: a row of totals, or the header again, may stand among its rows.
         flaw: what is wrong with a ragged row.
+        last_line: set by the caller, before ``resume`` or ``sample``.
+        was_cut_short: ``resume`` found that the row before its mark was only half a line.
     """
 
     name: str
@@ -86,6 +97,7 @@ class Input:
     presets: Mapping[str, Any] = {}
     former_header: Sequence[str] = ()
     has_totals, flaw = False, ""
+    last_line, was_cut_short = LastLine.WAIT, False
 
     def expect(self, request: Request, earlier: Roles | None) -> None:
         """Say, before ``resume`` or ``sample``, what the user asks for and earlier input had."""

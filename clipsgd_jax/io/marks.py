@@ -4,6 +4,7 @@ import contextlib
 import os
 
 from clipsgd_jax.io.batch import Position
+from clipsgd_jax.io.files import Files
 from clipsgd_jax.io.inputs import ChangedInputError, Input, Mark, has_dates
 from clipsgd_jax.io.source import digest
 
@@ -80,3 +81,14 @@ class Marks:
                     name: each for name, each in marks[index].items() if name != "roles"
                 }
         return marks
+
+
+def places_in(files: Files, stored: list[Mark]) -> tuple[list[Mark], list[Mark]]:
+    """The marks that a run on these files would resume, and those that stand within a line."""
+    found, cut = [], []
+    with contextlib.suppress(ValueError):  # The run itself reports it.
+        for source in files.inputs(lambda: False):
+            if mark := source.resume([each for each in stored if each not in found]):
+                found.append(mark)
+                cut += [mark] if source.was_cut_short else []
+    return found, cut

@@ -11,7 +11,7 @@ from clipsgd_jax.io.columns import ENOUGH_CELLS, Request, Roles, label_column, l
 from clipsgd_jax.io.continuation import require_same_request, with_decimal
 from clipsgd_jax.io.decision import NoRowsError, decide
 from clipsgd_jax.io.files import Files
-from clipsgd_jax.io.inputs import SAMPLE_ROWS, Input, has_dates
+from clipsgd_jax.io.inputs import SAMPLE_ROWS, Input, LastLine, has_dates
 from clipsgd_jax.io.marks import Marks
 from clipsgd_jax.io.problems import Problems
 from clipsgd_jax.io.reader import Block, Reader
@@ -28,10 +28,15 @@ class Passage:
     """
 
     def __init__(
-        self, files: Files, request: Request, memory: dict[str, Any], give_up: Callable[[], bool]
+        self,
+        files: Files,
+        request: Request,
+        memory: dict[str, Any],
+        give_up: Callable[[], bool],
+        last_line: LastLine,
     ) -> None:
         self._files, self._request, self._memory, self._give_up = files, request, memory, give_up
-        self._sources, self.opened = files.inputs(give_up), 0
+        self._sources, self.opened, self._last_line = files.inputs(give_up), 0, last_line
         self.problems = Problems()
         self.marks = Marks(memory.get("files", []), memory.get("roles"), len(files))
         self.likely_key: str | None = None
@@ -67,6 +72,7 @@ class Passage:
         earlier = before.mark if before else self._memory
         held = Roles.from_json(earlier["roles"]) if earlier else None
         source.expect(request, held)
+        source.last_line = self._last_line
         mark, sample = self.marks.resume(source), None
         if mark:
             roles = with_decimal(Roles.from_json(mark["roles"]), decimal)

@@ -173,6 +173,7 @@ class Reader:
                 rows, functools.partial(problems.count_times, rows.lines)
             )
             day_and_time = moments.cells if moments and self.clock.reading.hours else None
+        end = self.position()._replace(is_sound=self.source.live or problems.is_sound)
         batch = Batch(
             values=values,
             lines=rows.lines,
@@ -184,7 +185,8 @@ class Reader:
             is_labelled=self._is_labelled(rows),
             key=key,
             key_columns=key_columns,
-            end=self.position()._replace(is_sound=self.source.live or problems.is_sound),
+            is_open=end.mark.get("is_open", False),
+            end=end,
         )
         hashes = _hashes(values, target)
         return Block(batch, keys, hashes, moments and self._stamped(moments, keys, hashes))

@@ -12,7 +12,7 @@ from clipsgd_jax.io.columns import Request, Roles
 from clipsgd_jax.io.expiry import Expiry
 from clipsgd_jax.io.files import Files
 from clipsgd_jax.io.former_times import migrated
-from clipsgd_jax.io.inputs import Input
+from clipsgd_jax.io.inputs import Input, LastLine
 from clipsgd_jax.io.keys import Keys, RowKeys
 from clipsgd_jax.io.names import listed
 from clipsgd_jax.io.order import Guard, Order, most_unordered_rows, order_of
@@ -45,10 +45,11 @@ class Table:
         *,
         memory: dict[str, Any] | None = None,
         give_up: Callable[[], bool] = lambda: False,
+        last_line: LastLine = LastLine.WAIT,
     ) -> None:
         self.files, self._request, self._give_up = files, request, give_up
         self._memory = memory = memory or {}
-        self._passage = Passage(files, request, memory, give_up)
+        self._passage = Passage(files, request, memory, give_up, last_line)
         self.numbering = Keys(self.roles.key, memory, self._expiry())
         if not self.roles.key:
             self.numbering.numbers[""] = 0
@@ -60,7 +61,7 @@ class Table:
         order = Order.ORDERED
         if self._passage.reader.has_times and not files.live:
             order = order_of(self._passage, self._learned, give_up)
-            self._passage = Passage(files, request, memory, give_up)
+            self._passage = Passage(files, request, memory, give_up, last_line)
         # Times that the user has told us to ignore never move a row, or keep it from being learned.
         # They only show where files overlap, if they are in order.
         self._ignores_times = bool(self.clock and self.clock.reading.is_ignored)
@@ -171,7 +172,9 @@ class Table:
             yield None
         if held:
             batch, verdicts, order, self._learned = sort(held, self._learned)
-            del held
+            is_open = any(block.batch.is_open for block in held)
+            batch = dataclasses.replace(batch, is_open=is_open)
+            del held, block
             yield self._chosen(batch, verdicts, order)
 
     def _chosen(self, batch: Batch, verdicts: np.ndarray, order: np.ndarray) -> Batch | None:

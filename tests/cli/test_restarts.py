@@ -274,3 +274,40 @@ def test_a_new_state_does_not_write_an_output_a_second_time(clipsgd, output):
         result = clipsgd(f"track log.csv {output} --state s")
         assert (result.status, contents(name)) == (1, before)
         assert f"{name} already has rows" in result.err
+
+
+@pytest.mark.parametrize("size", [1, 100])
+@pytest.mark.parametrize("out", ["", "--out o.csv"])
+def test_exports_without_a_final_newline_lose_no_row(clipsgd, size, out):
+    printed = []
+    for start in (1, 1 + size, 1 + 2 * size):
+        Path("export.csv").write_text("".join([LINES[0], *LINES[start : start + size]]).rstrip())
+        for _ in range(2):
+            printed += clipsgd(f"track export.csv --by k --state s {out}").out.splitlines()[1:]
+    grow(3 * size)
+    written = Path("o.csv").read_text().splitlines()[1:] if out else printed
+    assert written == clipsgd("track log.csv --by k").out.splitlines()[1:]
+    Path("s").unlink()
+    assert clipsgd(f"track export.csv --state s {out}").status == (1 if out else 0)
+
+
+@pytest.mark.parametrize("out", ["o.csv", "o.parquet"])
+@pytest.mark.parametrize("cut", range(1, 9))
+def test_half_a_line_that_was_taken_for_a_row_is_taken_back(clipsgd, out, cut):
+    line = "track log.csv --by k --state {} --out {} --incidents {}.jsonl"
+    for rows, unfinished in [(200, LINES[201][:-cut])] * 2 + [(210, LINES[211][:-cut]), (220, "")]:
+        grow(rows, unfinished)
+        assert clipsgd(line.format("s", out, "s")).status == 0
+    clipsgd(line.format("whole", f"whole-{out}", "whole"))
+    read = pq.read_table if out == "o.parquet" else Path.read_text
+    assert read(Path(out)) == read(Path(f"whole-{out}"))
+    assert contents("s.jsonl") == contents("whole.jsonl")
+    assert not Path(".s.before").exists()
+
+
+def test_half_a_line_is_not_learned_although_it_was_printed(clipsgd):
+    grow(20, "20,k2,100.1")
+    assert len(clipsgd("track log.csv --by k --state s").rows) == 21
+    grow(20, "20,k2,100.15\n21,k0,100.2")
+    whole = clipsgd("track log.csv --by k").rows
+    assert clipsgd("track log.csv --state s").rows == whole[20:21]

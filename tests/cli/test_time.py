@@ -169,7 +169,7 @@ UNIX_MS = TIMES.astype("datetime64[ms]").astype(int)
             ["2026-03-29 01:00:00+01:00", "2026-03-29 03:00:00+02:00"],
         ),
         (UNIX_MS, "", [str(UNIX_MS[-1] + 3_600_000 * step) for step in (1, 2)]),
-        (np.datetime64("1970-01") + np.arange(len(TIMES)), "", ["2026-01-01", "2026-02-01"]),
+        (np.arange(len(TIMES)).astype("M8[M]"), "", ["2026-01-01", "2026-02-01"]),
     ],
 )
 def test_a_forecasts_times(clipsgd, hourly, times, options, following):
