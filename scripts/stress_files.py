@@ -39,7 +39,8 @@ def generate(folder: Path, rows: int) -> Path:
             keys = generator.integers(KEYS, size=len(seconds))
             values = (levels[keys] + generator.standard_t(3, len(keys))).round(3)
             table = pa.table(
-                [np.datetime64("2026-01-01", "s") + seconds, hosts.take(keys), values], list("tkv")
+                [np.datetime64("2026-01-01") + seconds.astype("m8[s]"), hosts.take(keys), values],
+                list("tkv"),
             )
             options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
             pyarrow.csv.write_csv(table, file, options)
@@ -82,12 +83,19 @@ def eventful(rows: int) -> list[bytes]:
 def kills(folder: Path, options: argparse.Namespace) -> bool:
     """Kill runs at random moments, often twice in a row, and compare what they finally write."""
     lines = eventful(options.rows // 5)
-    exports, third = [folder / "earlier.csv", folder / "later.csv"], len(lines) // 3
-    for path, part in zip(exports, (lines[: 2 * third], lines[third:]), strict=True):
-        path.write_bytes(b"".join([b"timestamp,host,value\n", *part]))
+    third = len(lines) // 3
+    earlier, later = lines[: 2 * third], lines[third:]
+    earlier[-1] = earlier[-1].replace(b".", b"1.")  # The later export revises it.
+    parts = {
+        "earlier": earlier,
+        "later": later,
+        "shuffled": random.Random(0).sample(later, len(later)),
+    }
+    for name, part in parts.items():
+        (folder / f"{name}.in").write_bytes(b"".join([b"timestamp,host,value\n", *part]).rstrip())
     settings = "--by", "host", "--bands", "--expire", "3d"
     chance, killed, finished, same = random.Random(0), 0, 0, 0
-    incidents = {".csv": ".incidents.csv", ".parquet": ".incidents.jsonl"}
+    incidents = {".csv": ".incidents.csv", ".parquet": ".incidents.jsonl", ".tsv": ".incidents.tsv"}
 
     def outputs(name: str, suffix: str) -> list[Path]:
         return [folder / f"{name}{ending}" for ending in (suffix, incidents[suffix])]
@@ -95,13 +103,14 @@ def kills(folder: Path, options: argparse.Namespace) -> bool:
     def command(name: str, suffix: str) -> list[str]:
         out, listed = outputs(name, suffix)
         files = "--state", f"{out}.state", "--out", out, "--incidents", listed
-        return track(*exports, *settings, *files)
+        names = ["shuffled", "earlier"] if suffix == ".tsv" else ["earlier", "later"]
+        return track(*(folder / f"{each}.in" for each in names), *settings, *files)
 
     suffixes = list(incidents)
     measure(command("first", ".csv"))  # Fills the compilation cache, so that kills fall among rows.
     seconds = {suffix: measure(command("whole", suffix))[0] for suffix in suffixes}
     while killed < options.kills:
-        suffix = suffixes[finished % 2]
+        suffix = suffixes[finished % len(suffixes)]
         with tempfile.TemporaryDirectory(dir=folder) as trial:
             again = command(f"{trial}/out", suffix)
             for _ in range(min(5, options.kills - killed)):

@@ -288,7 +288,7 @@ def test_exports_without_a_final_newline_lose_no_row(clipsgd, size, out):
     written = Path("o.csv").read_text().splitlines()[1:] if out else printed
     assert written == clipsgd("track log.csv --by k").out.splitlines()[1:]
     Path("s").unlink()
-    assert clipsgd(f"track export.csv --state s {out}").status == (1 if out else 0)
+    assert clipsgd(f"track export.csv --by k --state s {out}").status == (1 if out else 0)
 
 
 @pytest.mark.parametrize("out", ["o.csv", "o.parquet"])
