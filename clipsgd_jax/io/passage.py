@@ -24,6 +24,7 @@ class Passage:
     Attributes:
         reader: that of the file that is being read.
         resumed: the first file was read before.
+        chosen: the columns of a new job, which a later passage need not choose again.
         likely_key: a column that seems to part the rows into series.
     """
 
@@ -34,7 +35,9 @@ class Passage:
         memory: dict[str, Any],
         give_up: Callable[[], bool],
         last_line: LastLine,
+        chosen: Roles | None = None,
     ) -> None:
+        self.chosen = chosen
         self._files, self._request, self._memory, self._give_up = files, request, memory, give_up
         self._sources, self.opened, self._last_line = files.inputs(give_up), 0, last_line
         self.problems = Problems()
@@ -79,8 +82,10 @@ class Passage:
             require_same_request(request, roles)
         else:
             options: dict[str, Any] = {"is_alone": len(self._files) == 1, "give_up": self._give_up}
-            roles, sample = decide(source, request, held, decimal=decimal, **options)
+            options |= {"decimal": decimal, "chosen": self.chosen}
+            roles, sample = decide(source, request, held, **options)
             if held is None:
+                self.chosen = roles
                 self.likely_key = likely_key(sample, roles)
             source.start()
         reading = (mark or {}).get("reading") or earlier.get("reading")

@@ -17,7 +17,7 @@ from clipsgd_jax.io.columns import Roles
 from clipsgd_jax.io.extra_rows import ExtraRows
 from clipsgd_jax.io.inputs import Input, Mark
 from clipsgd_jax.io.keys import RowKeys, joined
-from clipsgd_jax.io.numbers import is_text, read_numbers, truth_of
+from clipsgd_jax.io.numbers import read_numbers, truth_of
 from clipsgd_jax.io.overlap import Stamped
 from clipsgd_jax.io.problems import Problems
 from clipsgd_jax.io.records import Rows, as_text, is_opaque, to_numpy
@@ -167,8 +167,7 @@ class Reader:
         key_columns, key, keys = self._keys(rows)
         time = times = moments = day_and_time = None
         if self.clock:
-            time = rows.columns[self._index[self.clock.name]]
-            time = as_text(time) if is_text(time) or is_opaque(time) else time
+            time = self.clock.as_written(rows)
             times, moments = self.clock.read(
                 rows, functools.partial(problems.count_times, rows.lines)
             )

@@ -61,7 +61,8 @@ class Table:
         order = Order.ORDERED
         if self._passage.reader.has_times and not files.live:
             order = order_of(self._passage, self._learned, give_up)
-            self._passage = Passage(files, request, memory, give_up, last_line)
+            chosen = self._passage.chosen
+            self._passage = Passage(files, request, memory, give_up, last_line, chosen)
         # Times that the user has told us to ignore never move a row, or keep it from being learned.
         # They only show where files overlap, if they are in order.
         self._ignores_times = bool(self.clock and self.clock.reading.is_ignored)
