@@ -147,7 +147,9 @@ class StateFile:
             self._before.replace(self.path)
         self._load()
         for mark in self.input["files"]:
-            mark["is_log"] = mark.get("is_log") or mark["name"] in [each["name"] for each in cut]
+            mark["is_log"] = mark.get("is_log") or mark.get("name") in [
+                each["name"] for each in cut
+            ]
 
     def tidy(self) -> None:
         """Remove the files beside the state that no later run needs."""

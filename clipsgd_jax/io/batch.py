@@ -119,10 +119,11 @@ class Batch:
     def joined(batches: list["Batch"]) -> "Batch":
         """The rows of several, without ``times``, before their keys have numbers."""
         names = set.intersection(*(set(batch._columns()) for batch in batches))
+        columns: dict[str, Any] = dict.fromkeys(batches[-1]._columns())
+        columns |= {name: _joined([getattr(batch, name) for batch in batches]) for name in names}
         return dataclasses.replace(
             batches[-1],
-            **dict.fromkeys(batches[-1]._columns())
-            | {name: _joined([getattr(batch, name) for batch in batches]) for name in names},
+            **columns,
             times=None,
             key_columns=list(map(_joined, zip(*(b.key_columns for b in batches), strict=True))),
         )

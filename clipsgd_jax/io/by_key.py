@@ -16,7 +16,7 @@ UNKNOWN = 0  # The hash of rows that are only counted.
 EVERY_TIME = 0.0  # The step of a stretch in which any time counts as held.
 
 # How much is kept for all keys together, and the least and most for one key.
-_STRETCHES, _STRETCHES_PER_KEY = 1 << 17, (4, 1 << 13)
+_STRETCHES, _STRETCHES_PER_KEY = 1 << 16, (4, 1 << 13)
 _ROWS, _ROWS_PER_KEY = 1 << 16, (3, 1 << 10)
 _FIRST_ROWS = 8  # They tell an older export from other rows that have the same times.
 _LEAST_PER_STAMP = 256

@@ -50,8 +50,11 @@ class Marks:
         try:
             return source.resume(list(self._unclaimed.values()))
         except ChangedInputError as error:
-            has_times = bool((error.mark.get("reading") or {}).get("spellings"))
-            if has_dates(error.mark) or (has_times and error.mark["name"] != _name(source)):
+            mark = error.mark
+            if "reading" not in mark and mark["roles"]["time"]:  # Format 1 did not read times.
+                return None
+            has_times = bool((mark.get("reading") or {}).get("spellings"))
+            if has_dates(mark) or (has_times and mark["name"] != _name(source)):
                 return None
             raise
 

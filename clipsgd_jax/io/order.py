@@ -39,6 +39,20 @@ def disagreement(rows: Stamped, judged: Judged) -> int:
     return revised - agreement(judged.verdicts == Verdict.REPEATED, rows.hashes)
 
 
+def never_goes_back(passage: Passage, give_up: Callable[[], bool]) -> bool:
+    """Whether files are in order over all keys together. Most are, and this is quick to see."""
+    latest = -np.inf
+    with contextlib.suppress(ValueError):  # The run itself reports it, after the rows before it.
+        for reader in passage.readers():
+            for readings in reader.instants():
+                times, *others = readings.values()
+                times = np.append(latest, times[~np.isnan(times)])
+                if others or give_up() or np.any(times[1:] < times[:-1]):
+                    return False
+                latest = times[-1]
+    return True
+
+
 def order_of(passage: Passage, learned: Learned, give_up: Callable[[], bool]) -> Order:
     """Go through files as the run would, but learn nothing, and say if the run can do so."""
     count, file, has_stray, steps_back, balance = 0, 0, False, False, 0

@@ -28,7 +28,7 @@ class Stamped(NamedTuple):
     hashes: np.ndarray
     calendar: bool
     local: bool
-    are_examples: bool
+    may_share_times: bool
     file: int
     mark: dict[str, Any] | None
 
@@ -99,7 +99,7 @@ class Learned:
         begins = is_next_file and not (rows.mark and rows.mark.get("input") == self.inputs)
         owners, timelines, found = self.owners(rows.keys), {}, []
         for order, times in rows.readings.items():
-            kind = rows.calendar, rows.local, rows.are_examples or all_are_new
+            kind = rows.calendar, rows.local, rows.may_share_times or all_are_new
             dated, timeline = Dated(owners, times, rows.hashes, *kind), self.timeline(order)
             starts_again = (
                 begins and not (rows.mark or all_are_new) and timeline.starts_again(dated)

@@ -116,13 +116,18 @@ class Passage:
                     yield block
         problems.require_readable(ENOUGH_CELLS)
 
-    def blocks(self) -> Generator[Block | None, None, None]:
-        """Yield the rows as they stand, and None whenever there is nothing new for a while."""
+    def readers(self) -> Iterator[Reader]:
+        """Each file's in turn. The next is opened once the caller is done with one."""
         while True:
-            with self.naming_the_file(self.reader.source):
-                yield from self._blocks_of_the_file()
+            yield self.reader
             self.problems.remark(self.reader.source.notes())
             self.marks.finish(end := self.reader.position())
             if not self._open_next(end):
                 return
+
+    def blocks(self) -> Generator[Block | None, None, None]:
+        """Yield the rows as they stand, and None whenever there is nothing new for a while."""
+        for reader in self.readers():
+            with self.naming_the_file(reader.source):
+                yield from self._blocks_of_the_file()
             yield None

@@ -93,6 +93,13 @@ class Reader:
                 rows = rows.without(unwanted)
             yield self._convert(rows) if rows else None
 
+    def instants(self) -> Iterator[dict[str, np.ndarray]]:
+        """Instead of ``blocks``, only their times, in each spelling that is open."""
+        for rows in self.source.blocks() if self.clock and self.has_times else ():
+            if rows and self.clock:
+                readings = self.clock.moments(rows).readings
+                yield {spelling: each.instants for spelling, each in readings.items()}
+
     def _cells(self, rows: Rows, name: str) -> pa.Array:
         cells = rows.columns[self._index[name]]
         cells = as_text(cells) if is_opaque(cells) else cells
@@ -201,7 +208,7 @@ class Reader:
             hashes=hashes,
             calendar=calendar,
             local=calendar and not (reading.has_zone or reading.zone or reading.whole_days),
-            are_examples=self.roles.target is not None,
+            may_share_times=self.roles.target is not None or bool(self.source.labels),
             file=self._number,
             mark=self._resumed,
         )

@@ -15,7 +15,7 @@ from clipsgd_jax.io.former_times import migrated
 from clipsgd_jax.io.inputs import Input, LastLine
 from clipsgd_jax.io.keys import Keys, RowKeys
 from clipsgd_jax.io.names import listed
-from clipsgd_jax.io.order import Guard, Order, most_unordered_rows, order_of
+from clipsgd_jax.io.order import Guard, Order, most_unordered_rows, never_goes_back, order_of
 from clipsgd_jax.io.overlap import Learned
 from clipsgd_jax.io.passage import Passage
 from clipsgd_jax.io.problems import counted
@@ -56,13 +56,16 @@ class Table:
         if "learned" in memory:
             self._learned = Learned.restored(memory["learned"])
         else:
-            self._learned = migrated(memory, self.clock and self.clock.reading)
+            self._learned = migrated(memory, self.clock.reading if self.clock else None)
+
+        def next_passage() -> Passage:
+            return Passage(files, request, memory, give_up, last_line, self._passage.chosen)
 
         order = Order.ORDERED
         if self._passage.reader.has_times and not files.live:
-            order = order_of(self._passage, self._learned, give_up)
-            chosen = self._passage.chosen
-            self._passage = Passage(files, request, memory, give_up, last_line, chosen)
+            if not never_goes_back(self._passage, give_up):
+                order = order_of(next_passage(), self._learned, give_up)
+            self._passage = next_passage()
         # Times that the user has told us to ignore never move a row, or keep it from being learned.
         # They only show where files overlap, if they are in order.
         self._ignores_times = bool(self.clock and self.clock.reading.is_ignored)

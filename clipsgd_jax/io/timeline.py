@@ -15,6 +15,7 @@ from clipsgd_jax.io.verdicts import Row, Verdict, Walk, by_stamp
 LONG_AGO = -1e300  # Where the times of a state from an earlier release begin.
 # The columns of a key's times: those of a ``Walk``, and the highest stamp, if only a wrong one.
 LATEST, BEFORE, PREVIOUS, FLOOR, HIGHEST = range(5)
+_UNSURE = -1  # In the place of a verdict that only a ``Walk`` can give.
 _LEAST_EVIDENCE = 4  # Fewer rows that differ are revisions, however short the overlap.
 _NEAR_THE_START = 0.01  # As a share of all the times so far.
 
@@ -24,7 +25,8 @@ class Dated(NamedTuple):
 
     Attributes:
         local: the times are a local clock's, with no zone.
-        are_examples: the rows are a model's, of which many may share a time.
+        may_share_times: other inputs may hold other rows with the same times, as do a model's
+            tables, and the partitions of a folder.
     """
 
     owners: np.ndarray
@@ -32,7 +34,7 @@ class Dated(NamedTuple):
     hashes: np.ndarray
     calendar: bool
     local: bool
-    are_examples: bool
+    may_share_times: bool
 
     def take(self, rows: np.ndarray) -> "Dated":
         owners, times, hashes = self.owners[rows], self.times[rows], self.hashes[rows]
@@ -191,12 +193,31 @@ class Timeline:
     def _walk(self, rows: Dated, reached: np.ndarray) -> tuple[Judged, np.ndarray, Progress]:
         """Judge rows that are sorted by key, and move ``reached`` on. Also return their stamps."""
         is_compared, is_same = self.rows.compare(rows.owners, rows.times, rows.hashes)
-        is_apart, unmatched = (
-            self._is_apart(rows, is_compared, is_same),
-            {**self.progress.unmatched},
+        is_held = self.times.holds(rows.owners, rows.times)
+        is_apart = self._is_apart(rows, is_compared, is_same)
+        progress = dataclasses.replace(self.progress, is_apart=is_apart)
+        is_old = is_held & (rows.times <= reached[rows.owners, BEFORE]) & (not is_apart)
+        is_new = ~is_held & (rows.times > reached[rows.owners, LATEST])
+        kinds = [is_old & is_same, is_old & ~is_compared, is_new]
+        verdicts = np.select(kinds, [Verdict.REPEATED, Verdict.HELD, Verdict.NEW], _UNSURE)
+        hard, stamps = ~_is_plain(rows, verdicts), rows.times.copy()
+        judged, stamps[hard], progress = self._walk_each_key(
+            rows.take(hard), is_held[hard], is_same[hard], reached, progress
         )
-        cells = rows.times, rows.hashes, self.times.holds(rows.owners, rows.times), is_same
+        verdicts[hard] = judged.verdicts
+        return judged._replace(verdicts=verdicts), stamps, progress
+
+    def _walk_each_key(
+        self,
+        rows: Dated,
+        is_held: np.ndarray,
+        is_same: np.ndarray,
+        reached: np.ndarray,
+        progress: Progress,
+    ) -> tuple[Judged, np.ndarray, Progress]:
+        cells, unmatched = (rows.times, rows.hashes, is_held, is_same), dict(progress.unmatched)
         held_owners, *held = self.rows.columns
+        has_ties = not begins(held_owners, held[0]).all()
         firsts = np.flatnonzero(begins(rows.owners))
         keys = rows.owners[firsts]
         bounds = zip(*(np.searchsorted(held_owners, keys + each) for each in (0, 1)), strict=True)
@@ -206,14 +227,13 @@ class Timeline:
             keys.tolist(), map(slice, firsts, [*firsts[1:], None]), bounds, strict=True
         ):
             known = by_stamp(*(each[start:stop].tolist() for each in held))
-            has_ties = len(known) < stop - start
             latest, before, previous, floor, _ = reached[key].tolist()
             walk = Walk(
                 *(latest, before, previous, floor),
                 known=known,
                 unmatched=dict(unmatched.pop(key, ())),
                 has_ties=has_ties,
-                is_apart=bool(is_apart) and (has_ties or rows.are_examples),
+                is_apart=bool(progress.is_apart) and (has_ties or rows.may_share_times),
                 calendar=rows.calendar,
                 local=rows.local,
             )
@@ -223,7 +243,7 @@ class Timeline:
             if walk.unmatched:
                 unmatched[key] = walk.unmatched
             has_stray, steps_back = has_stray or walk.has_stray, steps_back or walk.steps_back
-        progress = dataclasses.replace(self.progress, unmatched=unmatched, is_apart=is_apart)
+        progress = dataclasses.replace(progress, unmatched=unmatched)
         return Judged(verdicts, has_stray, steps_back), stamps, progress
 
     def take(self, block: Dated, keys: int) -> tuple[Self, Judged]:
@@ -254,6 +274,20 @@ class Timeline:
             held = self.rows.plus(keys, rows.owners, rows.times, rows.hashes)
             after = dataclasses.replace(after, times=times, rows=held)
         return after, judged
+
+
+def _is_plain(rows: Dated, verdicts: np.ndarray) -> np.ndarray:
+    """Which rows a ``Walk`` can leave out: those in the middle of a rising stretch of one verdict.
+
+    A key that goes back anywhere needs all its rows, since they may come again.
+    """
+    owners, times = rows.owners, rows.times
+    goes_on = ~begins(owners, verdicts) & (verdicts != _UNSURE)
+    goes_on &= (times > np.roll(times, 1)) | (verdicts == Verdict.HELD)
+    dated = np.flatnonzero(~np.isnan(times))
+    goes_back = (np.diff(times[dated]) < 0) & (np.diff(owners[dated]) == 0)
+    goes_on &= ~np.isin(owners, owners[dated[1:][goes_back]])
+    return np.roll(goes_on, 1) & goes_on & np.roll(goes_on, -1) & np.roll(goes_on, -2)
 
 
 def _go_on(reached: np.ndarray, owners: np.ndarray, times: np.ndarray) -> None:

@@ -13,6 +13,7 @@ from clipsgd_jax.io.by_key import UNKNOWN
 _HOUR, _DAY = 3600.0, 86_400.0
 _MOST_OF_A_YEAR = 300 * _DAY
 _FAR_STEPS = 100  # A leap of so many steps that the next row takes back was a wrong stamp.
+_JUDGED_STAMPS = 13  # A year of months has three lengths, and events have about a dozen.
 
 
 class Verdict(enum.IntEnum):
@@ -64,7 +65,7 @@ class Walk:
         floor: what ``latest`` was when the run began.
         known: by stamp, how many learned rows had each hash.
         unmatched: those of the ``previous`` stamp that this input has not yet shown again.
-        has_ties: several rows share a stamp, so that a time does not name a row.
+        has_ties: the job has had rows of one key that share a stamp.
         is_apart: the input is known to hold other rows, whatever their times.
         has_stray, steps_back: what the rows showed.
     """
@@ -156,6 +157,16 @@ class Walk:
                 _take_one(left, next(iter(left)))
         return found
 
+    def _has_buckets(self) -> bool:
+        """Whether the key has one row for each step of time, so that a time names a row.
+
+        Otherwise its rows are events. One with other values is then another row, unless the input
+        has been repeating the rows before it.
+        """
+        stamps = sorted(itertools.islice(reversed(self.known), _JUDGED_STAMPS))
+        steps = [f"{after - before:.3g}" for before, after in itertools.pairwise(stamps)]
+        return not self.has_ties and len(set(steps)) <= 1 + len(steps) // 2
+
     def _earlier_rows(self, place: _Place, row: Row) -> dict[int, float]:
         if place.is_fresh or self.is_apart:
             return {}
@@ -174,10 +185,8 @@ class Walk:
                 self.unmatched = self._earlier_rows(first, rows[first.row])
             found, last = [Verdict.NEW] * len(places), stamp
             if self.unmatched:
-                # Among rows that share stamps, other values are another row, unless the input
-                # has been repeating the rows before them.
-                is_named_by_time = not self.has_ties and len(places) == 1
-                found = self._match(digests, may_revise=in_overlap or is_named_by_time)
+                may_revise = in_overlap or (len(places) == 1 and self._has_buckets())
+                found = self._match(digests, may_revise=may_revise)
                 in_overlap |= Verdict.REPEATED in found or Verdict.HELD in found
             in_overlap &= first.is_behind
             for place, digest, verdict in zip(places, digests, found, strict=True):

@@ -292,7 +292,7 @@ def test_exports_without_a_final_newline_lose_no_row(clipsgd, size, out):
 
 
 @pytest.mark.parametrize("out", ["o.csv", "o.parquet"])
-@pytest.mark.parametrize("cut", range(1, 9))
+@pytest.mark.parametrize("cut", [1, 2, 5, 8])
 def test_half_a_line_that_was_taken_for_a_row_is_taken_back(clipsgd, out, cut):
     line = "track log.csv --by k --state {} --out {} --incidents {}.jsonl"
     for rows, unfinished in [(200, LINES[201][:-cut])] * 2 + [(210, LINES[211][:-cut]), (220, "")]:

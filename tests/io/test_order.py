@@ -134,3 +134,10 @@ def test_order_in_any_spelling(read, times, keys, places):
 def test_an_order_that_depends_on_the_day_and_month_is_refused(read):
     with pytest.raises(ValueError, match="--date-order dmy or mdy"):
         read("date,v\n03/03/2026,1\n01/02/2026,2\n02/01/2026,3\n")
+
+
+def test_partitions_with_the_same_times_lose_no_row(read, tmp_path):
+    times = (START + HOUR * (np.arange(40) // 2)).astype("M8[s]")
+    table = pa.table({"ts": times, "host": ["a", "b"] * 20, "v": np.arange(40)})
+    pq.write_to_dataset(table, tmp_path / "set", partition_cols=["host"])
+    assert learned(read(tmp_path / "set", columns=["v"])) == list(range(40))

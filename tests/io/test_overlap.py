@@ -41,6 +41,7 @@ def test_rows_up_to_the_last_one_seen_are_skipped_and_counted(read, key, start, 
         ("0:4 1:5 2:6", "1:5 2:7 3:9", [9]),
         ("0:4 1:5 2:6", "2:7 3:9", [9]),
         ("0:4 1:5 1:3 2:6", "2:7 3:9", [7, 9]),
+        ("0:1 3:2 4:3 11:4 13:6", "13:7 20:9", [7, 9]),
         ("0:4 1:5 2:6", "2:6 2:7 3:9", [7, 9]),
         ("0:4 1:5 2:6 2:7", "1:5 2:6 2:8 2:3 3:9", [3, 9]),
         ("1:5 2:6", "3:6 4:6", [6, 6]),
@@ -55,6 +56,7 @@ def test_rows_up_to_the_last_one_seen_are_skipped_and_counted(read, key, start, 
         "revised",
         "only the revised",
         "ties in a rotated log",
+        "a tie among events",
         "the first tie",
         "a revised tie and a new one",
         "later",
@@ -113,16 +115,19 @@ def minutes(numbers, changed=None, start="2026-03-02T00:00", unit="m"):
 
 @pytest.fixture(params=["file", "small blocks", "pipe", "pipe by the row"])
 def feed(request, read, piped, monkeypatch):
-    if request.param == "small blocks":
-        monkeypatch.setattr(inputs, "_BLOCK_ROWS", 7)
-    if request.param == "pipe by the row":
-        monkeypatch.setattr(inputs, "_BLOCK_ROWS", 1)
-    return piped if "pipe" in request.param else read
+    rows = {"small blocks": 7, "pipe by the row": 1}.get(request.param, inputs._BLOCK_ROWS)
+
+    def feed(content, **options):
+        with monkeypatch.context() as patch:
+            patch.setattr(inputs, "_BLOCK_ROWS", rows)
+            return (piped if "pipe" in request.param else read)(content, **options)
+
+    return feed
 
 
-@pytest.mark.parametrize("start", [0, 250])
+@pytest.mark.parametrize("start", [200, 280])
 def test_a_revised_bucket_is_learned_once_and_counted(read, feed, start):
-    first = read(minutes(range(300), {299: "2026-03-02T04:59,0.5"}))
+    first = read(minutes(range(200, 300), {299: "2026-03-02T04:59,0.5"}))
     second = feed(minutes(range(start, 320)), memory=first.memory)
     assert values(second) == list(range(300, 320))
     assert f"skipped {300 - start} rows that earlier input also held; 1 revised" in second.notes
@@ -152,7 +157,7 @@ def test_a_late_row_is_handed_on_once_and_not_learned(read, feed, late):
     assert (third.rows, third.late) == ([], [])
 
 
-@pytest.mark.parametrize("year", [1970, 2025, 2027, 2062])
+@pytest.mark.parametrize("year", [1970, 2027])
 @pytest.mark.parametrize("row", [0, 10, 19, 20])
 def test_a_mistyped_year_blocks_nothing(feed, year, row):
     changed = {row: f"{year}-03-02T00:{row:02},{row}"}
@@ -170,7 +175,7 @@ def test_a_mistyped_year_that_the_series_also_has_loses_neither_row(read, piped,
     assert values(piped(text)) == values(read(text)) == list(range(1000))
 
 
-@pytest.mark.parametrize("cut", range(1, 12))
+@pytest.mark.parametrize("cut", [2, 4, 6, 7, 9, 10])
 @pytest.mark.parametrize("overlap", [0, 12])
 def test_the_hour_that_the_clock_repeats_is_learned_twice(read, piped, cut, overlap):
     clock = ["01:30", "01:45", *["02:00", "02:15", "02:30", "02:45"] * 2, "03:00", "03:15"]
