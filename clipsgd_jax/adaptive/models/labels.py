@@ -1,3 +1,0 @@
-"""Moved to ``data.labels``."""
-
-from clipsgd_jax.data.labels import *  # noqa: F403
