@@ -22,11 +22,13 @@ class Findings(NamedTuple):
         steps: each series' usual step, in seconds or in the unit of its numbers; NaN if unknown.
         gaps: how often each series has lost one row or more.
         periods: those that were named, or those in use in any series, the shortest first.
+        rate_units: with ``counter``, the time that each series' rates are per; NaN if unknown.
     """
 
     steps: np.ndarray
     gaps: np.ndarray
     periods: tuple[datetime.timedelta | int, ...]
+    rate_units: np.ndarray | None
 
 
 def _in_use(state: StreamState, steps: np.ndarray) -> list[Period]:
@@ -47,10 +49,15 @@ def _in_use(state: StreamState, steps: np.ndarray) -> list[Period]:
     )
 
 
+def _known(durations: np.ndarray) -> np.ndarray:
+    return np.where(durations > 0, durations, np.nan)
+
+
 def findings(state: StreamState) -> Findings:
     steps, gaps = (state.in_use(f"clock.{name}").ravel() for name in ("step", "gaps"))
     periods = (
         int(cycle.length) if cycle.counted else datetime.timedelta(seconds=cycle.length)
         for cycle in _in_use(state, steps)
     )
-    return Findings(np.where(steps > 0, steps, np.nan), gaps.astype(int), tuple(periods))
+    units = _known(state.in_use("counter.unit").ravel()) if state.settings.counter else None
+    return Findings(_known(steps), gaps.astype(int), tuple(periods), units)

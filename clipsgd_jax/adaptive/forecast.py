@@ -20,14 +20,15 @@ _STEPS, _SERIES = 64, 32  # In one call of the compiled program.
 
 @programs.jit
 def _ahead(scorer: SeriesScorer, arrays: list[jax.Array], stamps: Any, ahead: jax.Array) -> Any:
-    """The (steps, series, 3) means and edges of rows at those times, after as many empty ones."""
+    """The (steps, series, 4) means, medians and edges at those times, after as many empty rows."""
 
     def rows(arrays: list[jax.Array], stamps: jax.Array) -> jax.Array:
         state = jax.tree.unflatten(jax.tree.structure(jax.eval_shape(scorer.init)), arrays)
 
         def row(at: tuple[jax.Array, jax.Array]) -> jax.Array:
             tick = scorer.clock.later(state["clock"], Stamp(at[0][0], at[0][1]), at[1])
-            return jnp.stack(scorer.series.shown(state, scorer.series.predict(state, tick)))
+            series, expected = scorer.series, scorer.series.predict(state, tick)
+            return jnp.stack([series.mean(state, expected), *series.shown(state, expected)])
 
         return jax.vmap(row)((stamps, ahead))
 
@@ -50,7 +51,7 @@ def _in_key_order(state: StreamState) -> tuple[list[Key], np.ndarray]:
 def _bands(state: StreamState, stamps: np.ndarray) -> np.ndarray:
     scorer = monitors.series_for(state.settings)
     arrays, (steps, count, _) = _per_series(state, scorer), stamps.shape
-    found, width = np.empty((steps, count, 3)), 1 if count <= 4 else _SERIES
+    found, width = np.empty((steps, count, 4)), 1 if count <= 4 else _SERIES
     with jax.enable_x64():
         for first in range(0, count, width):
             series = np.minimum(np.arange(first, first + width), count - 1)
@@ -63,7 +64,7 @@ def _bands(state: StreamState, stamps: np.ndarray) -> np.ndarray:
 
 
 def forecast(state: StreamState, steps: int) -> Forecast:
-    """Predict the next rows of the series that ``track`` has followed, with a band for each.
+    """Predict the next rows of the series that ``track`` has followed: means, medians and bands.
 
     They come at each series' usual step, and skip the hours and weekdays when it never has rows.
     The state is not changed. Any keys are in sorted order, which the result's ``keys`` lists.
@@ -80,25 +81,28 @@ def forecast(state: StreamState, steps: int) -> Forecast:
         raise ValueError(f"a forecast of {count:,} values is past the limit of {MOST_VALUES:,}")
 
     # A key's columns share their rows. The one with the shortest step speaks for them.
+    unused: dict[str, Any] = dict.fromkeys(["intervals", "doubt"])
     held = {
-        name: state.in_use(f"clock.{name}") for name in ClockState._fields if name != "intervals"
+        name: state.in_use(f"clock.{name}").reshape(-1, settings.columns)
+        for name in ClockState._fields
+        if name not in unused
     }
-    held = {name: array.reshape(-1, settings.columns) for name, array in held.items()}
     shortest = np.where(held["step"] > 0, held["step"], np.inf).argmin(axis=1)
     fields: dict[str, Any] = {
         name: array[np.arange(len(array)), shortest] for name, array in held.items()
     }
-    clock = ClockState(intervals=fields["step"], **fields)
+    clock = ClockState(**fields, **unused)
     instants, offsets = schedule.next_times(clock, steps, settings.time == "dates", settings.zone)
 
     stamps = np.repeat(np.stack([instants, offsets], axis=-1), settings.columns, axis=1)
     shape = (*keys, *[settings.columns] * (not settings.flat))
     names, order = _in_key_order(state)
-    bands = _bands(state, stamps).reshape(steps, settings.keys, settings.columns, 3)[:, order]
-    mean, lower, upper = np.moveaxis(bands, -1, 0).reshape(3, *shape)
+    bands = _bands(state, stamps).reshape(steps, settings.keys, settings.columns, 4)[:, order]
+    mean, median, lower, upper = np.moveaxis(bands, -1, 0).reshape(4, *shape)
     time = schedule.as_dates(instants, settings.zone) if settings.time == "dates" else instants
     return Forecast(
         mean=mean,
+        median=median,
         lower=lower,
         upper=upper,
         time=time[:, order].reshape(keys) if settings.time else None,

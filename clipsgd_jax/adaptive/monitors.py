@@ -18,19 +18,22 @@ from clipsgd_jax.adaptive.alarms.joint import Joint
 from clipsgd_jax.adaptive.alarms.mistakes import Mistakes
 from clipsgd_jax.adaptive.alarms.noise_profile import NoiseProfile
 from clipsgd_jax.adaptive.blend.band import Band
+from clipsgd_jax.adaptive.fusion import computed_once
 from clipsgd_jax.adaptive.models.classification import Classification
 from clipsgd_jax.adaptive.models.regression import Regression
 from clipsgd_jax.adaptive.protocol import Monitor
-from clipsgd_jax.adaptive.series import counter
-from clipsgd_jax.adaptive.series.clock import Clock, Stamp
+from clipsgd_jax.adaptive.series.bias import Bias
+from clipsgd_jax.adaptive.series.clock import Clock, ClockState, Stamp, Tick
+from clipsgd_jax.adaptive.series.counter import Counter
 from clipsgd_jax.adaptive.series.cycles import Cycles
 from clipsgd_jax.adaptive.series.drift import Drift
 from clipsgd_jax.adaptive.series.envelope import Envelope
 from clipsgd_jax.adaptive.series.forecaster import Forecaster
-from clipsgd_jax.adaptive.series.knots import CHANNELS, Knots
+from clipsgd_jax.adaptive.series.knots import CHANNELS, SLOW, Knots
 from clipsgd_jax.adaptive.series.level import Level
-from clipsgd_jax.adaptive.series.series import Series
+from clipsgd_jax.adaptive.series.series import Series, Trial
 from clipsgd_jax.adaptive.series.shrinkage import Shrinkage
+from clipsgd_jax.adaptive.series.stamps import Stamps
 from clipsgd_jax.adaptive.settings import Settings
 from clipsgd_jax.core.pytree import component, select, static
 
@@ -51,24 +54,42 @@ def _without(part: str, state: State) -> State:
 @component
 class SeriesScorer:
     clock: Clock
+    stamps: Stamps
     series: Series
     detector: Detector
-    counter: bool = static()
+    counter: Counter | None
 
     def init(self) -> State:
         state = self.series.init() | {"clock": self.clock.init(), "detector": self.detector.init()}
-        return state | ({"counter": counter.init()} if self.counter else {})
+        return state | ({"counter": self.counter.init()} if self.counter else {})
+
+    def _placed(self, clock: ClockState, row: jax.Array) -> tuple[ClockState, Tick, Trial]:
+        """The clock after a row, where the row falls, and how sure that is."""
+        present = jnp.isfinite(row[0])
+        if not self.clock.time:
+            tick, no = self.clock.predict(clock, Stamp(*jnp.array([jnp.nan, 0]))), jnp.array(False)
+            return self.clock.update(clock, tick, present)[0], tick, Trial(no, no, no)
+        vetted = computed_once(self.stamps.vet(clock, Stamp(*row[1:])))
+        tick = self.clock.predict(vetted.clock, vetted.stamp)
+        after, _ = self.clock.update(
+            vetted.clock, tick, present, near=vetted.near, on_trial=vetted.on_trial
+        )
+        believed = present & ~vetted.on_trial & jnp.isfinite(vetted.stamp.instant)
+        after = after._replace(
+            stamped=jnp.where(believed, vetted.given, clock.stamped),
+            doubt=self.stamps.doubt(vetted, tick, present),
+        )
+        return after, tick, Trial(vetted.on_trial, clock.doubt.on_trial, vetted.corrected)
 
     def judge(self, state: State, row: jax.Array) -> tuple[State, Outputs, Judged]:
-        stamp = Stamp(*(row[1:] if self.clock.time else jnp.array([jnp.nan, 0])))
-        value, tick = row[0], self.clock.predict(state["clock"], stamp)
-        timing: State = {"clock": self.clock.update(state["clock"], tick, jnp.isfinite(value))[0]}
+        value, (clock, tick, trial) = row[0], self._placed(state["clock"], row)
+        timing: State = {"clock": clock}
         outputs: Outputs = {}
         if self.counter:
-            timing["counter"], value = counter.step(state["counter"], tick, value)
-            outputs["rate"] = value
-        after, info = self.series.update(state, self.series.predict(state, tick), value)
-        watching, judged = self.detector.step(state["detector"], info.reading)
+            timing["counter"], rate = self.counter.step(state["counter"], clock, tick, value)
+            value = outputs["rate"] = jnp.where(trial.corrected, jnp.nan, rate)
+        after, info = self.series.update(state, self.series.predict(state, tick), value, trial)
+        watching, judged = self.detector.step(state["detector"], info.reading, ~trial.is_open)
         if info.settled is not None:
             watching = select(info.settled, self.detector.init(), watching)
         _, expected, lower, upper = info.reading.shown
@@ -157,6 +178,15 @@ class ClassScorer:
         return after, outputs | ({"params": params} if self.history else {}), evidence
 
 
+def _timing(clocks: ClockState, present: jax.Array) -> Timing:
+    """A row's time, by the clock of its series or by those of a joint stream's columns."""
+    step, doubt = jnp.max(clocks.step), clocks.doubt
+    speaks = (clocks.step > 0) | (step == 0)  # A column without a step believes any stamp.
+    latest = jnp.where(doubt.set_aside, jnp.maximum(doubt.other, clocks.now), clocks.now)
+    now, latest = (jnp.nanmin(jnp.where(speaks, each, jnp.nan)) for each in (clocks.now, latest))
+    return Timing(now, latest, step, present)
+
+
 @component
 class WithAlarms:
     scorer: Scorer
@@ -170,7 +200,7 @@ class WithAlarms:
         after, outputs, evidence = self.scorer.step(_without("incident", state), row)
         timing = None
         if self.timed:
-            timing = Timing(row[-2], jnp.max(after["clock"].step), jnp.any(jnp.isfinite(row[:-2])))
+            timing = _timing(after["clock"], jnp.any(jnp.isfinite(row[:-2])))
         incident, outcome = self.incidents.step(state["incident"], evidence, timing)
         outputs |= {"score": evidence.score, **outcome._asdict()}
         if not self.timed:
@@ -189,14 +219,23 @@ def series_for(settings: Settings) -> SeriesScorer:
             dates,
             given,
             Knots(tuple(each.minor for each in settings.cycles)),
-            Shrinkage(),
+            Shrinkage(tuple(each == SLOW and not given for each in CHANNELS)),
         )
     forecaster = Forecaster.default(1 + len(CHANNELS) * bool(cycles), settings.coverage)
-    series = Series(cycles, Level(float(settings.patience)), Drift(), Envelope(), forecaster)
-    clock = Clock(settings.time, counts_rows=bool(cycles) or settings.counter)
-    return SeriesScorer(
-        clock, series, Detector(NoiseProfile() if cycles else None), settings.counter
+    series = Series(
+        cycles,
+        Level(float(settings.patience)),
+        Drift(),
+        Envelope(),
+        forecaster,
+        Bias(len(settings.cycles)),
     )
+    clock = Clock(settings.time, counts_rows=bool(cycles) or settings.counter)
+    stamps, detector = (
+        Stamps(settings.time == "dates"),
+        Detector(NoiseProfile() if cycles else None),
+    )
+    return SeriesScorer(clock, stamps, series, detector, Counter() if settings.counter else None)
 
 
 def regression_for(settings: Settings) -> Regression:

@@ -22,6 +22,7 @@ from clipsgd_jax.adaptive.engine import driver
 from clipsgd_jax.adaptive.engine.tiles import Arrays, named, named_arrays
 from clipsgd_jax.adaptive.protocol import Monitor
 from clipsgd_jax.adaptive.series import knots
+from clipsgd_jax.adaptive.series.counter import Counter
 from clipsgd_jax.adaptive.series.envelope import LARGEST
 from clipsgd_jax.adaptive.series.frame import Frame
 from clipsgd_jax.adaptive.settings import Settings
@@ -55,9 +56,9 @@ class Part(NamedTuple):
 
     def keeps(self, stored: int | None) -> bool:
         """Whether the arrays of a stored revision all mean today what they meant then."""
-        if stored is None or stored > self.revision:
-            return False
-        return all(later in self.additions for later in range(stored + 1, self.revision + 1))
+        stored = stored or 0  # The part did not yet exist.
+        since = range(stored + 1, self.revision + 1)
+        return stored <= self.revision and all(later in self.additions for later in since)
 
 
 def _level(held: Arrays) -> Arrays:
@@ -70,7 +71,20 @@ def _level(held: Arrays) -> Arrays:
 
 
 def _as_held(held: Arrays) -> Arrays:
-    return {name: array for name, array in held.items() if name not in ("params", "intervals")}
+    return {name: array for name, array in held.items() if name != "params"}
+
+
+def _clock(held: Arrays) -> Arrays:
+    passing = ("intervals", "doubt")  # They are of the last few rows only.
+    return {name: each for name, each in _as_held(held).items() if owner(name) not in passing}
+
+
+def _start_clock(settings: Settings, summary: Summary) -> Any:
+    return monitors.series_for(settings).clock.start(summary)
+
+
+def _counter(held: Arrays) -> Arrays:
+    return {name: held[name] for name in ("total", "instant", "unit")}
 
 
 def _cycles(held: Arrays) -> Arrays:
@@ -122,6 +136,11 @@ def _start_forecaster(settings: Settings, summary: Summary) -> Any:
     lead = jnp.clip(summary["trend"] - rest, -level["scale"], level["scale"])
     trend = {"lead": lead, "slope": summary["slope"]}
     return series.forecaster.start(frame.reduce(value), level | trend)
+
+
+def _start_bias(settings: Settings, _: Summary) -> Any:
+    """It is soon learned again, and until then the mean is the median."""
+    return monitors.series_for(settings).series.bias.init()
 
 
 def _detector(held: Arrays) -> Arrays:
@@ -194,29 +213,29 @@ def _regression(held: Arrays) -> Arrays:
 
 
 PARTS = {
-    "clock": Part(
-        1, _as_held, lambda settings, s: monitors.series_for(settings).clock.start(s), True
-    ),
-    "counter": Part(1, lambda held: {"total": held[""]}, lambda _, summary: summary["total"], True),
+    "clock": Part(2, _clock, _start_clock, True, additions=(2,)),
+    "counter": Part(2, _counter, lambda _, summary: Counter().start(summary), True, ("clock",)),
     "cycles": Part(1, _cycles, _start_cycles, True),
     "level": Part(1, _level, _start_within_series("level"), True),
     "drift": Part(1, _as_held, _start_within_series("drift"), True),
-    "envelope": Part(1, _as_held, _start_within_series("envelope"), True),
+    "envelope": Part(2, _as_held, _start_within_series("envelope"), True, additions=(2,)),
     "forecaster": Part(1, _forecaster, _start_forecaster, True, ("level", "envelope")),
+    "bias": Part(1, lambda held: {}, _start_bias, True, ("level",), additions=(1,)),
     "detector": Part(2, _detector, _start_detector, True),
     "joint": Part(2, _joint, lambda settings, _: Joint(settings.columns).init()),
     "mistakes": Part(
         2, lambda held: {"score": held[""]}, lambda _, s: s.get("score", jnp.zeros(()))
     ),
-    "incident": Part(2, _incident, _start_incident, also=("detector", "mistakes")),
+    "incident": Part(3, _incident, _start_incident, also=("detector", "mistakes"), additions=(3,)),
     "band": Part(1, lambda held: {"multiples": held[""]}, lambda _, summary: summary["multiples"]),
     "regression": Part(
         2, _regression, lambda settings, s: monitors.regression_for(settings).start(s)
     ),
     "classification": Part(
-        2,
+        3,
         lambda held: _linear_model(held) | {"rows": held["learned.rows"]},
         lambda settings, summary: monitors.classification_for(settings).start(summary),
+        additions=(3,),
     ),
 }
 
@@ -226,7 +245,10 @@ def owner(name: str) -> str:
 
 
 def parts_in(arrays: Arrays) -> list[str]:
+    """The parts of a state that has these arrays, with any that have since joined them."""
     owners = {owner(name) for name in arrays}
+    if "forecaster" in owners:
+        owners.add("bias")
     return [part for part in PARTS if part in owners]
 
 
@@ -279,7 +301,7 @@ def refitted(state: StreamState, settings: Settings) -> StreamState:
     summary["level.level"] = kept["params"]
     for name in ("detector.center", "forecaster.trend"):
         summary[name] = summary[name] + shape
-    kept = {name: each for name, each in kept.items() if owner(name) != "detector"}
+    kept = {name: each for name, each in kept.items() if owner(name) not in ("detector", "bias")}
     arrays = driver.reserve(monitors.for_settings(settings), {}, len(shape)) | kept
     for part in ["forecaster", "detector", *["level"] * bool(shape.any())]:
         arrays |= start(part, settings, summary)

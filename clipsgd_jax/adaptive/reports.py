@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from clipsgd_jax.adaptive import schedule
 from clipsgd_jax.adaptive.alarms.evidence import Moment, Reason, Shown
 from clipsgd_jax.adaptive.alarms.incidents import Record
 from clipsgd_jax.adaptive.engine.tiles import Arrays, named
+from clipsgd_jax.adaptive.series.stamps import LEAP_STEPS
 from clipsgd_jax.adaptive.settings import Settings
 from clipsgd_jax.adaptive.state import Key, StreamState
 
@@ -82,7 +84,7 @@ def _time(moment: Moment, settings: Settings) -> Any:
         return int(moment.row)
     if settings.time == "dates":
         return _date(moment.instant, settings.zone)
-    return None if np.isnan(moment.instant) else moment.instant
+    return None if math.isnan(moment.instant) else moment.instant
 
 
 def _words(record: Record, settings: Settings) -> str:
@@ -149,11 +151,24 @@ def _still_open(state: StreamState) -> Records:
 
 
 def _stopped(state: StreamState) -> Records:
-    """The streams whose next value is overdue by the latest time that any has seen."""
-    latest = -np.inf
+    """The streams whose next value is overdue, by their own clock or by any other's.
+
+    One wrong stamp must not silence all the others, so only a time that two rows have reached
+    counts for them, on a clock that is past its first stamps.
+    """
+    due = state.in_use("incident.silence.due")
+    overdue = np.zeros(0, int)
     if state.settings.time:
-        latest = np.fmax.reduce(state.in_use("clock.now"), axis=None, initial=latest)
-    overdue = np.flatnonzero(state.in_use("incident.silence.due") < latest)
+        now, before, step = (
+            state.in_use(f"clock.{name}") for name in ("now", "doubt.other", "step")
+        )
+        leapt = ~state.in_use("clock.doubt.set_aside") & (now - before > LEAP_STEPS * step)
+        settled = ~np.isnan(state.in_use("clock.intervals")[..., 1])
+        reached = np.where(leapt, before, now)
+        latest = np.fmax.reduce(reached, axis=None, where=settled, initial=-np.inf)
+        columns = tuple(range(1, now.ndim))  # A joint stream has a clock for each.
+        own = np.fmax.reduce(now, axis=columns, where=settled, initial=latest)
+        overdue = np.flatnonzero(due < own)
     return _held(state, overdue, ["silence.last.row", "silence.last.instant"] * 2)
 
 

@@ -37,7 +37,8 @@ class Tracked(Watched):
         memory: about how many rows the estimate averages over.
         causes: with ``joint``, true for the columns behind each alarm; otherwise None.
         periods: the cycles in use at the end, in any series, as durations or numbers of steps.
-        rate: with ``counter``, the increase per usual step, which the other arrays then describe.
+        rate: with ``counter``, the increase per step, which the other arrays then describe. The
+            step is the series' first usual one, and stays so however the times vary later.
     """
 
     estimate: np.ndarray
@@ -60,14 +61,17 @@ class Forecast:
     """The result of ``forecast``.
 
     Attributes:
-        mean, lower, upper: (steps,), with further axes for the keys and the columns if there are
-            any. ``mean`` is what ``expected`` would be at each of those rows.
+        mean: (steps,), with further axes for the keys and the columns if there are any. Means add
+            up: their sum is the forecast of the total.
+        median: likewise. It has the least absolute error, and is what ``expected`` would be.
+        lower, upper: the band around that.
         time: (steps,) or (steps, keys): NumPy dates, aware datetimes, or numbers; None without
             times.
         keys: those along the keys' axis, sorted; None without keys.
     """
 
     mean: np.ndarray
+    median: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
     time: np.ndarray | None

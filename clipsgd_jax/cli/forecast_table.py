@@ -23,7 +23,7 @@ _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 
 class Future:
-    """``mean``, ``lower`` and ``upper`` are (steps, keys, series), and ``time`` (steps, keys).
+    """``time`` is (steps, keys), and the other arrays are (steps, keys, series).
 
     ``memory`` is what the table that was read remembers. Keys that have expired are left out.
     """
@@ -34,9 +34,9 @@ class Future:
         self.keys = [memory["keys"][number] for number in self.numbers if self.roles.key]
         self.reading = Reading(**memory.get("reading") or {})
         steps = len(result.mean)
-        self.mean, self.lower, self.upper = (
+        self.mean, self.median, self.lower, self.upper = (
             finite(each).reshape(steps, -1, settings.columns)[:, self.numbers]
-            for each in (result.mean, result.lower, result.upper)
+            for each in (result.mean, result.median, result.lower, result.upper)
         )
         times = result.time if self.roles.time else None
         self.time = None if times is None else times.reshape(steps, -1)[:, self.numbers]
@@ -46,6 +46,10 @@ class Future:
         if times.dtype.kind == "f":  # Fifteen digits drop the rounding of 0.1 + 0.2.
             return numbers(np.array([float(f"{each:.15g}") for each in times]))
         if times.dtype.kind == "O":
+            if self.reading.is_abbreviated and not self.reading.timezone:
+                # CST may be China's or Chicago's, so only the wall clock is sure.
+                walls = [each and each.replace(tzinfo=None) for each in times]
+                return self._times(np.array(walls, "datetime64[us]"), as_text=as_text)
             if per_second := UNIX.get("".join(self.reading.spellings)):
                 return _unix_times(times, per_second)
             texts = (each and each.isoformat(" ") for each in times)
@@ -69,8 +73,10 @@ class Future:
         edges = (self.mean, self.lower, self.upper)
         columns = zip(*(number_columns(each.reshape(-1, series)) for each in edges), strict=True)
         names = [name + end for name in roles.values for end in ("_forecast", "_lower", "_upper")]
+        names += [f"{name}_median" for name in roles.values]
         names = unique_names([*map(str, leading), "steps_ahead", *names])
         cells = [*leading.values(), ahead, *(each for three in columns for each in three)]
+        cells += number_columns(self.median.reshape(-1, series))
         with open_output(path, names) as writer:
             for batch in pa.table(cells, names).to_batches(-(-_BLOCK_CELLS // len(names))):
                 writer.write(batch)

@@ -32,16 +32,25 @@ def _period(period: datetime.timedelta | int) -> str:
     return counted(period, "step")
 
 
+def _range(lengths: np.ndarray, *, dates: bool) -> str:
+    """The shortest and the longest of those that are known."""
+    known, spell = lengths[~np.isnan(lengths)], duration if dates else "{:.6g}".format
+    if not len(known):
+        return "unknown"
+    return " to ".join(dict.fromkeys(map(spell, (known.min(), known.max()))))
+
+
 def time_note(state: StreamState) -> str | None:
     """Such as "step: 1 hour; cycles: 1 day, 1 week; 3 gaps", over all that the state has seen."""
     settings, found = state.settings, findings(state)
     cycles = ", ".join(map(_period, found.periods))
     if settings.time is None:
         return f"cycles: {cycles}" if cycles else None
-    spell = duration if settings.time == "dates" else "{:.6g}".format
-    steps = found.steps[~np.isnan(found.steps)]
-    ends = dict.fromkeys(map(spell, (steps.min(), steps.max()))) if len(steps) else ["unknown"]
+    steps = _range(found.steps, dates=settings.time == "dates")
+    if found.rate_units is not None:
+        units = _range(found.rate_units, dates=settings.time == "dates")
+        steps += f" (rates are per {units})" if units != steps else ""
     # The columns of a key share its rows, and so its gaps.
     gaps = int(found.gaps.reshape(-1, settings.columns).max(axis=1).sum())
     cycles = cycles or ("none found" if settings.cycles else "not looked for")
-    return f"step: {' to '.join(ends)}; cycles: {cycles}; {counted(gaps, 'gap')}"
+    return f"step: {steps}; cycles: {cycles}; {counted(gaps, 'gap')}"

@@ -52,15 +52,15 @@ def next_values(values: np.ndarray, time: np.ndarray | None) -> Predicted:
 def forecasts(
     values: np.ndarray, time: np.ndarray | None, origins: np.ndarray, horizon: int
 ) -> Predicted:
-    """The forecast made after each row in ``origins``, for the row ``horizon`` later."""
+    """The median forecast made after each row in ``origins``, for the row ``horizon`` later."""
     state, found = None, []
     for start, stop in itertools.pairwise([0, *origins + 1]):
         times = None if time is None else time[start:stop]
         state = cs.track(values[start:stop], time=times, state=state).state
         future = cs.forecast(state, horizon)
-        found.append((future.mean[-1], future.lower[-1], future.upper[-1]))
-    mean, lower, upper = np.transpose(found)
-    return Predicted(mean, (lower, upper))
+        found.append((future.median[-1], future.lower[-1], future.upper[-1]))
+    median, lower, upper = np.transpose(found)
+    return Predicted(median, (lower, upper))
 
 
 def series_alarms(

@@ -209,7 +209,7 @@ def test_a_forecast_is_what_empty_rows_would_expect():
     values = 100 + 50 * DAILY + noise()
     values[900:] = np.nan
     whole, future = hourly(values[:1000]), cs.forecast(hourly(values[:900]).state, 100)
-    np.testing.assert_allclose(future.mean, whole.expected[900:], rtol=1e-9)
+    np.testing.assert_allclose(future.median, whole.expected[900:], rtol=1e-9)
     np.testing.assert_allclose(future.upper, whole.upper[900:], rtol=1e-9)
     assert error(future.mean, 100 + 50 * DAILY[900:1000], slice(None)) < 0.5
 

@@ -22,6 +22,19 @@ def last_target_error(y, start=50):
     return mean_error(np.roll(y, 1), y, start)
 
 
+@pytest.mark.parametrize("usual", [0, 1])
+def test_a_label_that_has_never_repeated_is_not_expected_to(usual):
+    rare = np.isin(np.arange(3000), [2000, 2600])
+    X = padded(*np.random.default_rng(0).normal(size=(2, 3000)))
+    chances = np.abs(usual - cs.classify(X, np.where(rare, 1 - usual, usual)).prediction)
+    assert chances[2001:].max() < 0.05
+
+
+def test_a_new_label_that_stays_is_followed_from_its_third_row():
+    X = padded(np.random.default_rng(0).normal(size=2100))
+    assert cs.classify(X, np.arange(2100) >= 2000).prediction[2002:].min() > 0.8
+
+
 @pytest.fixture(params=range(3))
 def random(request):
     return np.random.default_rng(request.param)

@@ -136,7 +136,7 @@ def test_a_forecast_continues_the_cycle(clipsgd, hourly, drawn):
     hourly()
     result = clipsgd("forecast m.csv --steps 30 --plot f.png")
     assert result.out.startswith(
-        "at,steps_ahead,v_forecast,v_lower,v_upper\n2026-03-29 00:00:00,1,"
+        "at,steps_ahead,v_forecast,v_lower,v_upper,v_median\n2026-03-29 00:00:00,1,"
     )
     truth = shape(len(TIMES) + np.arange(30))
     np.testing.assert_allclose(result.column("v_forecast"), truth, atol=3)

@@ -164,7 +164,9 @@ class Detector:
         gross = (jnp.abs(reading.jump) > self.gross * peak) & (peak > 0)
         return select(gross & ~left, extent, widened)
 
-    def step(self, state: DetectorState, reading: Reading) -> tuple[DetectorState, Judged]:
+    def step(
+        self, state: DetectorState, reading: Reading, learns: jax.Array | bool = True
+    ) -> tuple[DetectorState, Judged]:
         """Score a row, then learn from it. A missing row scores zero and changes nothing."""
         present, value, scale = jnp.isfinite(reading.rest), reading.value, reading.scale
         active, profile = present & (state.seen >= window.ROWS), state.profile
@@ -209,10 +211,12 @@ class Detector:
         unmoved = self.steps.at(reading.shown.value)
         around = Limits(value, value), centered, unmoved
         waiting = select(
-            present, DetectorState(state.seen + 1, state.maxima, *around, state.profile), state
+            present & ~active,
+            DetectorState(state.seen + 1, state.maxima, *around, state.profile),
+            state,
         )
         evidence = self._evidence(reading, state.steps, offset, steps, ratio, slow, active)
-        return select(active, learned, waiting), Judged(evidence, ratio)
+        return select(active & learns, learned, waiting), Judged(evidence, ratio)
 
     def _of_level(self, reading: Reading, offset: OffsetState) -> Shown:
         """The recent level beside the long-run one, since the prediction has moved with it."""

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from clipsgd_jax.adaptive.alarms.evidence import Evidence, Moment, Reason, Shown
 from clipsgd_jax.adaptive.alarms.silence import Silence, SilenceState
 from clipsgd_jax.adaptive.fusion import computed_once
+from clipsgd_jax.adaptive.series.stamps import LEAP_STEPS
 from clipsgd_jax.core.branching import rarely
 from clipsgd_jax.core.pytree import Scalar, component, select, static
 
@@ -49,7 +50,8 @@ class IncidentState(NamedTuple):
 
 
 class Timing(NamedTuple):
-    instant: jax.Array
+    instant: jax.Array  # A step after the last row's, if the stamp is missing or not believed.
+    latest: jax.Array  # That, or a later stamp that the next row may yet bear out.
     step: jax.Array  # The usual one.
     present: jax.Array  # The row has a value, whether or not it is judged.
 
@@ -74,6 +76,24 @@ def _emitted(happened: jax.Array, *record: object) -> jax.Array:
     parts = [jnp.ravel(each) for each in jax.tree.leaves((happened, record))]
     nothing = jnp.zeros(sum(map(len, parts)))
     return rarely(happened, lambda: jnp.concatenate(parts, dtype=float), nothing)
+
+
+def _redated(record: Record, now: Moment, step: jax.Array) -> Record:
+    """If time has leapt back from the last row, that row's stamp was wrong."""
+
+    def redated(moment: Moment) -> Moment:
+        wrong = (moment.row == now.row - 1) & (moment.instant - now.instant > LEAP_STEPS * step / 2)
+        return moment._replace(instant=jnp.where(wrong, now.instant - step, moment.instant))
+
+    start, end, peak = map(redated, record[:3])
+    return record._replace(start=start, end=end, peak=peak)
+
+
+def _in_order(record: Record) -> Record:
+    """A clock may be set back during an incident, which still does not end before it starts."""
+    peak = record.peak._replace(instant=jnp.fmax(record.peak.instant, record.start.instant))
+    end = record.end._replace(instant=jnp.fmax(record.end.instant, peak.instant))
+    return record._replace(peak=peak, end=end)
 
 
 def _is_worse(new: Record, old: Record) -> jax.Array:
@@ -186,6 +206,8 @@ class Incidents:
 
         zero = jnp.zeros(())
         now = Moment(state.rows, timing.instant if timing else zero + jnp.nan)
+        if timing:
+            record = _redated(record, now, timing.step)
         watch = old._replace(
             left=jnp.where(abnormal, self.lull, jnp.maximum(old.left - seen.present, 0)),
             age=old.age + seen.present,
@@ -201,7 +223,7 @@ class Incidents:
             end=select(abnormal, now, record.end),
             reason=self._reason(record.reason, watch, jnp.where(high, seen.reason, -1), away),
         )
-        kept = computed_once(select(opens, record, kept))
+        kept = computed_once(select(opens, record, _in_order(kept) if timing else kept))
         causes = state.causes | (seen.causes & high & ~opens)
         blamed = [[causes], [seen.causes]] if self.columns else [[], []]
         closed = _emitted(is_open & old.reported & (opens | (watch.left == 0)), kept, *blamed[0])
@@ -215,10 +237,9 @@ class Incidents:
 
         silence, broken = state.silence, zero > 0
         if timing:
-            silence, broken = self.silence.step(silence, now, timing.present, timing.step)
-        firing, silences = (
-            watch.reported & (watch.left > 0),
-            _emitted(broken, state.silence.last, now),
-        )
+            latest = now._replace(instant=timing.latest)
+            silence, broken = self.silence.step(silence, latest, timing.present, timing.step)
+        silences = _emitted(broken, state.silence.last, state.silence.resumed)
+        firing = watch.reported & (watch.left > 0)
         after = IncidentState(state.rows + 1, watch, record, causes, silence)
         return after, Outcome(opens & wanted, firing, opened, closed, silences)

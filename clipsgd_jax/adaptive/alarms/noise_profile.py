@@ -22,6 +22,7 @@ class Profile(NamedTuple):
 class Phase(NamedTuple):
     share: jax.Array  # Of the pass that has gone by.
     steps: jax.Array  # In one pass.
+    error: jax.Array  # The long-run mean size of errors, at any phase.
 
 
 @component
@@ -32,11 +33,13 @@ class NoiseProfile:
         memory: in passes.
         clip: in the slot's own mean error.
         widest: in those: the furthest that an edge of the band can be from the prediction.
+        flat_share: of the long-run mean error: the scale of a series that has gone flat.
     """
 
     memory: Scalar = 30.0
     clip: Scalar = 3.0
     widest: Scalar = 10.0
+    flat_share: Scalar = 0.1
 
     def init(self) -> Profile:
         return Profile(jnp.zeros(SLOTS), jnp.zeros(SLOTS))
@@ -49,6 +52,8 @@ class NoiseProfile:
             modulo(jnp.floor(phase.share * SLOTS + 1e-6), SLOTS)
         )
         size, rows = (jnp.max(jnp.where(here, each, 0)) for each in state)
+        # A series that is flat for now has no scale, but its errors are not unheard of.
+        scale = jnp.where(scale > 0, scale, self.flat_share * phase.error)
         unit = size + (scale - size) / (rows + 1)
         memory = self.memory * jnp.maximum(phase.steps / SLOTS, 1)
         size += (jnp.minimum(jnp.abs(error), self.clip * unit) - size) / jnp.minimum(

@@ -24,6 +24,11 @@ def per(amount: Scalar, unit: Scalar) -> jax.Array:
     return jnp.where(unit > 0, amount / jnp.where(unit > 0, unit, 1), 0)
 
 
+def ramp(value: jax.Array, start: Scalar, end: Scalar) -> jax.Array:
+    """Zero up to ``start``, and rising in a line to one at ``end``."""
+    return jnp.clip((value - start) / (end - start), 0, 1)
+
+
 def root_mean_square(old: jax.Array, new: jax.Array, rate: Scalar) -> jax.Array:
     """One step of an exponential average of squares, kept as its root so that none overflows."""
     unit = jnp.maximum(old, jnp.abs(new))

@@ -24,7 +24,8 @@ LEAST_REACH, MOST_REACH = 8.1, 60.0
 TAIL_SHARE = 0.002
 MOST_BURDEN = 12.0  # A Pareto(2.5) tail has about 4.
 TIE_RATE = 0.002
-SPARKS = 3
+SPARKS = 3  # So many lone departures from a constant stream are its noise.
+LONE, BRIEF = 2.0, 4.0  # A departure has fewer rows than the first; in counts, than the second.
 YOUNG = 20  # Until this age a scale may be far too small, so dropped rows pull harder.
 
 
@@ -42,7 +43,7 @@ class Gate:
         doubt: about the length of the current run of far rows.
         calm: the same for quiet rows.
         novelty: the share of rows that differ from the one before.
-        sparks, spark_size: the lone departures from a constant stream, and the least of them.
+        sparks, spark_size: the brief departures from a constant stream, and the least of them.
     """
 
     scale: jax.Array
@@ -85,11 +86,17 @@ def in_scales(gate: Gate, size: jax.Array) -> jax.Array:
 
 
 def judge(
-    gate: Gate, size: jax.Array, change: jax.Array, patience: Scalar, rate: Scalar = 0.0
+    gate: Gate,
+    size: jax.Array,
+    change: jax.Array,
+    patience: Scalar,
+    rate: Scalar = 0.0,
+    counts: jax.Array | bool = False,
 ) -> tuple[Gate, Verdict]:
     """Judge a row by the size of its residual, and of its change from the row before.
 
     At a high learning ``rate`` the level is known to wander, so a run is less suspect.
+    ``counts`` says that the stream rests at zero, where events may well come a few at a time.
     """
     z = in_scales(gate, size)
     settled, tied, noisy = ~warming(gate), change == 0, gate.scale > 0
@@ -120,7 +127,8 @@ def judge(
     burden = gate.burden + TAIL_SHARE * informative * (doubtful * z * z - gate.burden)
     reach = jnp.where(burden > MOST_BURDEN, 0.98 * gate.reach, reach)
 
-    spark = ~noisy & settled & ~far & ~tied & ~alone & (gate.doubt < 2)  # A lone row has ended.
+    brief = gate.doubt < jnp.where(counts, BRIEF, LONE)
+    spark = ~noisy & settled & ~far & ~tied & ~alone & brief  # A departure has ended.
     sparks = gate.sparks + spark
     spark_size = jnp.where(spark, jnp.minimum(gate.spark_size, change), gate.spark_size)
     scale = jnp.where(spark & (sparks >= SPARKS), spark_size, scale)

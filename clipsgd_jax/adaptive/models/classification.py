@@ -11,6 +11,7 @@ from clipsgd_jax.adaptive.models.additive import Additive, AdditiveState, Correc
 from clipsgd_jax.adaptive.models.calibration import Calibration, Offsets
 from clipsgd_jax.adaptive.models.gap_blend import Feedback, GapBlend, GapPrediction, GapState
 from clipsgd_jax.adaptive.models.logistic import FilterState, LogisticFilter, Logits
+from clipsgd_jax.adaptive.models.persistence import Persistence, Transitions
 from clipsgd_jax.adaptive.models.ranges import Ranges, RangesState, Sighting, bounded
 from clipsgd_jax.adaptive.models.regression import LAGS, MOST_DENSE
 from clipsgd_jax.adaptive.models.relation import Coefficients
@@ -35,6 +36,7 @@ class Learned(NamedTuple):
     previous: jax.Array  # The standardised features of the last row that had a label.
     labels: jax.Array  # (LAGS, outputs): the last, the one before, and their recent mean.
     rows: jax.Array
+    transitions: Transitions
 
 
 class ClassificationState(NamedTuple):
@@ -91,6 +93,7 @@ class Classification:
     relation: MLPoly
     blend: GapBlend
     calibration: Calibration
+    persistence: Persistence
     absurd: Scalar = 30.0
     level_rate: Scalar = 0.05
     least_share: Scalar = 0.01
@@ -120,6 +123,7 @@ class Classification:
             relation,
             GapBlend(everyone, memoryless),
             Calibration(outputs),
+            Persistence(outputs),
         )
 
     def init(self) -> ClassificationState:
@@ -136,6 +140,7 @@ class Classification:
             jnp.zeros(self.ranges.columns),
             jnp.full((LAGS, outputs), 1 / max(outputs, 2)),
             jnp.zeros(()),
+            self.persistence.init(),
         )
         return ClassificationState(self.ranges.init(), learned)
 
@@ -190,7 +195,10 @@ class Classification:
         relation = self.relation.predict(learned.regrets, chances)
         logits = [linear.mean[:, 0] + curves.mean, lagged.mean[:, -1] + lagged_curves.mean]
         corrected = _link(jnp.stack(logits, axis=1)).T
-        others = [corrected, lagged_chances.T[:1], learned.labels[:1]]
+        repeated = self.persistence.predict(
+            learned.transitions, learned.labels[0], usual[0], learned.rows
+        )
+        others = [corrected, lagged_chances.T[:1], repeated[None]]
         experts = jnp.concatenate(
             [relation.mean[None], self._probabilities(jnp.concatenate(others))]
         )
@@ -224,6 +232,9 @@ class Classification:
             made.scores,
             jnp.stack([label, last, level + self.level_rate * (label - level)]),
             before.rows + 1,
+            self.persistence.update(
+                before.transitions, (last, label), (before.previous, made.scores)
+            ),
         )
 
     def update(

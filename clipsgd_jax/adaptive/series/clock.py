@@ -1,6 +1,6 @@
 """A series' clock: its usual step, when it is open, and where each row falls."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +26,16 @@ _ROUND_STEPS = np.concatenate(
 )
 
 
+class Doubt(NamedTuple):
+    """What ``Stamps`` keeps, to take back its verdict on the last row."""
+
+    other: jax.Array  # That row's instant by the other reading: as given, or as if it had none,
+    other_position: jax.Array  # and its position if it had none.
+    set_aside: jax.Array  # Its stamp was not believed.
+    on_trial: jax.Array  # The last value came after a leap, and has not moved ``last`` on.
+    longest: jax.Array  # The longest gap between values, fading.
+
+
 class ClockState(NamedTuple):
     step: jax.Array  # The usual one; zero until two values have had different times.
     intervals: jax.Array  # The last few between values.
@@ -39,6 +49,8 @@ class ClockState(NamedTuple):
     hours: jax.Array  # A bit for each half hour of the day that has had a row,
     days: jax.Array  # and for each day of the week.
     gaps: jax.Array
+    stamped: jax.Array  # The instant of the last value whose own stamp was believed.
+    doubt: Doubt
 
 
 class Stamp(NamedTuple):
@@ -101,13 +113,18 @@ class Clock:
     def init(self) -> ClockState:
         zero, nan, bits = jnp.zeros(()), jnp.full((), jnp.nan, float), jnp.zeros((), int)
         counts = zero, zero - 1, zero - 1
-        return ClockState(zero, window.empty(zero), nan, nan, zero, nan, *counts, bits, bits, zero)
+        doubt = Doubt(nan, zero, zero > 0, zero > 0, zero)
+        times = window.empty(zero), nan, nan, zero, nan
+        return ClockState(zero, *times, *counts, bits, bits, zero, nan, doubt)
 
     def start(self, summary: dict[str, jax.Array]) -> ClockState:
-        known = {name: summary[name] for name in ClockState._fields if name in summary}
+        known: dict[str, Any] = {
+            name: summary[name] for name in ClockState._fields if name in summary
+        }
         state = self.init()._replace(**known)
         return state._replace(
-            intervals=jnp.full(window.ROWS, jnp.where(state.step > 0, state.step, jnp.nan))
+            stamped=summary.get("stamped", state.last),
+            intervals=jnp.full(window.ROWS, jnp.where(state.step > 0, state.step, jnp.nan)),
         )
 
     def _rounded(self, interval: jax.Array) -> jax.Array:
@@ -183,8 +200,16 @@ class Clock:
             days=state.days | (1 << modulo(day, DAYS).astype(int)) * known,
         )
 
-    def update(self, state: ClockState, tick: Tick, present: jax.Array) -> tuple[ClockState, None]:
-        """``present`` is whether the row had a value."""
+    def update(
+        self,
+        state: ClockState,
+        tick: Tick,
+        present: jax.Array,
+        *,
+        near: jax.Array | bool = True,
+        on_trial: jax.Array | bool = False,
+    ) -> tuple[ClockState, None]:
+        """``present`` is whether the row had a value. The rest are verdicts of ``Stamps``."""
         counted = present | self.counts_rows | (self.time is not None)
         after = state._replace(
             position=jnp.where(counted, tick.position, state.position),
@@ -194,6 +219,8 @@ class Clock:
             return after, None
         instant, offset = tick.stamp
         interval = instant - state.last
+        lost = present & (tick.position - state.last_position > 1) & (tick.elapsed > 1)
+        present &= ~jnp.asarray(on_trial)
         later = present & (interval > 0)
         intervals = jnp.where(later, window.push(state.intervals, interval), state.intervals)
         doubted = jnp.isnan(intervals[-1]) | (
@@ -201,7 +228,7 @@ class Clock:
         )
         step = rarely(later & doubted, lambda: self._step(state.step, intervals), state.step)
         if self.time == "dates":
-            after = self._opened(after, instant + offset, step)
+            after = self._opened(after, instant + offset, step * near)
             earliest = later & (state.step == 0)  # The first row had no step to stand for.
             after = self._opened(after, state.origin, step * earliest)
         begins = present & jnp.isnan(state.origin)
@@ -213,6 +240,5 @@ class Clock:
             offset=offset,
             origin=jnp.where(begins, instant + offset, state.origin),
             origin_position=jnp.where(begins, tick.position, state.origin_position),
-            gaps=state.gaps
-            + (later & (tick.position - state.last_position > 1) & (tick.elapsed > 1)),
+            gaps=state.gaps + lost,
         ), None

@@ -11,7 +11,16 @@ from clipsgd_jax.adaptive.fusion import computed_once
 from clipsgd_jax.adaptive.protocol import InPlace
 from clipsgd_jax.adaptive.series import periods
 from clipsgd_jax.adaptive.series.clock import Tick
-from clipsgd_jax.adaptive.series.knots import CHANNELS, COLUMNS, IS_LOG, SLOW, Hand, Knot, Knots
+from clipsgd_jax.adaptive.series.knots import (
+    CHANNELS,
+    COLUMNS,
+    FIRST_PASS,
+    IS_LOG,
+    SLOW,
+    Hand,
+    Knot,
+    Knots,
+)
 from clipsgd_jax.adaptive.series.periods import Period, Place
 from clipsgd_jax.adaptive.series.shrinkage import Evidence, Shrinkage, ShrinkageState
 from clipsgd_jax.core.pytree import Scalar, component, static
@@ -108,21 +117,29 @@ class Cycles:
         )
         return COLUMNS * rows[..., None] + np.arange(COLUMNS)[None, None]
 
-    def _passes(self, place: Place) -> jax.Array:
-        return place.numbers / np.array([[period.knots] for period in self.periods])
+    def _passes(self, numbers: jax.Array) -> jax.Array:
+        return numbers / np.array([[period.knots] for period in self.periods])
 
     def advance(self, state: CyclesState, tick: Tick) -> tuple[CyclesState, Place]:
         """Write the knots in hand to the table, and take those on either side of a row."""
         place = computed_once(periods.place(self.periods, tick, self.dates))
+        taught, is_first = (
+            self.knots.taught(state.hand),
+            jnp.floor(self._passes(state.hand.numbers)) == 0,
+        )
+        taught = taught._replace(repeats=jnp.where(is_first, FIRST_PASS, taught.repeats))
         written = state.table.array.at[self._cells(state.hand.numbers)].set(
-            computed_once(self.knots.taught(state.hand)).cells(),
+            computed_once(taught).cells(),
             mode="promise_in_bounds",
             unique_indices=True,
         )
         read = Knot.of(written.at[self._cells(place.numbers)].get(mode="promise_in_bounds"))
-        passes = self._passes(place)
-        tilt = (jnp.floor(passes) == 1) * (passes - 1) * (read.visits > 0)
-        read = read._replace(shape=read.shape - tilt[..., None] * state.slope[:, None])
+        passes = self._passes(place.numbers)
+        # A gap may have kept a knot from its second pass until a later one.
+        second = (jnp.floor(passes) == 1) | ((passes >= 2) & (read.repeats == FIRST_PASS))
+        tilt = (second & (read.visits > 0)) * (passes - jnp.floor(passes))
+        shape = read.shape - tilt[..., None] * state.slope[:, None]
+        read = read._replace(shape=shape, repeats=jnp.maximum(read.repeats, 0))
         hand = computed_once(self.knots.moved(state.hand, place.numbers, read))
         return state._replace(table=InPlace(written), hand=hand), place
 
@@ -135,17 +152,20 @@ class Cycles:
         """How far a row is through that cycle, and its steps; zero and one without it."""
         steps = self.shortest(place)
         chosen = jnp.round(place.steps) == steps
-        passes = self._passes(place)[:, 0]
+        passes = self._passes(place.numbers)[:, 0]
         share = jnp.max(jnp.where(chosen, passes - jnp.floor(passes), 0))
         return share, jnp.where(steps < jnp.inf, steps, 1)
 
     def predict(self, state: CyclesState, at: tuple[Place, Limits]) -> Shaped:
         """``at`` is the row's place, and limits past which a knot of one visit is not believed."""
         (place, limits), earlier, each = at, jnp.zeros(len(CHANNELS)), []
+        passes = self._passes(place.numbers)
         for k in range(len(self.periods)):
             knot, shrinkage = jax.tree.map(lambda a, k=k: a[k], (state.hand.knots, state.shrinkage))
             values = earlier[SLOW] + state.level[k, SLOW] + knot.shape[:, SLOW]
             believed = (knot.visits > 1) | ((knot.visits > 0) & ~limits.exclude(values))
+            # A late row may meet a knot again within the first pass, which is no second one.
+            believed &= (jnp.abs(passes[k]) >= 1) | (shrinkage.rows[SLOW] > 0)
             weights = place.weights[k] * believed
             known, weights = computed_once((jnp.sum(weights) > 0, per(weights, jnp.sum(weights))))
             shape = jnp.sum(weights[:, None] * knot.shape, axis=0)
@@ -176,7 +196,7 @@ class Cycles:
         anchored, period = learning & (first | lesson.moved), place.steps[:, None]
         level = state.level + jnp.minimum(lesson.elapsed / period, 1) * state.slope
         level = computed_once(jnp.where(anchored, rests - shaped.shapes, level))
-        second_pass = first & ~lesson.moved & (self._passes(place)[:, :1] < 2)
+        second_pass = first & ~lesson.moved & (self._passes(place.numbers)[:, :1] < 2)
         slope = jnp.where(second_pass, level - state.level, state.slope)
         errors = computed_once(rests - level - shaped.shapes)
         scale = jnp.maximum(state.scale, lesson.noise[None])
@@ -186,6 +206,8 @@ class Cycles:
         # A knot that is not believed takes the whole of what is left, and so has no error.
         # With no other row to spoil, it may take a suspect one: it is then not believed either.
         whole = (rests - level + place.exact[:, None] * lesson.excess[None])[:, None]
+        # The first pass's last knot is still in hand when the level moves on to the second.
+        whole += (jnp.floor(self._passes(place.numbers)) == 0)[..., None] * slope[:, None]
         believed, new = shaped.believed[..., None], place.active & ~shaped.known
         # What a cycle sees while an earlier one is new is that one's shape, and only a placeholder.
         early = jnp.stack([jnp.any(new[:k]) for k in range(len(new))]) & new

@@ -22,10 +22,12 @@ class Drift:
     Attributes:
         memory: in rows.
         chance: in standard errors of that mean, if the moves were independent.
+        margin: how many times that mean the true trend may be.
     """
 
     memory: Scalar = 300.0
     chance: Scalar = 4.0
+    margin: Scalar = 2.0
 
     def init(self) -> DriftState:
         return DriftState(*[jnp.zeros(())] * 3)
@@ -36,6 +38,10 @@ class Drift:
     def predict(self, state: DriftState, steps: jax.Array) -> jax.Array:
         evidence = state.rows * per(state.mean, state.size) ** 2
         return steps * state.mean * per(jnp.maximum(evidence - self.chance**2, 0), evidence)
+
+    def furthest(self, state: DriftState, steps: jax.Array) -> jax.Array:
+        """The most that the trend could move the level in some steps; zero without a trend."""
+        return jnp.where(self.predict(state, steps) == 0, 0, self.margin * steps * state.mean)
 
     def update(self, state: DriftState, move: jax.Array) -> tuple[DriftState, None]:
         rows = jnp.minimum(state.rows + 1, self.memory)

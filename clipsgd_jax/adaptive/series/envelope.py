@@ -20,6 +20,7 @@ class EnvelopeState(NamedTuple):
     rows: jax.Array
     positive: jax.Array  # No accepted value has been below zero.
     suspect: jax.Array  # The last value was.
+    last: jax.Array  # That value, as it came.
 
 
 class Sighting(NamedTuple):
@@ -61,7 +62,9 @@ class Envelope:
 
     def init(self) -> EnvelopeState:
         zero = jnp.zeros(())
-        return EnvelopeState(zero, zero, zero, zero, jnp.array(True), jnp.array(False))
+        return EnvelopeState(
+            zero, zero, zero, zero, jnp.array(True), jnp.array(False), zero + jnp.nan
+        )
 
     def start(self, summary: dict[str, jax.Array]) -> EnvelopeState:
         return self.init()._replace(**summary)
@@ -104,4 +107,4 @@ class Envelope:
             size=state.size + rate * (jnp.abs(value) - state.size),
             positive=state.positive & (value >= 0),
         )
-        return select(suspect, state, widened)._replace(suspect=suspect), verdict
+        return select(suspect, state, widened)._replace(suspect=suspect, last=value), verdict

@@ -67,8 +67,13 @@ class Experts:
         """Put every level at a new place, and keep the rest."""
         return state._replace(last=rests, quick=rests, slow=rests, damped=rests, trend=rests)
 
+    def trend_steps(self, state: ExpertsState, steps: jax.Array) -> jax.Array:
+        """A trend is carried on for no more steps than the rows that it was learned from."""
+        return jnp.minimum(steps, jnp.maximum(state.rows, 1))
+
     def predict(self, state: ExpertsState, steps: jax.Array) -> jax.Array:
         """(experts, shapes) predictions, some steps after the last value."""
+        carried = self.trend_steps(state, steps)
         reach = computed_once(self.damping * (1 - power(self.damping, steps)) / (1 - self.damping))
         change = jnp.sum(state.weights * _features(state), axis=0)
         return jnp.stack(
@@ -76,8 +81,8 @@ class Experts:
                 state.last,
                 state.slow,
                 state.damped + reach * state.damped_slope,
-                state.trend + steps * state.slope,
-                state.last + change + (steps - 1) * state.slope,
+                state.trend + carried * state.slope,
+                state.last + change + (carried - 1) * state.slope,
             ]
         )
 

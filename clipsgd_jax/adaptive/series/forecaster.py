@@ -53,6 +53,7 @@ class Predicted(NamedTuple):
     ask: Ask
     rests: jax.Array
     near: Blended
+    far_share: jax.Array  # How much of the prediction is the far blend's.
 
 
 class Outcome(NamedTuple):
@@ -131,21 +132,30 @@ class Forecaster:
         growth = growth if distance is None else power(growth, distance)
         return jnp.where(state.near.usual + state.near.rows > 0, near * growth, jnp.inf)
 
+    def _unfollowed(self, state: ForecasterState, ask: Ask, weights: jax.Array) -> jax.Array:
+        """How far the trend would have gone after the experts let go of it. It widens the band."""
+        column = min(self.shapes - 1, 1)  # That of the slow shape that adds, if there is one.
+        steps = ask.steps - self.experts.trend_steps(state.experts, ask.steps)[column]
+        share = jnp.sum(weights[TREND * self.shapes :])  # The autoregression has the trend too.
+        return share * steps * jnp.abs(state.experts.slope[column])
+
     def predict(self, state: ForecasterState, ask: Ask) -> Predicted:
         rests = computed_once(self.experts.predict(state.experts, ask.steps))
         values = computed_once(ask.frame.restore(rests))
         near = self.near.predict(state.near, values.ravel())
         far = self.far.predict(state.far, _shaped(values))
         distance = computed_once(jnp.log(ask.steps) / jnp.log(ask.horizon))
-        mean = near.mean + jnp.minimum(distance, 1) * (state.far.rows > 0) * (far.mean - near.mean)
-        mean = ask.frame.floored(mean)
-        edges = _band(mean, self._widths(state, ask.horizon, distance), ask.frame)
-        return Predicted(*computed_once((mean, edges)), ask, rests, near)
+        far_share = jnp.minimum(distance, 1) * (state.far.rows > 0)
+        mean = ask.frame.floored(near.mean + far_share * (far.mean - near.mean))
+        weights = near.weights + far_share * (far.weights - near.weights)
+        widths = self._widths(state, ask.horizon, distance) + self._unfollowed(state, ask, weights)
+        edges = _band(mean, widths, ask.frame)
+        return Predicted(*computed_once((mean, edges)), ask, rests, near, far_share)
 
     def _judged_far(
         self, state: ForecasterState, frame: Frame, seen: tuple[jax.Array, jax.Array]
-    ) -> JudgeState:
-        """Judge the forecast that falls due now, if one does."""
+    ) -> tuple[JudgeState, jax.Array]:
+        """Judge the forecast that falls due now, and return it; NaN if none does."""
         due = state.pending.due == state.steps
         # A sum this large would be a library call, and XLA could not compile the scan to one loop.
         rests, widths = (
@@ -156,7 +166,7 @@ class Forecaster:
         far, _ = self.far.update(
             state.far, Judged(blended, _band(blended.mean, widths, frame)), seen
         )
-        return select(jnp.sum(due) == 1, far, state.far)
+        return select(jnp.sum(due) == 1, (far, blended.mean), (state.far, jnp.nan * blended.mean))
 
     def _issued(self, state: ForecasterState, ask: Ask) -> Pending:
         """Make a forecast if its turn has come, in the place of the oldest."""
@@ -174,8 +184,8 @@ class Forecaster:
 
     def update(
         self, state: ForecasterState, made: Predicted, outcome: Outcome
-    ) -> tuple[ForecasterState, None]:
-        """Learn from a value. A burst counts as one miss of the band."""
+    ) -> tuple[ForecasterState, jax.Array]:
+        """Learn a value, and return any far forecast of it. A burst is one miss of the band."""
         (frame, steps, _), (accepted, in_burst, renewed) = made.ask, outcome.verdict
         seen = jnp.where(in_burst, jnp.nan, outcome.value), accepted
         state = state._replace(steps=state.steps + steps)
@@ -191,7 +201,8 @@ class Forecaster:
             state.far._replace(rows=0 * known),
             jnp.zeros(PENDING),
         )
-        learned = experts, near, self._judged_far(state, frame, seen), state.pending.due
+        far, foreseen = self._judged_far(state, frame, seen)
+        learned = experts, near, far, state.pending.due
         experts, near, far, due = computed_once(select(renewed, anew, learned))
         state = ForecasterState(experts, near, far, state.pending._replace(due=due), state.steps)
-        return state._replace(pending=self._issued(state, made.ask)), None
+        return state._replace(pending=self._issued(state, made.ask)), foreseen

@@ -18,6 +18,7 @@ from clipsgd_jax.core.pytree import Scalar, component, select, static
 CHANNELS = SLOW, FAST, SLOW_LOG, FAST_LOG = range(4)
 IS_LOG = np.array([False, False, True, True])
 IS_FAST = np.array([False, True, False, True])
+FIRST_PASS = -1.0  # As a knot's ``repeats``: any trend of the first pass is still in its shape.
 VISITS, COLUMNS = len(CHANNELS), len(CHANNELS) + 3  # Of the table.
 
 

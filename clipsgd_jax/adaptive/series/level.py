@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.adaptive.blend import bank, gate, skew, window
+from clipsgd_jax.adaptive.blend.arithmetic import per
 from clipsgd_jax.adaptive.blend.bank import Bank
 from clipsgd_jax.adaptive.blend.gate import Gate
 from clipsgd_jax.adaptive.blend.skew import Skew
@@ -43,6 +44,13 @@ class LevelInfo(NamedTuple):
     memory: jax.Array
     learned: jax.Array
     restart: jax.Array
+
+
+class Raw(NamedTuple):
+    """What a value was before a shape was taken from it. Sparse counts show only there."""
+
+    repeated: jax.Array  # It equalled the one before.
+    zero: jax.Array
 
 
 def size_of(vector: jax.Array) -> jax.Array:
@@ -111,14 +119,31 @@ class Level:
             estimate=state.estimate + drift,
         )
 
-    def step(self, state: LevelState, value: jax.Array) -> tuple[LevelState, LevelInfo]:
+    def bridged(self, state: LevelState, drift: jax.Array, value: jax.Array) -> LevelState:
+        """The state after a long gap, over which a drift may have gone on or stopped.
+
+        The value shows how far it went. That is one noisy row, so the next few count for more.
+        """
+        move = jnp.clip(value - state.bank.center, jnp.minimum(drift, 0), jnp.maximum(drift, 0))
+        doubt = jnp.minimum(gate.in_scales(state.gate, jnp.abs(drift)), 1) ** 2
+        gains = jnp.maximum(state.bank.gains, doubt)
+        moved = dataclasses.replace(state.bank, center=state.bank.center + move, gains=gains)
+        return dataclasses.replace(state, bank=moved, estimate=state.estimate + move)
+
+    def step(
+        self, state: LevelState, value: jax.Array, raw: Raw | None = None
+    ) -> tuple[LevelState, LevelInfo]:
+        repeated, zero = raw or (False, False)
         present = jnp.any(jnp.isfinite(value))
         largest = jnp.finfo(value.dtype).max / HEADROOM
         value = jnp.where(jnp.isfinite(value), jnp.clip(value, -largest, largest), jnp.nan)
         center, scale = state.bank.center, state.gate.scale
         residual = _known(center - value)
         size, change = size_of(residual), size_of(_known(value - state.window[0]))
-        judged, verdict = gate.judge(state.gate, size, change, self.patience, bank.rate(state.bank))
+        change = jnp.where(repeated, 0, change)
+        judged, verdict = gate.judge(
+            state.gate, size, change, self.patience, bank.rate(state.bank), zero
+        )
 
         corner = WIDE_CLIP + (CLIP - WIDE_CLIP) * state.overlap
         residuals = jnp.where(jnp.isnan(value)[None], 0, residual[None] + state.bank.offsets)
@@ -151,6 +176,12 @@ class Level:
         middle, spread = rarely(restart, settle, (center, scale))
         fresh = bank.start(middle, START_GAIN), gate.restarted(judged, spread)
         experts, judged = select(restart, fresh, (experts, judged))
+        # The first events of sparse counts were dropped, but were no outliers.
+        woken = zero & ~restart & (scale == 0) & (judged.scale > 0)
+        dropped = _known(state.window[0] - center) * per(judged.scale, change) * judged.sparks
+        share = jnp.minimum(bank.rate(state.bank), 1 / (window.ROWS + gate.SPARKS))
+        center_now = jnp.where(woken, experts.center + share * dropped, experts.center)
+        experts = dataclasses.replace(experts, center=center_now)
         experts, judged, gap = computed_once((experts, judged, gap))
         gap = skew.rescaled(gap, judged.scale)
 

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from clipsgd_jax.adaptive.blend.arithmetic import per, root_mean_square
+from clipsgd_jax.adaptive.blend.arithmetic import per, ramp, root_mean_square
 from clipsgd_jax.adaptive.fusion import computed_once
-from clipsgd_jax.core.pytree import Scalar, component, select
+from clipsgd_jax.core.pytree import Scalar, component, select, static
 
 
 class ShrinkageState(NamedTuple):
@@ -36,13 +37,22 @@ class Shrinkage:
     With Δ the departure from a recent mean, gain = clip(lenience · ⟨Δdata·Δshape⟩/⟨Δshape²⟩, 0, 1).
     It scales the shape around that mean, so a change of gain is not a change of level.
 
+    The estimate has one shape, and no blend to save it from a false one. So where nothing says that
+    there is a cycle, that shape must first pass a likelihood-ratio test of its correlation.
+
     Attributes:
+        tested: for each channel, whether it must.
+        doubtful, proven: in standard errors. Its gain counts from the first, and is whole at the
+            second. They are high because the test is repeated on every row.
         lenience: a shape that is mostly right is used whole.
         chance: in standard errors. So much is first taken off the correlation.
         span: of the recent means, as a share of the period; but at least ``least_span`` rows.
         memory: in periods; but at least ``least_memory`` rows.
     """
 
+    tested: tuple[bool, ...] = static()
+    doubtful: Scalar = 3.3
+    proven: Scalar = 4.5
     lenience: Scalar = 1.4
     chance: Scalar = 1.0
     span: Scalar = 0.2
@@ -65,6 +75,12 @@ class Shrinkage:
         known = shape[1] & (state.rows > 0)
         return jnp.where(known, state.anchor + state.gain * (shape[0] - state.shape), state.held)
 
+    def _proof(self, correlation: jax.Array, rows: jax.Array) -> jax.Array:
+        """From 0 to 1. Some rows are not counted, since a few points always lie near a line."""
+        unexplained = jnp.maximum(1 - correlation**2, 1e-12)
+        statistic = -jnp.maximum(rows - self.least_span, 0) * jnp.log(unexplained)
+        return ramp(statistic, self.doubtful**2, self.proven**2)
+
     def update(
         self, state: ShrinkageState, shape: jax.Array, evidence: Evidence
     ) -> tuple[ShrinkageState, None]:
@@ -83,7 +99,10 @@ class Shrinkage:
         correlation = kept + rate * per(swing, size) * per(change, spread)
         slope = self.lenience * (correlation - self.chance * jnp.sqrt(rate)) * per(spread, size)
         gain = jnp.where(size > 0, jnp.clip(slope, 0, 1), state.gain)
-        stay = 1 - 1 / jnp.maximum(self.span * steps, self.least_span)
+        gain = jnp.where(np.array([self.tested]), gain * self._proof(correlation, 1 / rate), gain)
+        # The recent means begin as plain ones. If both began at the first row, its noise would be
+        # in every departure for a whole span, and would pass for a correlation.
+        stay = 1 - 1 / jnp.minimum(jnp.maximum(self.span * steps, self.least_span), rows)
         return ShrinkageState(
             gain=gain,
             anchor=held - stay * state.gain * swing,
