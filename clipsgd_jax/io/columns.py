@@ -62,7 +62,8 @@ class Roles:
     """The choices made, by column name. A target or a feature without a format holds text.
 
     A job that ``skips_late_fields`` chose among the JSON fields of its first rows alone, as those
-    of release 0.1.0 did, so its input may well hold others.
+    of release 0.1.0 did, so its input may well hold others. ``first_file`` says whose rows
+    a job without a key began with, and for which times, so that another series' file is noticed.
     """
 
     names: list[str]
@@ -76,6 +77,7 @@ class Roles:
     presumed: list[str]
     by_default: bool
     skips_late_fields: bool = False
+    first_file: dict[str, Any] | None = None
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Roles":

@@ -74,4 +74,5 @@ def same_roles(
         by_default=earlier.by_default,
         presumed=earlier.presumed,
         skips_late_fields=earlier.skips_late_fields,
+        first_file=earlier.first_file,
     )

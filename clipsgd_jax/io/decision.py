@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from clipsgd_jax.io.columns import ENOUGH_CELLS, Request, Roles, TooFewRowsError, choose_roles
 from clipsgd_jax.io.continuation import require_same_request, same_roles
 from clipsgd_jax.io.inputs import Input
-from clipsgd_jax.io.mixed_series import require_one_series
+from clipsgd_jax.io.mixed_series import first_file, require_one_series, require_the_same_series
 from clipsgd_jax.io.names import unique_names
 from clipsgd_jax.io.numbers import read_numbers
 from clipsgd_jax.io.records import Rows
@@ -52,6 +53,8 @@ def _first_roles(source: Input, sample: Rows, request: Request, options: dict[st
     if roles.target is None and not (request.columns or request.keys):
         clock = TimeColumn(source, roles, request, sample, None) if roles.time else None
         require_one_series(source, sample, roles, clock)
+        if clock and roles.time not in source.labels:  # A folder's date spans many files.
+            roles = dataclasses.replace(roles, first_file=first_file(sample, roles, clock))
     is_guess = roles.task == "classify" and not request.task and roles.target in roles.formats
     if is_guess and not _has_only_two_values(source, roles, sample):
         return dataclasses.replace(roles, task="regress")
@@ -93,7 +96,11 @@ def decide(
                 earlier = dataclasses.replace(earlier, by_default=False)
             is_former = unique_names(source.former_header) == earlier.names
             header = list(source.former_header) if is_former else source.header
-            return same_roles(header, sample, earlier, options, request.label_column), sample
+            roles = same_roles(header, sample, earlier, options, request.label_column)
+            if roles.first_file and roles.by_default:
+                clock = functools.partial(TimeColumn, source, roles, request, sample, None)
+                require_the_same_series(sample, roles, clock)
+            return roles, sample
         except (NoRowsError, TooFewRowsError):
             if not source.can_wait or len(sample or ()) >= ENOUGH_CELLS or give_up():
                 raise

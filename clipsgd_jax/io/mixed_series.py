@@ -2,7 +2,8 @@
 
 import contextlib
 import re
-from collections.abc import Generator
+from collections.abc import Callable, Generator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -186,8 +187,49 @@ def require_one_series(source: Input, sample: Rows, roles: Roles, clock: TimeCol
         while not key and (rows := next(later, None)):
             key = _Look(rows.without(rows.ragged), roles, clock, names).key()
     if key:
-        series = ",".join([name for name in roles.values if name not in key][:12])
-        raise ValueError(
-            f"the rows are those of several series, one for each {' and '.join(key)}: pass --by "
-            f"{','.join(key)} to follow each, or --columns {series} to take all rows as one"
-        )
+        raise _several_series(key, roles)
+
+
+def _several_series(key: list[str], roles: Roles) -> ValueError:
+    series = ",".join([name for name in roles.values if name not in key][:12])
+    return ValueError(
+        f"the rows are those of several series, one for each {' and '.join(key)}: pass --by "
+        f"{','.join(key)} to follow each, or --columns {series} to take all rows as one"
+    )
+
+
+def _constants(sample: Rows, roles: Roles) -> dict[str, str]:
+    """The columns of text that have one value throughout, and those values."""
+    found = {}
+    for name, why in roles.unused.items():
+        if why in ("text", "a label"):
+            values = (
+                as_text(sample.columns[roles.names.index(name)]).filter(~sample.ragged).unique()
+            )
+            if len(values) == 1 and len(found) < _MOST_CANDIDATES:
+                found[name] = values[0].as_py()[:100]
+    return found
+
+
+def _span(sample: Rows, clock: TimeColumn) -> list[float]:
+    """Most of the sample's times lie between these two, whatever a mistyped one says."""
+    times = next((each.instants for each in clock.moments(sample).readings.values()), np.zeros(0))
+    times = times[~np.isnan(times)]
+    return np.quantile(times, [0.1, 0.9]).tolist() if len(times) and not clock.recurs else []
+
+
+def first_file(sample: Rows, roles: Roles, clock: TimeColumn) -> dict[str, Any] | None:
+    """What ``require_the_same_series`` compares later files with, as JSON values."""
+    labels = _constants(sample, roles)
+    span = _span(sample, clock) if labels else []
+    return {"labels": labels, "span": span} if span else None
+
+
+def require_the_same_series(sample: Rows, roles: Roles, clock: Callable[[], TimeColumn]) -> None:
+    """Refuse a file that has the first file's times under another name, as another host's has."""
+    assert roles.first_file is not None
+    labels, (start, end) = roles.first_file["labels"], roles.first_file["span"]
+    own = _constants(sample, roles)
+    key = [name for name, value in labels.items() if own.get(name, value) != value]
+    if key and (span := _span(sample, clock())) and span[0] <= end and start <= span[1]:
+        raise _several_series(key[:1], roles)

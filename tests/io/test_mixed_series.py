@@ -1,6 +1,8 @@
 """Rows of several series are refused without --by, and those of one series are not."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 START = np.datetime64("2026-03-02T00:00:00")
@@ -53,6 +55,20 @@ def test_the_refusal_names_every_column_of_the_key(piped):
     metric = np.array(["cpu", "ram"])[ROW // 2 % 2]
     with pytest.raises(ValueError, match="pass --by host,metric to"):
         piped(table(ROW // 4 * 60, host=HOST, metric=metric, v=LEVELS))
+
+
+def test_a_file_for_each_host_is_refused_and_a_renamed_host_is_not(read):
+    first = table(ROW * 60, host=["a"] * 240, v=noise(240))
+    with pytest.raises(ValueError, match="pass --by host to"):
+        read([first, table(ROW * 60 + 7, host=["b"] * 240, v=noise(240))])
+    assert len(read([first, table((ROW + 240) * 60, host=["b"] * 240, v=ROW)]).rows) == 480
+
+
+def test_a_folder_for_each_host_is_refused(read, tmp_path):
+    columns = {"time": START + MINUTE.astype("m8[s]"), "host": TURN, "v": LEVELS}
+    pq.write_to_dataset(pa.table(columns), tmp_path / "set", partition_cols=["host"])
+    with pytest.raises(ValueError, match="pass --by host to"):
+        read(tmp_path / "set")
 
 
 WEEK = np.array(["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"])
