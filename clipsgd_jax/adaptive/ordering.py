@@ -16,10 +16,8 @@ from clipsgd_jax.adaptive.state import StreamState
 from clipsgd_jax.data import indexes
 from clipsgd_jax.data.keys import as_keys
 from clipsgd_jax.data.order import learning_order
-from clipsgd_jax.data.repeats import already_learned
+from clipsgd_jax.data.repeats import already_learned, mistyped_distance
 from clipsgd_jax.data.times import Times, as_times
-
-_LONG_GAP_STEPS = 10  # Rows that come at random leave such a gap about once in a thousand.
 
 
 class Plan(NamedTuple):
@@ -70,16 +68,18 @@ def times_and_keys(
 def _last_times(state: StreamState, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For some of a state's keys, the last time that can be trusted, or NaN, and the usual step.
 
-    A mistyped stamp must not shut out the rows after it. So a series' only stamp does not count,
-    nor does its last one if that came after a long gap.
+    A mistyped year must not shut out the rows after it. The clock doubts a lone one, but it cannot
+    judge a series' first two stamps, and believes two wrong ones in a row. So no time is trusted
+    that early, or just after a leap of a year or so.
     """
-    columns = state.settings.columns
+    shape = state.settings.keys, state.settings.columns, -1
     last, step, intervals = (
-        state.in_use(f"clock.{name}").reshape(state.settings.keys, columns, -1)[keys, :, 0]
-        for name in ("last", "step", "intervals")
+        state.in_use(f"clock.{name}").reshape(shape)[keys]
+        for name in ("stamped", "step", "intervals")
     )
-    last = np.where(intervals > _LONG_GAP_STEPS * step, last - intervals, last)
-    return np.fmax.reduce(np.where(step > 0, last, np.nan), axis=1), step.max(axis=1)
+    has_leapt = (intervals >= mistyped_distance(step)).any(axis=2)
+    trusted = np.isfinite(intervals[..., 1]) & ~has_leapt
+    return np.fmax.reduce(np.where(trusted, last[..., 0], np.nan), axis=1), step.max(axis=(1, 2))
 
 
 def _repeats(times: Times, keys: np.ndarray, state: StreamState) -> np.ndarray:

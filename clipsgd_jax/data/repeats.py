@@ -5,8 +5,12 @@ import numpy as np
 from clipsgd_jax.data import zones
 
 _HOUR = 3600.0
-# A stamp is taken for mistyped if it is most of a year, and several steps, from both neighbours.
-_FAR, _FAR_STEPS = 300 * 86400.0, 3
+_MOST_OF_A_YEAR, _SEVERAL_STEPS = 300 * 86400.0, 3
+
+
+def mistyped_distance(step: np.ndarray) -> np.ndarray:
+    """How far from its neighbours a stamp with the wrong year lies, at the least."""
+    return np.maximum(_MOST_OF_A_YEAR, _SEVERAL_STEPS * step)
 
 
 def _is_lone(times: np.ndarray, owners: np.ndarray, far: np.ndarray) -> np.ndarray:
@@ -42,7 +46,7 @@ def already_learned(
         return np.zeros(len(instants), bool)
     rows = np.flatnonzero(np.isfinite(instants) & np.isfinite(last))
     rows = rows[np.argsort(keys[rows], kind="stable")]
-    far = np.maximum(_FAR, _FAR_STEPS * step[rows])
+    far = mistyped_distance(step[rows])
     is_far = np.abs(instants[rows] - last[rows]) >= far
     rows = rows[~(is_far & _is_lone(instants[rows], keys[rows], far))]
     times, owners, last = instants[rows], keys[rows], last[rows]

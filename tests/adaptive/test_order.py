@@ -94,6 +94,11 @@ def untidy(kind):
     times = HOURS.to_numpy().copy()
     if kind == "shared":
         times[198:203] = times[198]
+    elif kind == "no times":  # The clock runs on past the rows that follow.
+        times[195:] = times[195] + np.arange(ROWS - 195).astype("m8[m]")
+        times[196:200] = np.datetime64("NaT", "s")
+    elif kind == "two wrong years":
+        times[199:201] += np.timedelta64(366, "D")
     elif kind == "repeated hour":
         minutes = pd.date_range("2024-10-26 23:35", periods=ROWS, freq="min", tz="Europe/Berlin")
         times = minutes.tz_localize(None)
@@ -102,7 +107,7 @@ def untidy(kind):
     return times
 
 
-@pytest.mark.parametrize("kind", ["shared", "repeated hour", "1970", "2062", "NaT"])
+@pytest.mark.parametrize("kind", ["shared", "repeated hour", "1970", "2062", "no times"])
 def test_no_row_is_lost_wherever_a_call_ends(kind, caplog):
     values, times = SERIES.to_numpy(), untidy(kind)
     whole = cs.track(values, time=times)
@@ -111,6 +116,12 @@ def test_no_row_is_lost_wherever_a_call_ends(kind, caplog):
         rest = cs.track(values[cut:], time=times[cut:], state=state)
         np.testing.assert_array_equal(rest.estimate, whole.estimate[cut:])
     assert not caplog.text
+
+
+def test_two_wrong_years_in_a_row_block_nothing():
+    values, times = SERIES.to_numpy(), untidy("two wrong years")
+    state = cs.track(values[:201], time=times[:201]).state
+    assert np.isfinite(cs.track(values[201:], time=times[201:], state=state).estimate).all()
 
 
 def test_forecasts_and_incidents_keep_summer_time_after_2037():
