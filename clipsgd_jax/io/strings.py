@@ -19,7 +19,8 @@ def as_strings(column: pa.Array) -> pa.Array:
     walls = pc.add(ticks, offsets * per_second).cast(pa.timestamp(column.type.unit))
     distinct, places = np.unique(offsets, return_inverse=True)
     names = [
-        "Z" if zone == "UTC" else zones.offset_name(each).replace(":", "") for each in distinct
+        "Z" if zone == "UTC" else zones.offset_name(each).replace(":", "")
+        for each in distinct.tolist()
     ]
     endings = pa.array(names, pa.string()).take(places)
     return pc.binary_join_element_wise(walls.cast(pa.string()), endings, "")
