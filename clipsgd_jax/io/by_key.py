@@ -144,6 +144,13 @@ class HeldTimes(_Table):
         is_own = (at >= 0) & (held_owners[at] == owners)
         return np.where(is_own, starts[at], np.nan), np.where(is_own, steps[at], np.nan)
 
+    def first(self, owners: np.ndarray) -> np.ndarray:
+        """The earliest time of each key, or infinity."""
+        held_owners, times, _ = self.columns
+        found = np.full(max(owners.max(), held_owners.max(initial=0)) + 1, np.inf)
+        np.minimum.at(found, held_owners, times)
+        return found[owners]
+
     def holds(self, owners: np.ndarray, times: np.ndarray) -> np.ndarray:
         self._merge()
         return _is_on_the_grid(times, *self._stretches(owners, times))

@@ -184,7 +184,11 @@ class Timeline:
         return np.repeat(~np.logical_and.reduceat(goes_on, firsts), sizes)
 
     def _is_apart(self, rows: Dated, is_compared: np.ndarray, is_same: np.ndarray) -> bool | None:
-        is_compared = is_compared & (rows.times < self.of_keys(rows.owners, LATEST))
+        """An export may begin or end among the rows of a stamp, so such a stamp says nothing."""
+        first = self.times.first(rows.owners)
+        begins_earlier = np.isin(rows.owners, rows.owners[rows.times < first])
+        is_compared = is_compared & ~(begins_earlier & (rows.times == first))
+        is_compared &= rows.times < self.of_keys(rows.owners, LATEST)
         if self.progress.is_apart is not None or is_compared.sum() < _LEAST_EVIDENCE:
             return self.progress.is_apart
         differing = int(np.count_nonzero(is_compared & ~is_same))

@@ -141,3 +141,8 @@ def test_partitions_with_the_same_times_lose_no_row(read, tmp_path):
     table = pa.table({"ts": times, "host": ["a", "b"] * 20, "v": np.arange(40)})
     pq.write_to_dataset(table, tmp_path / "set", partition_cols=["host"])
     assert learned(read(tmp_path / "set", columns=["v"])) == list(range(40))
+
+
+def test_exports_in_the_wrong_order_may_overlap_within_a_stamp(read):
+    result = read([text(range(18, 40), per_stamp=10), text(range(20), per_stamp=10)])
+    assert sorted(learned(result)) == list(range(40))
