@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 FORMAT = "clipsgd-state"
-VERSION = 2
+VERSION = 3
 # How a file system says that it lacks a feature, as network shares and mounted buckets often do.
 _UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
 # Those without Unix permissions may also forbid the owner to set them, or to open a folder.
