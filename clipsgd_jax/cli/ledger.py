@@ -88,10 +88,15 @@ class Ledger:
         found = incident(kind, numbers, self._settings, number, stream)
         assert found.end_row is not None
         rows, times = [found.start_row, found.peak_row, found.end_row], [found.start, found.peak]
-        slots = [Slot.LAST_VALUE] * 3 if kind == "silences" else [Slot.START, Slot.PEAK, Slot.END]
+        # A record begins with the row and the instant of its start, its end and any peak.
+        if kind == "silences":
+            ending = Slot.RESUMED if found.end_row > found.start_row else Slot.LAST_VALUE
+            slots, places = [Slot.LAST_VALUE, Slot.LAST_VALUE, ending], [1, 1, 3]
+        else:
+            slots, places = [Slot.START, Slot.PEAK, Slot.END], [1, 5, 3]
         moments = []
-        for slot, row, time in zip(slots, rows, [*times, found.end], strict=True):
-            moment = self._moments.find(stream, slot, row)
+        for slot, place, row, time in zip(slots, places, rows, [*times, found.end], strict=True):
+            moment = self._moments.find(stream, slot, row, numbers[place])
             if moment.text is None:
                 is_timed = self._settings.time and time is not None
                 moment = moment._replace(text=str(time) if is_timed else f"row {row + 1}")

@@ -13,16 +13,17 @@ from clipsgd_jax.io.strings import as_strings
 class Slot(enum.IntEnum):
     """The rows of a stream that its state can refer to later."""
 
-    START, PEAK, END, LAST_VALUE = range(4)
+    START, PEAK, END, LAST_VALUE, RESUMED = range(5)
 
 
-_ROWS = ["record.start", "record.peak", "record.end", "silence.last"]
+_ROWS = ["record.start", "record.peak", "record.end", "silence.last", "silence.resumed"]
 
 
 class Moment(NamedTuple):
     """
     Attributes:
-        text: None for a row that was learned by something that keeps no such texts.
+        text: None for a row that was learned by something that keeps no such texts, or whose
+            stamp was not believed.
         position: among all rows of this run; -1 for an earlier run's.
         ago: how many later rows its key has had.
     """
@@ -41,6 +42,15 @@ def when(batch: Batch, rows: np.ndarray, unit: str) -> list[str]:
     return [time or f"{unit} {line}{file}" for time, line, file in places]
 
 
+def _as_learned(batch: Batch, rows: np.ndarray, instants: np.ndarray, unit: str) -> np.ndarray:
+    """Those texts, with None for a row that the state holds at another instant than its stamp."""
+    distinct, which = np.unique(rows, return_inverse=True)
+    texts = np.array(when(batch, distinct, unit), object)[which]
+    if batch.times is not None:
+        texts[np.abs(batch.times.instants[rows] - instants) > 0] = None
+    return texts
+
+
 class Moments:
     """A state numbers a stream's rows. This keeps the text of each ``Slot``'s row beside it.
 
@@ -55,15 +65,19 @@ class Moments:
         self._texts[: len(last), Slot.LAST_VALUE] = last
         for stream, *texts in memory.get("open", ()):
             self._texts[stream, : Slot.LAST_VALUE] = texts
+        for stream, text in memory.get("resumed", ()):
+            self._texts[stream, Slot.RESUMED] = text
         self._done = 0
         self._batch: Batch | None = None
 
     def remember(self, state: StreamState, open_streams: np.ndarray) -> dict[str, Any]:
         used = state.settings.keys * state.settings.streams if state.settings.time else 0
         held = self._texts[:, : Slot.LAST_VALUE]
+        resumed = np.flatnonzero(np.isfinite(state.in_use("incident.silence.resumed.instant")))
         return {
             "open": [[stream, *held[stream]] for stream in open_streams.tolist()],
             "last_values": self._texts[:used, Slot.LAST_VALUE].tolist(),
+            "resumed": [[each, self._texts[each, Slot.RESUMED]] for each in resumed.tolist()],
         }
 
     def _make_room(self, streams: int) -> None:
@@ -85,23 +99,28 @@ class Moments:
         self._sizes, self._stops = np.repeat(sizes, each), np.repeat(np.cumsum(sizes), each)
         self._counts[self._streams] = state.arrays["incident.rows"][self._streams]
 
-    def find(self, stream: int, slot: Slot, row: int) -> Moment:
+    def find(self, stream: int, slot: Slot, row: int, instant: float) -> Moment:
         ago = int(self._counts[stream]) - 1 - row
         if self._batch is not None:
             index = np.searchsorted(self._streams, stream)
             if ago < self._sizes[index]:
                 rows = self._order[[self._stops[index] - 1 - ago]]
-                return Moment(when(self._batch, rows, self._unit)[0], self._done + rows[0], ago)
+                [text] = _as_learned(self._batch, rows, np.array([instant]), self._unit)
+                return Moment(text, self._done + rows[0], ago)
         return Moment(self._texts[stream, slot], self._positions[stream, slot], ago)
 
     def keep(self, state: StreamState) -> None:
         assert self._batch is not None
-        held = [state.arrays[f"incident.{name}.row"][self._streams] for name in _ROWS]
-        ago = self._counts[self._streams, None] - 1 - np.column_stack(held).astype(int)
+        held, instants = (
+            np.column_stack(
+                [state.arrays[f"incident.{name}.{field}"][self._streams] for name in _ROWS]
+            )
+            for field in ("row", "instant")
+        )
+        ago = self._counts[self._streams, None] - 1 - held.astype(int)
         indices, slots = np.nonzero((ago >= 0) & (ago < self._sizes[:, None]))
         rows = self._order[self._stops[indices] - 1 - ago[indices, slots]]
-        distinct, which = np.unique(rows, return_inverse=True)
-        texts = np.array(when(self._batch, distinct, self._unit), object)
-        self._texts[self._streams[indices], slots] = texts[which]
+        texts = _as_learned(self._batch, rows, instants[indices, slots], self._unit)
+        self._texts[self._streams[indices], slots] = texts
         self._positions[self._streams[indices], slots] = self._done + rows
         self._done, self._batch = self._done + len(self._batch), None

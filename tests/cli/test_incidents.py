@@ -241,3 +241,18 @@ def test_keys_that_share_a_number_are_kept_apart(clipsgd, log, drawn, monkeypatc
     assert lines("i.csv", "status", "k", "start") == [
         (status, *each) for each in [("0", "299"), ("3", "1100")] for status in ("opened", "closed")
     ]
+
+
+def test_a_silence_keeps_its_times_when_a_run_ends_with_its_first_row_back(clipsgd, log):
+    for stop in (451, 700):
+        log(GAP & (stop > TIMES), v=100 + NOISE)
+        clipsgd("track m.csv --by k --state s --incidents i.csv")
+    assert lines("i.csv", "status", "start", "end")[-1] == ("closed", "300", "450")
+
+
+def test_an_incident_does_not_end_at_a_wrong_stamp(clipsgd, write):
+    at, rise = 1000.0 + TIMES[:600], 50 * ((TIMES[:600] >= 500) & (TIMES[:600] < 503))
+    at[502] = 7
+    write("m.csv", t=at, v=100 + NOISE[:600] + rise)
+    clipsgd("track m.csv --time t --incidents i.csv")
+    assert [float(each) for each in lines("i.csv", "start", "end")[-1]] == [1500, 1502]
