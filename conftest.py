@@ -2,6 +2,7 @@
 
 import functools
 import os
+import types
 from pathlib import Path
 
 import jax
@@ -10,12 +11,6 @@ from hypothesis import settings
 
 UNOPTIMISED = {"xla_backend_optimization_level": 0}
 
-if jax.__version__ == "0.10.2":  # Its defaults make these tests twice as slow.
-    os.environ.setdefault(
-        "XLA_FLAGS",
-        "--xla_cpu_use_fusion_emitters=false "
-        "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000",
-    )
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Most of the suite's time is compiling, so its processes share their programs.
 jax.config.update("jax_compilation_cache_dir", str(Path(__file__).parent / ".pytest_cache" / "jax"))
@@ -63,8 +58,7 @@ def quick_small_programs():
     from clipsgd_jax.adaptive.engine import programs, tiles
 
     usual = tiles._advance
-    static = ("template", "ragged")
-    quick = programs.jit(usual.__wrapped__, static_argnames=static, compiler_options=UNOPTIMISED)
+    quick = programs.jit(usual.__wrapped__, one_kernel=True, compiler_options=UNOPTIMISED)
 
     def advance(settings, packed, rows, counts, *, template, ragged):
         (_, width, lanes), joint = rows.shape, template.filled(settings).incidents.columns
@@ -79,7 +73,7 @@ def quick_small_programs():
 @pytest.fixture
 def quick_event_programs(monkeypatch):
     """Halve the time to compile the one-event programs, by leaving their machine code slow."""
-    from clipsgd_jax.adaptive.engine import latency
+    from clipsgd_jax.adaptive.engine import programs, single
 
-    quick = functools.partial(latency._jit, compiler_options=UNOPTIMISED)
-    monkeypatch.setattr(latency, "_jit", quick)
+    quick = functools.partial(programs.compiled, compiler_options=UNOPTIMISED)
+    monkeypatch.setattr(single, "programs", types.SimpleNamespace(compiled=quick))

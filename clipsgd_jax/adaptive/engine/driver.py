@@ -2,18 +2,16 @@
 
 A stream always meets the same compiled program, however its rows are cut into calls. That makes
 the results identical to the last bit, and a new length compiles nothing. Tiles are independent,
-so they are spread over threads and devices.
+so they are spread over threads.
 """
 
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import jax
 import numpy as np
 
-from clipsgd_jax.adaptive.engine import tiles
+from clipsgd_jax.adaptive.engine import context, tiles
 from clipsgd_jax.adaptive.engine.tiles import Arrays, Shape
 from clipsgd_jax.adaptive.protocol import SPARSE, Monitor
 from clipsgd_jax.core.cores import cores
@@ -49,22 +47,18 @@ def _numbers(monitor: Monitor) -> int:
 
 def _widest(monitor: Monitor) -> int:
     """The lanes of a full tile: a power of two."""
-    budget = TILE_STATE * (1 if jax.default_backend() == "cpu" else WIDER_ON_ACCELERATORS)
+    budget = TILE_STATE * (1 if context.device().platform == "cpu" else WIDER_ON_ACCELERATORS)
     touched = _numbers(monitor) - tiles.numbers_in_place(monitor)
     return 2 ** min(budget // touched, 8 * budget // _numbers(monitor)).bit_length()
 
 
-def _workers() -> int:
-    return max(jax.local_device_count(), cores())
-
-
 def _in_parallel(work: Callable[[Any, Any], None], jobs: Sequence[Any]) -> None:
-    devices = jax.local_devices()
+    device = context.device()  # Other threads do not see which one this thread has named.
     if len(jobs) == 1:
-        work(jobs[0], devices[0])
+        work(jobs[0], device)
         return
-    with ThreadPoolExecutor(_workers()) as pool:
-        list(pool.map(work, jobs, itertools.cycle(devices)))
+    with ThreadPoolExecutor(cores()) as pool:
+        list(pool.map(work, jobs, [device] * len(jobs)))
 
 
 def _collector(results: Arrays, name: str, rows: tuple[int, ...], block: np.ndarray) -> np.ndarray:
@@ -163,7 +157,7 @@ def run_interleaved(
         (busiest[early], narrow, Shape(1, _steps(monitor, narrow, width), ragged=True)),
         (busiest[~early], wide, Shape(most, 2 * _steps(monitor, wide, width), ragged=True)),
     )
-    workers = _workers()
+    workers = cores()
     jobs = [
         (members[worker::workers], shape)
         for group, lanes, shape in tiers

@@ -1,8 +1,8 @@
-"""Keeps compiled programs between processes, in the folder of JAX's persistent cache.
+"""Keeps compiled programs between processes.
 
-JAX finds a program there by its traced form, and tracing takes longer than a short run. Here one is
-found by the package's source and the shapes of its arguments. The files hold machine code, and are
-trusted as JAX's own are. States never go there.
+JAX's own cache finds a program by its traced form, and tracing takes longer than a short run. Here
+one is found by the package's source and the shapes of its arguments. The files hold machine code,
+and are trusted as JAX's own are. States never go there.
 """
 
 import contextlib
@@ -21,16 +21,19 @@ import jax
 import jaxlib
 from jax.experimental import serialize_executable
 
+from clipsgd_jax.cache_folder import private_cache
+
 _KEPT_PROGRAMS = 200
 _DIGEST = 32  # Bytes at the head of a file, which show one that is torn or damaged.
 
 
 def folder_in_use() -> Path | None:
-    """JAX's folder, if its cache is on and local, and the process has one CPU device."""
-    folder = jax.config.jax_compilation_cache_dir  # type: ignore[attr-defined]
-    if not folder or "://" in str(folder) or not jax.config.jax_enable_compilation_cache:  # type: ignore[attr-defined]
+    """The local folder that JAX's cache was given, or else our own. JAX's switch turns off both."""
+    options = jax.config.values
+    if not options["jax_enable_compilation_cache"] or _SOURCE is None:
         return None
-    return Path(folder) if (jax.default_backend(), jax.device_count()) == ("cpu", 1) else None
+    folder = options["jax_compilation_cache_dir"]
+    return Path(folder) if folder and "://" not in str(folder) else private_cache()
 
 
 def _processor() -> list[str]:
@@ -42,30 +45,40 @@ def _processor() -> list[str]:
     return sorted(set(re.findall(rf"^(?:{names})\s*:.*", listing.read_text(), re.MULTILINE)))
 
 
+def _source(package: Path) -> str | None:
+    """A digest of the code that programs are traced from. None where only bytecode is installed."""
+    files = sorted([*package.glob("core/*.py"), *package.glob("adaptive/**/*.py")])
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest() if files else None
+
+
+# Read on import, since an upgrade may replace the files while this process runs the old code.
+_SOURCE = _source(Path(__file__).parents[2])
+
+
 @functools.cache
-def _installation(package: Path) -> bytes:
+def _installation() -> tuple[Any, ...]:
     versions = jax.__version__, jaxlib.__version__, platform.python_version()
-    digest = hashlib.sha256(repr((versions, platform.system(), _processor())).encode())
-    for source in sorted([*package.glob("core/*.py"), *package.glob("adaptive/**/*.py")]):
-        digest.update(source.read_bytes())
-    return digest.digest()
+    return _SOURCE, versions, platform.system(), _processor()
 
 
 def _file_name(description: str) -> str:
     """A digest of everything that could change a program."""
     options = sorted(item for item in jax.config.values.items() if "cache" not in item[0])
-    text = re.sub(r" at 0x[0-9a-f]+", "", repr((description, options, os.getenv("XLA_FLAGS"))))
-    digest = hashlib.sha256(_installation(Path(__file__).parents[2]) + text.encode())
+    text = repr((_installation(), description, options, os.getenv("XLA_FLAGS")))
+    digest = hashlib.sha256(re.sub(r" at 0x[0-9a-f]+", "", text).encode())
     return f"{digest.hexdigest()}.program"
 
 
-def fetch(folder: Path, description: str, compile_as: Callable[[str], Any]) -> Any:
-    """Load a program, or compile it under the name that it is given and keep it."""
+def fetch(folder: Path, description: str, device: Any, compile_as: Callable[[str], Any]) -> Any:
+    """Load a program for a CPU device, or compile it under the name that it is given and keep it."""
     path = folder / "clipsgd_jax" / _file_name(description)
     with contextlib.suppress(Exception):  # Whatever is wrong with a file, compiling mends it.
         data = path.read_bytes()
         if hashlib.sha256(data[_DIGEST:]).digest() == data[:_DIGEST]:
-            return serialize_executable.deserialize_and_load(*pickle.loads(data[_DIGEST:]))
+            stored, in_tree, out_tree = pickle.loads(data[_DIGEST:])
+            return serialize_executable.deserialize_and_load(
+                stored, in_tree, out_tree, device.client, [device]
+            )
     # A program out of JAX's cache is serialised without its machine code. A new name avoids that.
     compiled = compile_as(name := f"clipsgd_{uuid.uuid4().hex}")
     with contextlib.suppress(Exception):  # A program that cannot be kept still runs.

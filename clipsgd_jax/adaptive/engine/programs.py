@@ -1,4 +1,4 @@
-"""``jax.jit`` that skips tracing too when JAX's persistent cache is on."""
+"""Our own programs: NumPy in and out, in float64, compiled once and kept between processes."""
 
 import functools
 import threading
@@ -7,31 +7,62 @@ from typing import Any
 
 import jax
 
-from clipsgd_jax.adaptive.engine import program_cache
+from clipsgd_jax.adaptive.engine import context, program_cache
+from clipsgd_jax.core.kernels import compile_as_one
+
+
+def compiled(
+    function: Callable[..., Any],
+    arguments: tuple[Any, ...],
+    static: dict[str, Any],
+    *,
+    one_kernel: bool = False,
+    compiler_options: dict[str, Any] | None = None,
+) -> jax.stages.Compiled:
+    """The program for arguments of these shapes, from the cache if it is there."""
+    device = context.device()
+    place = jax.sharding.SingleDeviceSharding(device)
+    placed: dict[str, Any] = {"in_shardings": place, "out_shardings": place}
+
+    def compile_as(name: str) -> jax.stages.Compiled:
+        def program(*given: Any) -> Any:
+            return function(*given, **static)
+
+        program.__name__ = name
+        if one_kernel and device.platform == "cpu":
+            return compile_as_one(program, *arguments, compiler_options=compiler_options, **placed)
+        return jax.jit(program, **placed).lower(*arguments).compile(compiler_options)
+
+    with context.own_settings():
+        if device.platform != "cpu" or (folder := program_cache.folder_in_use()) is None:
+            return compile_as(function.__name__)
+        name = function.__module__, function.__qualname__
+        description = repr((name, one_kernel, compiler_options, _signature(arguments), static))
+        return program_cache.fetch(folder, description, device, compile_as)
+
+
+def _signature(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    leaves, structure = jax.tree.flatten(arguments)
+    kinds = [(getattr(one, "shape", ()), getattr(one, "dtype", type(one))) for one in leaves]
+    return structure, *kinds
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile a function that takes its traced arguments by position, and static ones by name."""
-    jitted, lock = jax.jit(function, **options), threading.Lock()
-    loaded: dict[Any, Any] = {}
+    """Compile a function that takes its traced arguments by position, and static ones by name.
+
+    The options are those of ``compiled``.
+    """
+    loaded: dict[Any, jax.stages.Compiled] = {}
+    lock = threading.Lock()
 
     @functools.wraps(function)
     def call(*arguments: Any, **static: Any) -> Any:
-        if (folder := program_cache.folder_in_use()) is None:
-            return jitted(*arguments, **static)
-
-        def compile_as(name: str) -> Any:
-            renamed: Any = lambda *given: function(*given, **static)  # noqa: E731
-            renamed.__name__ = name
-            return jax.jit(renamed).lower(*arguments).compile(options.get("compiler_options"))
-
-        leaves, structure = jax.tree.flatten(arguments)
-        kinds = [(getattr(one, "shape", ()), getattr(one, "dtype", type(one))) for one in leaves]
-        key = structure, *kinds, *static.items()
+        key = context.device(), _signature(arguments), *static.items()
         with lock:
             if (program := loaded.get(key)) is None:
-                description = repr((function.__module__, function.__qualname__, options, key))
-                program = loaded[key] = program_cache.fetch(folder, description, compile_as)
-        return program(*arguments)
+                program = loaded[key] = compiled(function, arguments, static, **options)
+        outputs = context.call(program, *arguments)
+        with jax.transfer_guard_device_to_host("allow"):
+            return jax.device_get(outputs)
 
     return call

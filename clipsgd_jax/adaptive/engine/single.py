@@ -6,6 +6,8 @@ compiles nothing and moves no other, and a step can be tried and thrown away.
 
 import functools
 import itertools
+import json
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -14,8 +16,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from clipsgd_jax.adaptive.engine import tiles
-from clipsgd_jax.adaptive.engine.latency import jit_for_latency
+from clipsgd_jax.adaptive.engine import context, programs, tiles
+from clipsgd_jax.adaptive.engine.reductions import without_reductions
 from clipsgd_jax.adaptive.engine.tiles import Arrays
 from clipsgd_jax.adaptive.protocol import Monitor
 
@@ -32,6 +34,26 @@ def _reader(span: slice, shape: tuple[int, ...], dtype: np.dtype) -> Callable[[l
         return operator.itemgetter(span if shape else span.start)
     kind, at = bool if dtype.kind == "b" else int, span.start
     return lambda numbers: kind(numbers[at])
+
+
+def _advance(
+    vector: jax.Array, row: jax.Array, *, monitor: Monitor, streams: int
+) -> dict[str, jax.Array]:
+    """The next vector followed by the outputs, as one array, since each array costs time.
+
+    Its name lists the outputs' names, shapes and types, so that a stored program still has them.
+    """
+    layout, structure = jax.tree.flatten(jax.eval_shape(monitor.init))
+    axis = (streams,) if streams > 1 else ()
+    leaves = [
+        vector[span].reshape((*axis, *one.shape)).astype(one.dtype)
+        for one, span in zip(layout, _spans([streams * one.size for one in layout]), strict=True)
+    ]
+    step = without_reductions(jax.vmap(monitor.step) if axis else monitor.step)
+    state, outputs = step(jax.tree.unflatten(structure, leaves), row)
+    parts = [part.ravel() for part in [*jax.tree.leaves(state), *outputs.values()]]
+    name = json.dumps([(name, each.shape, each.dtype.name) for name, each in outputs.items()])
+    return {name: jnp.concatenate(parts, dtype=vector.dtype)}
 
 
 class Program:
@@ -68,29 +90,22 @@ class Program:
             for name, one in self._first.items()
         }
 
-    def _advance(self, vector: jax.Array, row: jax.Array) -> jax.Array:
-        """The next vector, followed by the outputs."""
-        axis = (self._streams,) * (self._streams > 1)
-        leaves = [
-            vector[self.spans[name]].reshape((*axis, *one.shape)).astype(one.dtype)
-            for name, one in self._first.items()
+    def _compile(self, vector: np.ndarray, row: np.ndarray) -> None:
+        static = {"monitor": self._monitor, "streams": self._streams}
+        run = programs.compiled(_advance, (vector, row), static, one_kernel=True)
+        [layout] = map(json.loads, run.out_info)
+        spans = _spans([math.prod(shape) for _, shape, _ in layout])
+        self._readers = [
+            (name, _reader(span, tuple(shape), np.dtype(dtype)))
+            for (name, shape, dtype), span in zip(layout, spans, strict=True)
         ]
-        state = jax.tree.unflatten(jax.tree.structure(jax.eval_shape(self._monitor.init)), leaves)
-        state, outputs = (jax.vmap(self._monitor.step) if axis else self._monitor.step)(state, row)
-        spans = _spans([output.size for output in outputs.values()])
-        self._readers = [  # Tracing is what shows the outputs' shapes.
-            (name, _reader(span, output.shape, output.dtype))
-            for (name, output), span in zip(outputs.items(), spans, strict=True)
-        ]
-        parts = [*jax.tree.leaves(state), *outputs.values()]
-        return jnp.concatenate([part.ravel() for part in parts], dtype=vector.dtype)
+        self._run = run
 
     def step(self, vector: np.ndarray, row: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
         """With several streams, the row and each output have an axis for them."""
-        with jax.enable_x64():
-            if self._run is None:
-                self._run = jit_for_latency(self._advance, vector, row)
-            packed = np.asarray(self._run(vector, row))
+        if self._run is None:
+            self._compile(vector, row)
+        [packed] = map(np.asarray, context.call(self._run, vector, row).values())
         numbers = packed[len(vector) :].tolist()
         return packed[: len(vector)], {name: read(numbers) for name, read in self._readers}
 

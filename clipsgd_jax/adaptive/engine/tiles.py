@@ -37,7 +37,7 @@ def named_arrays(tree: Any) -> Arrays:
     return {name: np.asarray(leaf) for name, leaf in named(tree).items()}
 
 
-@functools.partial(programs.jit, static_argnames="template")
+@programs.jit
 def _first(settings: Any, *, template: Template) -> Any:
     return template.filled(settings).init()
 
@@ -46,8 +46,7 @@ def _first(settings: Any, *, template: Template) -> Any:
 def first_state(monitor: Monitor) -> Arrays:
     """One stream's first state, as named arrays in the order of packing."""
     template, settings = parted(monitor)
-    with jax.enable_x64():
-        return named_arrays(_first(settings, template=template))
+    return named_arrays(_first(settings, template=template))
 
 
 @functools.lru_cache(maxsize=64)
@@ -86,7 +85,7 @@ def _written(name: str, outputs: jax.Array, at: jax.Array, new: jax.Array) -> ja
     return jax.lax.fori_loop(0, times, lambda _, all_: all_.at[at].set(new), outputs)
 
 
-@functools.partial(programs.jit, static_argnames=("template", "ragged"))
+@functools.partial(programs.jit, one_kernel=True)
 def _advance(
     settings: Any, packed: Any, rows: Any, counts: Any, *, template: Template, ragged: bool
 ) -> Any:
@@ -156,7 +155,7 @@ def advance(
 
     arguments = padded(packed, shape.tiles), padded(rows, shape.steps), padded(counts, shape.tiles)
     template, settings = parted(monitor)
-    with jax.enable_x64(), jax.default_device(device):
+    with jax.default_device(device):
         after, outputs = _advance(settings, *arguments, template=template, ragged=shape.ragged)
-    packed[:] = np.asarray(after)[: len(packed)]
-    return {name: np.asarray(output)[: len(rows)] for name, output in outputs.items()}
+    packed[:] = after[: len(packed)]
+    return {name: output[: len(rows)] for name, output in outputs.items()}
