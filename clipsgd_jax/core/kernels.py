@@ -16,7 +16,7 @@ from typing import Any
 import jax
 from jax.experimental.xla_metadata import set_xla_metadata
 
-# Before 0.12, XLA's newer emitters cannot put a scatter in a kernel. Later versions lack the option.
+# Before 0.12, XLA's newer emitters cannot put a scatter in a kernel. Later ones lack the option.
 _OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 12) else {}
 _THREADS = "PJRT_NPROC"  # XLA reads this when it makes a client, and has no argument for it.
 _MAKING_THE_CLIENT = threading.Lock()

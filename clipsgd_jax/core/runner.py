@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.core.estimators import Estimator
+from clipsgd_jax.core.loops import jit_loop
 from clipsgd_jax.core.pytree import PyTree
 
 Observer = Callable[[Any, Any, Any], PyTree]
 
 
-@functools.partial(jax.jit, static_argnames="observe")
+@functools.partial(jit_loop, static_argnames=("observe",))
 def _scan(estimator: Estimator, state: Any, samples: PyTree, observe: Observer | None) -> Any:
     def step(state: Any, sample: Any) -> tuple[Any, Any]:
         state, info = estimator.step(state, sample)
@@ -46,4 +47,4 @@ def run(
             "samples must be arrays with the same number of rows on their first axis, "
             f"got shapes {shapes[:4]}"
         )
-    return _scan(estimator, state, samples, observe)
+    return _scan(estimator, state, samples, observe=observe)

@@ -9,6 +9,7 @@ import numpy as np
 
 from clipsgd_jax.core.checks import require_same_shapes
 from clipsgd_jax.core.estimators import Estimator
+from clipsgd_jax.core.loops import jit_loop
 from clipsgd_jax.core.pytree import PyTree, as_floats, component
 from clipsgd_jax.core.sums import total
 from clipsgd_jax.simulation import draws
@@ -186,6 +187,12 @@ def run_seed(
 compiled_run = jax.jit(run_seed, static_argnames=("steps", "points"))
 
 
+@functools.partial(jit_loop, static_argnames=("steps", "points"))
+def _simulate(measure: Measure | None, *parts: Any, steps: int, points: int) -> Simulation:
+    estimator, stream, adversary, params, seed = parts
+    return run_seed(estimator, stream, adversary, params, seed, steps, points, measure)
+
+
 def simulate(
     estimator: Estimator,
     stream: Stream,
@@ -219,9 +226,8 @@ def simulate(
     require_components(stream=stream, estimator=estimator, adversary=adversary)
     times = recording_times(steps_for(stream, steps), points)
     seed, measure = require_seeds("seed", seed), as_measure(measure)
-    return compiled_run(
-        estimator, stream, adversary, params, seed, int(times[-1]), len(times), measure
-    )
+    parts = estimator, stream, adversary, params, seed
+    return _simulate(measure, *parts, steps=int(times[-1]), points=len(times))
 
 
 @functools.partial(jax.jit, static_argnames="steps")

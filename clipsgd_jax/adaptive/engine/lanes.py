@@ -19,7 +19,8 @@ _ELEMENTWISE = {"abs", "add", "div", "exp", "integer_pow", "log", "mul", "neg", 
 _ELEMENTWISE |= {"sign", "and", "eq", "ge", "gt", "is_finite", "le", "lt", "ne", "not", "or"}
 _ELEMENTWISE |= {"clamp", "convert_element_type", "max", "min", "select_n", "stop_gradient"}
 _ELEMENTWISE |= {"ceil", "floor", "pow", "rem", "round"}
-_ON_LEADING_AXES = {"concatenate", "optimization_barrier", "split", "stack", "unstack"}
+_ON_LEADING_AXES = {"concatenate", "kept_apart", "optimization_barrier", "split"}
+_ON_LEADING_AXES |= {"stack", "unstack"}
 _ON_LEADING_AXES |= {"reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_sum"}
 
 

@@ -70,7 +70,7 @@ def _file_name(description: str) -> str:
 
 
 def fetch(folder: Path, description: str, device: Any, compile_as: Callable[[str], Any]) -> Any:
-    """Load a program for a CPU device, or compile it under the name that it is given and keep it."""
+    """Load a CPU's program, or compile it under the name that it is given and keep it."""
     path = folder / "clipsgd_jax" / _file_name(description)
     with contextlib.suppress(Exception):  # Whatever is wrong with a file, compiling mends it.
         data = path.read_bytes()

@@ -1,0 +1,93 @@
+"""``jax.jit`` for a loop of many small steps, which runs as one kernel where that pays."""
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from clipsgd_jax.core.kernels import compile_as_one, serial_cpu
+
+_MOST_OPERATIONS = 1e6  # In one step. Larger ones gain more from XLA's libraries and threads.
+_KEPT_PROGRAMS = 256
+# These run in XLA's runtime or in a library, where a kernel cannot reach.
+_OUTSIDE_A_KERNEL = re.compile(r"hlo\.(?:custom_call|sort|fft|top_?k|convolution|composite)")
+_MODES = "disable_jit", "debug_nans", "debug_infs", "transfer_guard_device_to_host"
+_NUMBERS = (bool, int, float, complex, np.ndarray, np.generic)
+
+
+def _is_plain(leaf: Any) -> bool:
+    """Whether a value is numbers that the user has not traced, placed on a device or sharded."""
+    if isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer):
+        return not leaf.committed and isinstance(leaf.dtype, np.dtype)
+    return isinstance(leaf, _NUMBERS)
+
+
+@jax.jit
+def _probe() -> jax.Array:
+    return jnp.zeros(())
+
+
+def _in_plain_context() -> bool:
+    """Whether a new array lies on the CPU, outside any ``jit``, mesh or mode for debugging."""
+    if any(getattr(jax.config, f"jax_{mode}") not in (False, None, "allow") for mode in _MODES):
+        return False
+    probe = _probe()
+    on_the_cpu = _is_plain(probe) and probe.device.platform == "cpu"
+    return on_the_cpu and jax.sharding.get_abstract_mesh().empty
+
+
+def jit_loop(function: Callable[..., Any], static_argnames: tuple[str, ...]) -> Any:
+    """The traced arguments go by position, and the static ones by name.
+
+    A call on plain arrays runs as one kernel on our own CPU device. Under a transformation, on
+    another device, or with a step that is large, this is ``jax.jit``.
+    """
+    usual = jax.jit(function, static_argnames=static_argnames)
+
+    @functools.lru_cache(maxsize=_KEPT_PROGRAMS)
+    def kernel(structure: Any, kinds: tuple[Any, ...], _wide: bool, **static: Any) -> Any:
+        arguments = structure.unflatten(kinds)
+        traced = usual.trace(*arguments, **static)
+        if traced.jaxpr.effects or not all(map(_is_constant, traced.jaxpr.consts)):
+            return None
+        lowered = traced.lower()
+        operations = (lowered.cost_analysis() or {}).get("flops", np.inf)
+        if operations > _MOST_OPERATIONS or _OUTSIDE_A_KERNEL.search(lowered.as_text()):
+            return None
+        if not all(isinstance(out.dtype, np.dtype) for out in jax.tree.leaves(lowered.out_info)):
+            return None  # A random key cannot cross as NumPy.
+        place = jax.sharding.SingleDeviceSharding(serial_cpu())
+
+        def loop(*given: Any) -> Any:
+            return usual(*given, **static)
+
+        loop.__name__ = function.__name__
+        return compile_as_one(loop, *arguments, in_shardings=place, out_shardings=place)
+
+    def call(*arguments: Any, **static: Any) -> Any:
+        leaves, structure = jax.tree.flatten(arguments)
+        if all(map(_is_plain, leaves)) and _in_plain_context():
+            kinds = tuple(_kind(leaf) for leaf in leaves)
+            if program := kernel(structure, kinds, jax.config.jax_enable_x64, **static):  # type: ignore[attr-defined]
+                outputs = program(*structure.unflatten(map(_on_host, leaves)))
+                return jax.device_put(jax.tree.map(np.asarray, outputs))
+        return usual(*arguments, **static)
+
+    return call
+
+
+def _is_constant(value: Any) -> bool:
+    return not isinstance(value, jax.core.Tracer)
+
+
+def _kind(leaf: Any) -> jax.ShapeDtypeStruct:
+    kind = jax.typeof(leaf)
+    return jax.ShapeDtypeStruct(kind.shape, kind.dtype, weak_type=kind.weak_type)
+
+
+def _on_host(leaf: Any) -> Any:
+    return np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf
