@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from clipsgd_jax.adaptive import parts
+from clipsgd_jax.adaptive.engine.paged import Paged
 from clipsgd_jax.adaptive.settings import Settings
 from clipsgd_jax.adaptive.state import StreamState
 from clipsgd_jax.io import checkpoint
@@ -25,13 +26,29 @@ def pack(state: StreamState) -> tuple[dict[str, Any], list[np.ndarray]]:
     }
     if state.key_numbers is not None:
         stream["keys"] = state.listed_keys()
-    return {"stream": stream}, [*state.arrays.values(), *summary.values()]
+    arrays = [*state.arrays.values(), *summary.values()]
+    # A paged array stands as the mask of its pages. Their contents follow all the other arrays.
+    paged = [at for at, array in enumerate(arrays) if isinstance(array, Paged)]
+    stream["paged"] = [[at, arrays[at].shape[-1]] for at in paged]
+    for at in paged:
+        arrays[at], contents = arrays[at].stored()
+        arrays.append(contents)
+    return {"stream": stream}, arrays
+
+
+def _with_pages(stored: list[Any], paged: list[list[int]]) -> list[Any]:
+    count = len(stored) - len(paged)
+    arrays = stored[:count]
+    for (at, length), contents in zip(paged, stored[count:], strict=True):
+        arrays[at] = Paged.from_stored(arrays[at], contents, length)
+    return arrays
 
 
 def _rebuild(document: dict[str, Any], stored: list[np.ndarray]) -> tuple[StreamState, list[str]]:
     """The state, and the parts of it that were started from the summary."""
     stream = document["stream"]
     settings, count = Settings.from_json(stream["settings"]), len(stream["names"])
+    stored = _with_pages(stored, stream.get("paged", []))
     arrays = dict(zip(stream["names"], stored[:count], strict=True))
     if document["version"] == 1:
         arrays, revisions, summary = format1.migrate(settings.kind, arrays)
