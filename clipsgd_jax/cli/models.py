@@ -65,7 +65,7 @@ def unknown_label(
         f"{label:g}" if isinstance(label, float) else repr(label)
         for label in (error.label, *error.known)
     )
-    place = f"{unit} {batch.lines[error.row]:,}" + f" of {batch.file}" * bool(batch.file)
+    place = batch.place(error.row, unit)
     if error.listed:
         return ValueError(f"{roles.target} has the label {found} on {place}, which --classes lacks")
     hint = ", or pass --task regress if it is a quantity" if roles.target in roles.formats else ""
