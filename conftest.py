@@ -67,7 +67,16 @@ def quick_small_programs():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tiles, "_advance", advance)
-        yield
+        yield usual
+
+
+@pytest.fixture
+def optimised_programs(quick_small_programs, monkeypatch):
+    """Run the programs that users do."""
+    from clipsgd_jax.adaptive.engine import single, tiles
+
+    monkeypatch.setattr(tiles, "_advance", quick_small_programs)
+    single.program.cache_clear()
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 
 # Before 0.12, XLA's newer emitters cannot put a scatter in a kernel. Later ones lack the option.
@@ -49,6 +50,24 @@ def serial_cpu() -> Any:
     """
     with _MAKING_THE_CLIENT:
         return _own_device()
+
+
+def placed_on(device: Any) -> dict[str, Any]:
+    """The options of ``jax.jit`` that put a program's arguments and results on one device."""
+    sharding = jax.device_put(np.int32(0), device).sharding
+    return {"in_shardings": sharding, "out_shardings": sharding}
+
+
+def in_default_modes() -> bool:
+    """Whether this thread is free of JAX's modes for debugging, its transfer guards and a mesh."""
+    config: Any = jax.config
+    return jax.sharding.get_abstract_mesh().empty and not (
+        config.jax_disable_jit
+        or config.jax_debug_nans
+        or config.jax_debug_infs
+        or config.jax_transfer_guard_host_to_device not in (None, "allow")
+        or config.jax_transfer_guard_device_to_host not in (None, "allow")
+    )
 
 
 def _marked(function: Callable[..., Any]) -> Callable[..., Any]:

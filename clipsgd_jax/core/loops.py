@@ -9,13 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from clipsgd_jax.core.kernels import compile_as_one, serial_cpu
+from clipsgd_jax.core.kernels import compile_as_one, in_default_modes, placed_on, serial_cpu
 
 _MOST_OPERATIONS = 1e6  # In one step. Larger ones gain more from XLA's libraries and threads.
 _KEPT_PROGRAMS = 256
 # These run in XLA's runtime or in a library, where a kernel cannot reach.
 _OUTSIDE_A_KERNEL = re.compile(r"hlo\.(?:custom_call|sort|fft|top_?k|convolution|composite)")
-_MODES = "disable_jit", "debug_nans", "debug_infs", "transfer_guard_device_to_host"
 _NUMBERS = (bool, int, float, complex, np.ndarray, np.generic)
 
 
@@ -33,11 +32,7 @@ def _probe() -> jax.Array:
 
 def _in_plain_context() -> bool:
     """Whether a new array lies on the CPU, outside any ``jit``, mesh or mode for debugging."""
-    if any(getattr(jax.config, f"jax_{mode}") not in (False, None, "allow") for mode in _MODES):
-        return False
-    probe = _probe()
-    on_the_cpu = _is_plain(probe) and probe.device.platform == "cpu"
-    return on_the_cpu and jax.sharding.get_abstract_mesh().empty
+    return in_default_modes() and _is_plain(probe := _probe()) and probe.device.platform == "cpu"
 
 
 def jit_loop(function: Callable[..., Any], static_argnames: tuple[str, ...]) -> Any:
@@ -52,7 +47,8 @@ def jit_loop(function: Callable[..., Any], static_argnames: tuple[str, ...]) -> 
     def kernel(structure: Any, kinds: tuple[Any, ...], _wide: bool, **static: Any) -> Any:
         arguments = structure.unflatten(kinds)
         traced = usual.trace(*arguments, **static)
-        if traced.jaxpr.effects or not all(map(_is_constant, traced.jaxpr.consts)):
+        # A traced value that a user's function holds becomes one more argument.
+        if traced.jaxpr.effects or len(traced.jaxpr.in_avals) != len(kinds):
             return None
         lowered = traced.lower()
         operations = (lowered.cost_analysis() or {}).get("flops", np.inf)
@@ -60,13 +56,12 @@ def jit_loop(function: Callable[..., Any], static_argnames: tuple[str, ...]) -> 
             return None
         if not all(isinstance(out.dtype, np.dtype) for out in jax.tree.leaves(lowered.out_info)):
             return None  # A random key cannot cross as NumPy.
-        place = jax.sharding.SingleDeviceSharding(serial_cpu())
 
         def loop(*given: Any) -> Any:
             return usual(*given, **static)
 
         loop.__name__ = function.__name__
-        return compile_as_one(loop, *arguments, in_shardings=place, out_shardings=place)
+        return compile_as_one(loop, *arguments, **placed_on(serial_cpu()))
 
     def call(*arguments: Any, **static: Any) -> Any:
         leaves, structure = jax.tree.flatten(arguments)
@@ -78,10 +73,6 @@ def jit_loop(function: Callable[..., Any], static_argnames: tuple[str, ...]) -> 
         return usual(*arguments, **static)
 
     return call
-
-
-def _is_constant(value: Any) -> bool:
-    return not isinstance(value, jax.core.Tracer)
 
 
 def _kind(leaf: Any) -> jax.ShapeDtypeStruct:

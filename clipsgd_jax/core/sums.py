@@ -19,7 +19,8 @@ _LONGEST = 2**14  # From about here the library call is as fast.
 def _fold(
     array: jax.Array, combine: Callable[..., jax.Array], finish: Callable[[jax.Array], jax.Array]
 ) -> jax.Array:
-    if not _WIDTH < array.size <= _LONGEST or array.dtype.itemsize < 4:
+    is_sharded = any(jax.typeof(array).sharding.spec)  # Slices would cut across its devices.
+    if not _WIDTH < array.size <= _LONGEST or array.dtype.itemsize < 4 or is_sharded:
         return finish(array)
     width = _WIDTH if array.size >= _BLOCK else _WIDTH // 2
     pieces = min(array.size, _BLOCK) // width

@@ -92,7 +92,7 @@ def clipped_sgd(
     projection: Projection | None = None,
     *,
     per_example: bool = False,
-) -> optax.GradientTransformation:
+) -> optax.GradientTransformationExtraArgs:
     """Algorithm 1 of Sankararaman and Narayanaswamy (2023): θ ← Proj(θ − η·g·min(1, λ/‖g‖)).
 
     One norm is taken over all parameters, so no gradient moves them by more than η·λ. A
@@ -132,7 +132,9 @@ def clipped_sgd(
     def project(parts: PyTree) -> PyTree:
         return parts if projection is None else _split(projection(_join(parts)))
 
-    def update(updates: PyTree, state: Counts, params: PyTree = None) -> tuple[PyTree, Counts]:
+    def update(
+        updates: PyTree, state: Counts, params: PyTree = None, **_extra_args: Any
+    ) -> tuple[PyTree, Counts]:
         gradient, limit, finite = _split(updates), clip_norm, None
         if per_example:
             gradient, finite = _clip_each(gradient, value_at(clip_norm, state.count))
@@ -152,4 +154,4 @@ def clipped_sgd(
         step = _join(jax.tree.map(jnp.subtract, moved, origin))
         return step, state.after(result.finite if finite is None else finite)
 
-    return optax.GradientTransformation(init, update)
+    return optax.GradientTransformationExtraArgs(init, update)

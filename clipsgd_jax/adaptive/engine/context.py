@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+import numpy as np
 
-from clipsgd_jax.core.kernels import serial_cpu
+from clipsgd_jax.core.kernels import in_default_modes, serial_cpu
 
 
 def device() -> Any:
@@ -21,27 +22,9 @@ def device() -> Any:
     return serial_cpu() if getattr(named, "platform", "cpu") == "cpu" else named
 
 
-def _without_mesh() -> contextlib.AbstractContextManager[Any]:
-    return (
-        contextlib.nullcontext() if jax.sharding.get_abstract_mesh().empty else jax.set_mesh(None)
-    )
-
-
-def call(program: jax.stages.Compiled, *arguments: Any) -> Any:
-    """Run a compiled program. Few settings bear on that, and each adds to the time of one event."""
-    with (
-        jax.enable_x64(),
-        jax.debug_nans(False),
-        jax.debug_infs(False),
-        jax.transfer_guard_host_to_device("allow"),
-        _without_mesh(),
-    ):
-        return program(*arguments)
-
-
 @contextlib.contextmanager
 def own_settings() -> Iterator[None]:
-    """For tracing and compiling. The settings belong to the thread: never yield within them."""
+    """The settings belong to the thread: never yield within them."""
     with (
         jax.enable_x64(),
         jax.debug_nans(False),
@@ -50,6 +33,13 @@ def own_settings() -> Iterator[None]:
         jax.numpy_dtype_promotion("standard"),
         jax.disable_jit(False),
         jax.default_device(device()),
-        _without_mesh(),
+        contextlib.nullcontext() if jax.sharding.get_abstract_mesh().empty else jax.set_mesh(None),
     ):
         yield
+
+
+def call(program: jax.stages.Compiled, *arguments: Any) -> Any:
+    """Run a compiled program, and give its outputs as NumPy arrays."""
+    # Entering all our settings would add much to the time of one event, and is seldom needed.
+    with jax.enable_x64() if in_default_modes() else own_settings():
+        return jax.tree.map(np.asarray, program(*arguments))

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from clipsgd_jax.adaptive.engine import context, program_cache
-from clipsgd_jax.core.kernels import compile_as_one
+from clipsgd_jax.core.kernels import compile_as_one, placed_on
 
 
 def compiled(
@@ -21,14 +21,12 @@ def compiled(
 ) -> jax.stages.Compiled:
     """The program for arguments of these shapes, from the cache if it is there."""
     device = context.device()
-    place = jax.sharding.SingleDeviceSharding(device)
-    placed: dict[str, Any] = {"in_shardings": place, "out_shardings": place}
 
     def compile_as(name: str) -> jax.stages.Compiled:
         def program(*given: Any) -> Any:
             return function(*given, **static)
 
-        program.__name__ = name
+        program.__name__, placed = name, placed_on(device)
         if one_kernel and device.platform == "cpu":
             return compile_as_one(program, *arguments, compiler_options=compiler_options, **placed)
         return jax.jit(program, **placed).lower(*arguments).compile(compiler_options)
@@ -61,8 +59,6 @@ def jit(function: Callable[..., Any], **options: Any) -> Any:
         with lock:
             if (program := loaded.get(key)) is None:
                 program = loaded[key] = compiled(function, arguments, static, **options)
-        outputs = context.call(program, *arguments)
-        with jax.transfer_guard_device_to_host("allow"):
-            return jax.device_get(outputs)
+        return context.call(program, *arguments)
 
     return call

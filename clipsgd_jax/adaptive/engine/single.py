@@ -105,7 +105,7 @@ class Program:
         """With several streams, the row and each output have an axis for them."""
         if self._run is None:
             self._compile(vector, row)
-        [packed] = map(np.asarray, context.call(self._run, vector, row).values())
+        [packed] = context.call(self._run, vector, row).values()
         numbers = packed[len(vector) :].tolist()
         return packed[: len(vector)], {name: read(numbers) for name, read in self._readers}
 
