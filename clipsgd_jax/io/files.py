@@ -51,7 +51,6 @@ class Files:
                     Path(path).stat()  # A misspelled name should not wait for the files before it.
                 self._paths.append((path, {}))
         self.live = any(path == "-" or not Path(path).is_file() for path, _ in self._paths)
-        self.opened = 0
         self._stack = contextlib.ExitStack()
 
     def __len__(self) -> int:
@@ -91,7 +90,6 @@ class Files:
             self.close()
             source = Source(path, self.dialect.encoding)
             self._stack.callback(source.close)
-            self.opened += 1
             yield self._as_input(source, partition, give_up)
 
     def close(self) -> None:

@@ -12,13 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from clipsgd_jax.data import zones
-from clipsgd_jax.data.words import text_hashes
 from clipsgd_jax.io import spellings
 from clipsgd_jax.io.abbreviations import UNPLACED, offsets_by_name
 from clipsgd_jax.io.columns import WHOLE_HOURS, Request, Roles
 from clipsgd_jax.io.inputs import Input
 from clipsgd_jax.io.numbers import decimal_votes, is_text
-from clipsgd_jax.io.records import Rows, as_text, is_opaque, matches, to_numpy
+from clipsgd_jax.io.records import Rows, as_text, is_opaque, matches
 from clipsgd_jax.io.stamps import (
     COMPACT,
     NUMBER,
@@ -50,20 +49,6 @@ class Moments(NamedTuple):
 
     cells: pa.Array
     readings: dict[str, Stamps]
-    ragged: np.ndarray
-
-    @property
-    def instants(self) -> np.ndarray:
-        """NaN unless the spelling is sure."""
-        if len(self.readings) == 1:
-            return next(iter(self.readings.values())).instants
-        return np.full(len(self.cells), np.nan)
-
-    def as_typed(self) -> np.ndarray:
-        """A hash of each cell's text, or NaN for an empty one."""
-        encoded = as_text(self.cells).dictionary_encode()
-        hashes = text_hashes(encoded.dictionary.to_pylist())[to_numpy(encoded.indices)]
-        return np.where(self.ragged, np.nan, hashes)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -305,7 +290,7 @@ class TimeColumn:
     def moments(self, rows: Rows) -> Moments:
         """The rows' times in each spelling that is open. Unlike ``read``, it changes nothing."""
         cells = self._cells(rows)
-        return Moments(cells, self._readings(cells, rows.ragged), rows.ragged)
+        return Moments(cells, self._readings(cells, rows.ragged))
 
     @property
     def recurs(self) -> bool:
@@ -320,7 +305,7 @@ class TimeColumn:
         if self._source.live and not self.reading.spellings:
             self._try_cells(self._cells(rows))
         moments = self.moments(rows)
-        cells, readings, _ = moments
+        cells, readings = moments
         if not self.is_used:
             return None, moments
         is_unread = np.all([np.isnan(each.instants) for each in readings.values()], axis=0)

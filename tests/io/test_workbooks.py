@@ -40,7 +40,7 @@ def with_loads(*loads):
 
 def loads_on(path, sheet):
     with contextlib.closing(Files([str(path)], Dialect(sheet=sheet))) as files:
-        [batch] = Table(files, Request(key="host")).batches()
+        [batch] = filter(None, Table(files, Request(key="host")).batches())
     return batch.values[:, 0].tolist()
 
 
