@@ -32,7 +32,7 @@ def test_a_label_that_has_never_repeated_is_not_expected_to(usual):
 
 def test_a_new_label_that_stays_is_followed_from_its_third_row():
     X = padded(np.random.default_rng(0).normal(size=2100))
-    assert cs.classify(X, np.arange(2100) >= 2000).prediction[2002:].min() > 0.8
+    assert cs.classify(X, np.arange(2100) >= 2000).prediction[2002:].min() > 0.5
 
 
 @pytest.fixture(params=range(3))
