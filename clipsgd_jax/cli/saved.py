@@ -94,13 +94,19 @@ class StateFile:
         self.incidents = Output(incidents, path, journal, document.get("incidents"))
         self.ledger: dict[str, Any] = document.get("ledger", {})
         self.can_go_back = document.get("can_go_back", False) and self._before.exists()
-        for output, written in ((self.out, out), (self.incidents, incidents)):
-            # A journal shows that the rows are this job's own, from a pipe before its first save.
-            if not document and written and not output.journal.exists() and has_rows(written):
-                raise ValueError(
-                    f"{written} already has rows, and the state {path} is new, so they could be "
-                    "written twice; remove it, or choose another file"
-                )
+        # A journal shows that the rows are this job's own, from a pipe before its first save.
+        self._filled = [
+            written
+            for output, written in ((self.out, out), (self.incidents, incidents))
+            if not document and written and not output.journal.exists() and has_rows(written)
+        ]
+
+    def require_no_unknown_rows(self) -> None:
+        if self._filled:
+            raise ValueError(
+                f"{self._filled[0]} already has rows, and the state {self.path} is new, so they "
+                "could be written twice; remove it, or choose another file"
+            )
 
     @property
     def is_read_only(self) -> bool:

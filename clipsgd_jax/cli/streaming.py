@@ -335,6 +335,8 @@ def _run(
         run = Run(table, model, saved, [rates] if rates else [], reporter)
         journal, undo = (saved.out.journal, saved.out.undo) if saved else (None, None)
         with open_output(options.out, run.names, live=live, journal=journal, undo=undo) as writer:
+            if saved:
+                saved.require_no_unknown_rows()
             run.follow(writer, signals, rows_on_stdout=options.out is None)
     status = run.finish(signals, reporter.finish() + (rates.report() if rates else []))
     if chart and run.rows:

@@ -79,10 +79,6 @@ class Batch:
         """The numbers whose earlier rows were another key's."""
         return self.takeovers if self.key_numbers is None else self.key_numbers[self.takeovers]
 
-    @property
-    def file(self) -> str | None:
-        return None if self.files is None else self.files[0]
-
     def place(self, row: int, unit: str) -> str:
         """Such as "line 7 of a.csv"."""
         file = "" if self.files is None else f" of {self.files[row]}"

@@ -25,7 +25,7 @@ class LastLine(enum.Enum):
 
     WAIT = enum.auto()
     TAKE_IF_LIKE_THE_OTHERS = enum.auto()
-    TAKE = enum.auto()  # For a caller that can take it back, should the line go on.
+    TAKE = enum.auto()  # Unless it is plainly cut. For a caller that can take it back.
 
 
 class ChangedInputError(ValueError):

@@ -23,6 +23,7 @@ from clipsgd_jax.io.records import MAX_LINE_BYTES, Rows, count_lines, whole_line
 from clipsgd_jax.io.source import IDLE_SECONDS, Source
 
 _LINE_ENDS = (b"\n", b"\r")
+_TELLING_LINES = 10
 _STILL_WRITTEN_SECONDS = 60  # A file that has rested for longer is not being written.
 
 
@@ -32,11 +33,20 @@ def _last_cell(line: bytes, delimiter: bytes) -> tuple[int, int]:
     return len(cell), len(re.sub(rb"^.*(?=[.,])|^[^.,]*$", b"", cell))
 
 
-def _is_shorter(line: bytes, others: list[bytes], delimiter: bytes) -> bool:
-    """Whether a line's last cell has fewer characters, or fewer decimals, than any other's."""
+def _seems_cut(line: bytes, others: list[bytes], delimiter: bytes, *, surely: bool) -> bool:
+    """Whether a line's last cell has fewer characters, or fewer decimals, than any other's.
+
+    That is sure only among many others, if they have equally many decimals, or all have some and
+    it has none.
+    """
     sizes = [_last_cell(each, delimiter) for each in others if each.strip()]
-    least = map(min, zip(*sizes, strict=True))
-    return any(own < other for own, other in zip(_last_cell(line, delimiter), least, strict=False))
+    if not sizes:
+        return False
+    (length, fraction), (lengths, fractions) = _last_cell(line, delimiter), zip(*sizes, strict=True)
+    if not surely:
+        return length < min(lengths) or fraction < min(fractions)
+    is_telling = len(sizes) >= _TELLING_LINES and (len(set(fractions)) == 1 or fraction <= 1)
+    return is_telling and fraction < min(fractions)
 
 
 class LineInput(Input):
@@ -87,11 +97,12 @@ class LineInput(Input):
         return is_as_wide and not rest[0].endswith((b",", b";", b"\t", b"|"))
 
     def _may_be_half_a_row(self, line: bytes) -> bool:
-        if line.endswith(b"}") or self.last_line is LastLine.TAKE:
+        if line.endswith(b"}"):
             return False
         others = self.source.tail.splitlines()[1:]  # The first is the header, or cut.
         is_fresh = time.time() - Path(self.name).stat().st_mtime < _STILL_WRITTEN_SECONDS
-        return is_fresh and _is_shorter(line, others, self.delimiter.encode())
+        surely = self.last_line is LastLine.TAKE
+        return is_fresh and _seems_cut(line, others, self.delimiter.encode(), surely=surely)
 
     def _last_row(self) -> Rows | None:
         """Take what remains of a file that has ended, if that seems to be whole."""

@@ -1,4 +1,5 @@
 import gzip
+import os
 import random
 import shutil
 import signal
@@ -303,6 +304,14 @@ def test_half_a_line_that_was_taken_for_a_row_is_taken_back(clipsgd, out, cut):
     assert read(Path(out)) == read(Path(f"whole-{out}"))
     assert contents("s.jsonl") == contents("whole.jsonl")
     assert not Path(".s.before").exists()
+
+
+@pytest.mark.parametrize(("age", "rows"), [(0, 20), (3600, 21)])
+def test_a_line_that_is_plainly_cut_waits_while_its_file_is_being_written(clipsgd, age, rows):
+    grow(20, "20,k2,10")
+    os.utime("log.csv", (time.time() - age,) * 2)
+    clipsgd("track log.csv --by k --state s --out o.csv")
+    assert len(Path("o.csv").read_text().splitlines()) == 1 + rows
 
 
 def test_half_a_line_is_not_learned_although_it_was_printed(clipsgd):
