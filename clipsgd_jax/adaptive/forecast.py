@@ -52,14 +52,13 @@ def _bands(state: StreamState, stamps: np.ndarray) -> np.ndarray:
     scorer = monitors.series_for(state.settings)
     arrays, (steps, count, _) = _per_series(state, scorer), stamps.shape
     found, width = np.empty((steps, count, 4)), 1 if count <= 4 else _SERIES
-    with jax.enable_x64():
-        for first in range(0, count, width):
-            series = np.minimum(np.arange(first, first + width), count - 1)
-            chosen = [array[series] for array in arrays]
-            for start in range(0, steps, _STEPS):
-                at = np.minimum(np.arange(start, start + _STEPS), steps - 1)
-                block = np.ix_(at, series)
-                found[block] = _ahead(scorer, chosen, stamps[block], at + 1.0)
+    for first in range(0, count, width):
+        series = np.minimum(np.arange(first, first + width), count - 1)
+        chosen = [array[series] for array in arrays]
+        for start in range(0, steps, _STEPS):
+            at = np.minimum(np.arange(start, start + _STEPS), steps - 1)
+            block = np.ix_(at, series)
+            found[block] = _ahead(scorer, chosen, stamps[block], at + 1.0)
     return found
 
 

@@ -18,7 +18,8 @@ from clipsgd_jax.adaptive.alarms import detector
 from clipsgd_jax.adaptive.alarms.joint import Joint
 from clipsgd_jax.adaptive.alarms.slow import Offset
 from clipsgd_jax.adaptive.blend.arithmetic import Limits, per
-from clipsgd_jax.adaptive.engine import driver
+from clipsgd_jax.adaptive.engine import context, driver
+from clipsgd_jax.adaptive.engine.paged import Paged
 from clipsgd_jax.adaptive.engine.tiles import Arrays, named, named_arrays
 from clipsgd_jax.adaptive.protocol import Monitor
 from clipsgd_jax.adaptive.series import knots
@@ -89,14 +90,14 @@ def _counter(held: Arrays) -> Arrays:
 
 def _cycles(held: Arrays) -> Arrays:
     """Cycle k adds ``offset[k] + gain[k] · shape``, and is learned around ``level[k]``."""
-    table = held["table.array"].reshape(*held["params"].shape, -1, knots.COLUMNS)
+    table = Paged.of(held["table.array"])
     gain, anchor, mean, size, rows = (
         held[f"shrinkage.{name}"][..., knots.SLOW]
         for name in ("gain", "anchor", "shape", "size", "rows")
     )
     return {
-        "shape": table[..., knots.SLOW],
-        "visits": table[..., knots.VISITS],
+        "shape": table.every(knots.COLUMNS, knots.SLOW),
+        "visits": table.every(knots.COLUMNS, knots.VISITS),
         "level": held["level"][..., knots.SLOW],
         "scale": held["scale"][..., knots.SLOW],
         "gain": gain,
@@ -276,10 +277,10 @@ def start(part: str, settings: Settings, summary: Arrays) -> Arrays:
 
     each = jax.vmap(one) if settings.joint and PARTS[part].per_column else one
     others = {name: one for name, one in summary.items() if owner(name) in PARTS[part].also}
-    own = within(part, summary)
+    own = {name: np.asarray(each) for name, each in within(part, summary).items()}
     for name in own.keys() & _BY_FEATURE:
         own[name] = with_spares(own[name], settings, _BY_FEATURE[name])
-    with jax.enable_x64():
+    with context.own_settings():
         started = named_arrays({part: jax.jit(jax.vmap(each))(own | others)})
     return {name: array.copy() for name, array in started.items()}
 
@@ -287,7 +288,7 @@ def start(part: str, settings: Settings, summary: Arrays) -> Arrays:
 @functools.lru_cache(maxsize=64)
 def layout(monitor: Monitor) -> dict[str, Any]:
     """The shape of each array of one stream's state."""
-    with jax.enable_x64():
+    with context.own_settings():
         return named(jax.eval_shape(monitor.init))
 
 
