@@ -10,7 +10,7 @@ import numpy as np
 from clipsgd_jax.adaptive import frames, monitors, parts
 from clipsgd_jax.adaptive.engine import driver
 from clipsgd_jax.adaptive.findings import findings
-from clipsgd_jax.adaptive.limits import require_room, within_memory
+from clipsgd_jax.adaptive.limits import require_room
 from clipsgd_jax.adaptive.ordering import Plan, planned, times_and_keys
 from clipsgd_jax.adaptive.protocol import SPARSE
 from clipsgd_jax.adaptive.reports import Log
@@ -85,12 +85,6 @@ def _series_rows(values: np.ndarray, times: Times | None, settings: Settings) ->
     return np.concatenate([rows, stamps], axis=2)
 
 
-def without_cycles(state: StreamState) -> StreamState:
-    """The state of the same job with ``period=0``, which takes far less memory."""
-    refitted = parts.refitted(state, dataclasses.replace(state.settings, period=0))
-    return dataclasses.replace(refitted, key_numbers=state.key_numbers)
-
-
 def track(
     values: Any,
     *,
@@ -145,8 +139,7 @@ def track(
     settings = with_times(settle(settings_of(state), facts, options), times)
     # The command passes ``Times``. It has ordered its rows, and keeps its own record of repeats.
     plan = planned(length, None if isinstance(time, Times) else times, keys, state)
-    settings = within_memory(settings, plan.keys.total)
-    require_room(settings, plan.keys.total)
+    require_room(settings, plan.keys.total, state=state)
     rows = _series_rows(table.values, times, settings)
     state = state and parts.refitted(state, settings)
     outputs, state, log = _advance(settings, state, rows, plan, in_place=in_place)

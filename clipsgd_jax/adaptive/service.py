@@ -18,7 +18,7 @@ from clipsgd_jax.data.keys import Spellings, as_key
 _OF_A_CALL = {"time", "keys", "state", "history", "in_place"}
 _LABELS = ("positive", "classes")
 
-Vectors = collections.OrderedDict[Key | None, np.ndarray]
+Vectors = collections.OrderedDict[Key | None, single.Vector]
 
 
 class Job(NamedTuple):
@@ -92,6 +92,7 @@ class Service:
         if state:
             self._job = _opened(dataclasses.replace(state, settings=self._asked))
         self._spellings = Spellings(self._job.vectors if self._job else ())
+        self._keys_that_fit = 0
         self._lock = threading.Lock()
 
     @property
@@ -157,18 +158,30 @@ class Service:
         limits.require_room(settings, 1, True)
         return _job(settings, Vectors())
 
+    def _require_room_for_a_key(self, job: Job) -> None:
+        """Measuring takes time, so it waits until keys of full size could have used up the room."""
+        whole = job.program.first.nbytes
+        if len(job.vectors) * whole + whole > limits.MOST_STATE_BYTES and self._keys_that_fit < 1:
+            held = sum(vector.nbytes for vector in job.vectors.values())
+            limits.require_bytes(held + whole, job.settings)
+            self._keys_that_fit = (limits.MOST_STATE_BYTES - held) // whole
+        self._keys_that_fit -= 1
+
     def _step(self, job: Job, key: Any, row: list[Any], *, learn: bool) -> dict[str, Any]:
         """Call it with the lock held. Nothing changes until nothing can fail."""
         key, vectors, most = self._checked(job, key), job.vectors, self._max_keys
         if (before := vectors.get(key)) is None:
-            before, count = job.program.first, min(len(vectors) + 1, most or len(vectors) + 1)
-            if learn and count * before.nbytes > limits.MOST_STATE_BYTES:
-                limits.require_room(job.settings, count, True)
-        after, outputs = job.program.step(before, np.array(row))
+            before = job.program.first
+            if learn and len(vectors) != most:
+                self._require_room_for_a_key(job)
+        after, outputs = job.program.step(np.asarray(before), np.array(row))
         if learn:
+            # A key that has outgrown its compact form is not measured again.
+            is_young = key is not None and (key not in vectors or type(before) is not np.ndarray)
+            kept = job.program.compact(after) if is_young else after
             if key not in vectors:
                 self._spellings.add(key)
-            self._job, vectors[key] = job, after
+            self._job, vectors[key] = job, kept
             vectors.move_to_end(key)
             while most and len(vectors) > most:
                 self._drop(job, next(iter(vectors)))

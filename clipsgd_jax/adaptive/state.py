@@ -29,10 +29,11 @@ class StreamState:
     An array's name starts with its part's, as in "level.estimate". Each has one entry per stream
     on its first axis: the streams of key number k, one per column of ``track``, start at k times
     their number. ``key_numbers`` gives each key's, in order; it is None where the keys are 0, 1, 2…
+    A cycle's table is ``Paged``.
     """
 
     settings: Settings
-    arrays: dict[str, np.ndarray] = dataclasses.field(repr=False)
+    arrays: dict[str, Any] = dataclasses.field(repr=False)
     key_numbers: dict[Key, int] | None = dataclasses.field(default=None, repr=False)
 
     def in_use(self, name: str) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from clipsgd_jax.adaptive.keys import cleared
+from clipsgd_jax.adaptive.limits import state_bytes
 from clipsgd_jax.adaptive.reports import Log
 from clipsgd_jax.adaptive.state import StreamState
 from clipsgd_jax.data import labels
@@ -53,10 +54,6 @@ def finite(edges: np.ndarray) -> np.ndarray:
     return np.where(np.isinf(edges), np.nan, edges)
 
 
-def size_of(state: StreamState) -> int:
-    return sum(array.nbytes for array in state.arrays.values())
-
-
 def unknown_label(
     error: labels.UnknownLabelError, batch: Batch, roles: Roles, unit: str
 ) -> ValueError:
@@ -93,7 +90,7 @@ class Model:
     coverage = 0.95
     uses_times = False
     log: Log | None = None
-    _is_shadow, _copies = False, 1
+    _copies = 1
 
     def __init__(
         self,
@@ -140,7 +137,6 @@ class Model:
         found = {rate: copy.copy(self) for rate in rates}
         for rate, shadow in found.items():
             shadow.options = argparse.Namespace(**vars(self.options) | {"false_alarm_rate": rate})
-            shadow._is_shadow = True
             if self.state:
                 settings = dataclasses.replace(self.state.settings, false_alarm_rate=rate)
                 arrays = {name: array.copy() for name, array in self.state.arrays.items()}
@@ -165,11 +161,11 @@ class Model:
 
     def warm_up(self) -> None:
         """Compile for many keys as well as for few, so that no later row of a pipe waits."""
-        if 32 * size_of(self._sample) < MAX_STATE_BYTES / 64:
+        if 32 * state_bytes(self._sample.settings, 1) < MAX_STATE_BYTES / 64:
             self._call(None, self._missing_rows(32))
 
     def _make_room(self, keys: int) -> None:
-        if self._copies * keys * size_of(self._sample) > MAX_STATE_BYTES:
+        if self._copies * state_bytes(self._sample.settings, keys, self.state) > MAX_STATE_BYTES:
             raise ValueError(
                 f"the state of {counted(keys, 'key')} would pass the limit of "
                 f"{MAX_STATE_BYTES >> 30} GiB; use fewer keys or --columns"

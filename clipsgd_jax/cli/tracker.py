@@ -9,34 +9,23 @@ import pyarrow as pa
 
 from clipsgd_jax.adaptive import api
 from clipsgd_jax.adaptive.results import Tracked
-from clipsgd_jax.adaptive.settings import MOST_PERIOD
 from clipsgd_jax.adaptive.state import StreamState
 from clipsgd_jax.cli.counters import Counters
-from clipsgd_jax.cli.models import BAND_ENDINGS, Answer, Inputs, Model, finite, size_of
-from clipsgd_jax.cli.options import say
+from clipsgd_jax.cli.models import BAND_ENDINGS, Answer, Inputs, Model, finite
 from clipsgd_jax.cli.time_notes import time_note
 from clipsgd_jax.data.times import Times
 from clipsgd_jax.io.batch import Batch
 from clipsgd_jax.io.columns import Roles
 from clipsgd_jax.io.names import listed
-from clipsgd_jax.io.problems import counted
 from clipsgd_jax.io.time_column import TimeColumn
 from clipsgd_jax.io.writers import number_columns, numbers
 
-# A run's peak is about four times its states, so cycles that nobody asked for get less room.
-MAX_BYTES_WITH_FOUND_CYCLES, MAX_BYTES_WITH_CYCLES = 1 << 30, 4 << 30
 _SETTINGS = "patience", "false_alarm_rate", "direction", "period", "joint", "coverage", "counter"
 
 
-def _check_periods(periods: list[int | str], columns: int, clock: TimeColumn | None) -> None:
+def _check_periods(periods: list[int | str], clock: TimeColumn | None) -> None:
     if clock and not clock.is_used and any(isinstance(each, str) for each in periods):
         raise ValueError(f"a --period that is a duration needs dates, and {clock.notes()[0]}")
-    steps = sum(min(each, MOST_PERIOD) for each in periods if isinstance(each, int))
-    if 8 * steps * columns > MAX_BYTES_WITH_CYCLES:  # Too large even to make and measure.
-        raise ValueError(
-            f"the state would pass the limit of {MAX_BYTES_WITH_CYCLES >> 30} GiB; use fewer "
-            "--columns, or a --period that is shorter or a duration"
-        )
 
 
 class Tracker(Model):
@@ -51,9 +40,9 @@ class Tracker(Model):
         unit: str,
         clock: TimeColumn | None = None,
     ) -> None:
-        self._counters, self._has_dropped_cycles = Counters(len(roles.values)), False
+        self._counters = Counters(len(roles.values))
         if state is None:
-            _check_periods(options.period or [], len(roles.values), clock)
+            _check_periods(options.period or [], clock)
         super().__init__(options, roles, state, unit, clock)
         self.series = [name + " (increase)" * self._is_counter for name in roles.values]
         self.coverage = self._sample.settings.coverage
@@ -64,32 +53,12 @@ class Tracker(Model):
 
     def _call(self, state: StreamState | None, rows: Inputs) -> Tracked:
         settings: dict[str, Any] = {name: self._setting(name) for name in _SETTINGS}
-        if self._has_dropped_cycles:
-            settings["period"] = None if state else 0
-        elif len(self.options.period or ()) == 1:
+        if len(self.options.period or ()) == 1:
             [settings["period"]] = self.options.period
         time = rows.times and Times(*rows.times)
         return api.track(
             rows.values, time=time, state=state, keys=rows.keys, in_place=True, **settings
         )
-
-    def _make_room(self, keys: int) -> None:
-        """Give up the cycles, which are most of a state, rather than the job."""
-        settings = self._sample.settings
-        limit = MAX_BYTES_WITH_CYCLES if settings.period else MAX_BYTES_WITH_FOUND_CYCLES
-        if settings.cycles and keys * size_of(self._sample) > limit:
-            self._sample = api.without_cycles(self._sample)
-            super()._make_room(keys)
-            self.state = self.state and api.without_cycles(self.state)
-            self._has_dropped_cycles = True
-            warning = (
-                f"warning: with cycles, the state of {counted(keys, 'key')} would pass the limit "
-                f"of {limit >> 30} GiB: going on without cycles; to have them, start new jobs with "
-                "fewer keys or --columns" + ", or with a --period" * (not settings.period)
-            )
-            if not self._is_shadow:
-                say(warning)
-        super()._make_room(keys)
 
     def names(self) -> list[str]:
         joint, firing = self._setting("joint"), ["_firing"] * self.options.bands

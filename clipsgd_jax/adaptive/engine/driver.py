@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from clipsgd_jax.adaptive.engine import context, tiles
+from clipsgd_jax.adaptive.engine.paged import Paged
 from clipsgd_jax.adaptive.engine.tiles import Arrays, Shape
 from clipsgd_jax.adaptive.protocol import SPARSE, Monitor
 from clipsgd_jax.core.cores import cores
@@ -21,6 +22,7 @@ TILE_STATE = 2**14  # About how many numbers a tile's states hold, to stay in a 
 WIDER_ON_ACCELERATORS = 64
 FIRST_STREAMS = 8  # These get a narrow tile, so that a few keys do not pay for a wide one.
 CALL_STATE = 2**18  # Numbers in the states of all the tiles in one call.
+JOB_STATE = 2**21  # Numbers in the states that a thread holds unpaged at a time.
 
 
 def reserve(monitor: Monitor, arrays: Arrays, streams: int) -> Arrays:
@@ -31,14 +33,20 @@ def reserve(monitor: Monitor, arrays: Arrays, streams: int) -> Arrays:
     expected = {name: ((held, *one.shape), one.dtype) for name, one in first.items()}
     if {name: (array.shape, array.dtype) for name, array in arrays.items()} != expected:
         raise ValueError("the state is damaged: its arrays do not fit its settings")
+    arrays = arrays | {name: Paged.of(arrays[name]) for name in filter(tiles.is_table, first)}
     if held >= streams:
         return arrays
-    added = max(streams - held, held // 4)  # Room to spare keeps a trickle of new keys linear.
-    # np.concatenate would choose column order, in which gathering a stream is much slower.
-    grown = {name: np.empty((held + added, *one.shape), one.dtype) for name, one in first.items()}
-    for name, array in grown.items():
-        array[:held], array[held:] = arrays[name], first[name]
-    return grown
+    total = max(streams, held + held // 4)  # Room to spare keeps a trickle of new keys linear.
+
+    def grown(array: Any, one: np.ndarray) -> Any:
+        if isinstance(array, Paged):
+            return array.grown(total)
+        # np.concatenate would choose column order, in which gathering a stream is much slower.
+        longer = np.empty((total, *one.shape), one.dtype)
+        longer[:held], longer[held:] = array, one
+        return longer
+
+    return {name: grown(arrays[name], one) for name, one in first.items()}
 
 
 def _numbers(monitor: Monitor) -> int:
@@ -89,6 +97,12 @@ def _tiled(members: np.ndarray, lanes: int) -> np.ndarray:
     return np.pad(members, (0, -len(members) % lanes), mode="edge").reshape(-1, lanes)
 
 
+def _shares(monitor: Monitor, members: np.ndarray) -> list[np.ndarray]:
+    """Deal tiles out evenly: a share for each core, or more if their states would be large."""
+    count = cores() * -(-members.size * _numbers(monitor) // (cores() * JOB_STATE))
+    return [members[first::count] for first in range(min(count, len(members)))]
+
+
 def _steps(monitor: Monitor, lanes: int, width: int) -> int:
     """The rows of one call. A large state gets more, since each call copies it."""
     return max(int(np.clip(TILE_VALUES // (lanes * width), 16, 4096)), _numbers(monitor) // 64)
@@ -99,29 +113,32 @@ def run_side_by_side(monitor: Monitor, arrays: Arrays, rows: np.ndarray) -> Arra
     length, streams, width = rows.shape
     lanes = min(1 << (streams - 1).bit_length(), _widest(monitor))
     shape = Shape(1, _steps(monitor, lanes, width), ragged=False)
-    members = _tiled(np.arange(streams), lanes)
-    packed = tiles.pack(monitor, arrays, members)
     results: Arrays = {}
     found: list[tuple[str, np.ndarray]] = []
 
-    def work(tile: int, device: Any) -> None:
-        chosen = slice(tile * lanes, members[tile, -1] + 1)
+    def advance(members: np.ndarray, packed: np.ndarray, device: Any) -> None:
+        chosen = slice(members[0], members[-1] + 1)
         used = chosen.stop - chosen.start
         for first in range(0, max(length, 1), shape.steps):
             span = slice(first, first + shape.steps)
-            part = rows[span, chosen if used == lanes else members[tile]].swapaxes(1, 2)
+            part = rows[span, chosen if used == lanes else members].swapaxes(1, 2)
             counts = np.full((1, lanes), len(part))
-            outputs = tiles.advance(monitor, shape, packed[tile][None], part, counts, device)
+            outputs = tiles.advance(monitor, shape, packed[None], part, counts, device)
             for name, block in outputs.items():
                 if name in SPARSE:
                     numbers = first + np.arange(len(part))[:, None]
-                    found.append((name, _sparse(block, numbers, members[tile], True)))
+                    found.append((name, _sparse(block, numbers, members, True)))
                     continue
                 target = _collector(results, name, (length, streams), block)
                 target[span, chosen] = np.moveaxis(block[..., :used], -1, 1)
 
-    _in_parallel(work, range(len(members)))
-    tiles.unpack(monitor, packed, arrays, members)
+    def work(share: np.ndarray, device: Any) -> None:
+        packed = tiles.pack(monitor, arrays, share)
+        for members, states in zip(share, packed, strict=True):
+            advance(members, states, device)
+        tiles.unpack(monitor, packed, arrays, share)
+
+    _in_parallel(work, _shares(monitor, _tiled(np.arange(streams), lanes)))
     return results | _merged(found)
 
 
@@ -157,13 +174,11 @@ def run_interleaved(
         (busiest[early], narrow, Shape(1, _steps(monitor, narrow, width), ragged=True)),
         (busiest[~early], wide, Shape(most, 2 * _steps(monitor, wide, width), ragged=True)),
     )
-    workers = cores()
     jobs = [
-        (members[worker::workers], shape)
+        (share, shape)
         for group, lanes, shape in tiers
         if len(group)
-        for members in [_tiled(group, lanes)]
-        for worker in range(min(workers, len(members)))
+        for share in _shares(monitor, _tiled(group, lanes))
     ]
     results: Arrays = {}
     found: list[tuple[str, np.ndarray]] = []

@@ -16,10 +16,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from clipsgd_jax.adaptive.engine import context, programs, tiles
+from clipsgd_jax.adaptive.engine import context, driver, programs, tiles
 from clipsgd_jax.adaptive.engine.reductions import without_reductions
 from clipsgd_jax.adaptive.engine.tiles import Arrays
+from clipsgd_jax.adaptive.engine.young import Young
 from clipsgd_jax.adaptive.protocol import Monitor
+
+Vector = np.ndarray | Young
+
+_KEYS_AT_ONCE = 256  # Whose tables are written out in full, on the way to or from a state.
+_YOUNG_SHARE = 0.02  # Of its tables, that a young key has filled: a few rows' worth.
 
 
 def _spans(sizes: Sequence[int]) -> Iterator[slice]:
@@ -71,24 +77,38 @@ class Program:
         self.spans = dict(zip(self._first, _spans(sizes), strict=True))
         parts = [np.tile(one.ravel(), streams) for one in self._first.values()]
         self.first = np.concatenate(parts, dtype=float)
+        self._tables = [self.spans[name] for name in filter(tiles.is_table, self.spans)]
         self._run: Any = None
         self._readers: list[tuple[str, Callable[[list[float]], Any]]] = []
 
-    def vectors(self, arrays: Arrays, keys: int) -> list[np.ndarray]:
-        """Copies of the first keys' states."""
-        used = keys * self._streams
-        parts = [
-            arrays[name][:used].reshape(keys, span.stop - span.start)
-            for name, span in self.spans.items()
-        ]
-        return [vector.copy() for vector in np.concatenate(parts, axis=1, dtype=float)]
+    def compact(self, vector: np.ndarray) -> Vector:
+        """What to keep of a key's vector."""
+        for span in self._tables:
+            table = vector[span].view(np.int64)  # Integers are quicker to count.
+            if np.count_nonzero(table) < _YOUNG_SHARE * len(table):
+                return Young(vector)
+        return vector
 
-    def arrays(self, vectors: Sequence[np.ndarray]) -> Arrays:
-        table, streams = np.stack(vectors), len(vectors) * self._streams
-        return {
-            name: table[:, self.spans[name]].astype(one.dtype).reshape(streams, *one.shape)
-            for name, one in self._first.items()
-        }
+    def vectors(self, arrays: Arrays, keys: int) -> Iterator[Vector]:
+        """Copies of the first keys' states."""
+        for first in range(0, keys, _KEYS_AT_ONCE):
+            count = min(_KEYS_AT_ONCE, keys - first)
+            streams = first * self._streams + np.arange(count * self._streams)
+            parts = [
+                arrays[name][streams].reshape(count, span.stop - span.start)
+                for name, span in self.spans.items()
+            ]
+            for vector in np.concatenate(parts, axis=1, dtype=float):
+                yield self.compact(vector.copy())
+
+    def arrays(self, vectors: Sequence[Vector]) -> Arrays:
+        arrays = driver.reserve(self._monitor, {}, len(vectors) * self._streams)
+        for first in range(0, len(vectors), _KEYS_AT_ONCE):
+            table = np.stack([np.asarray(each) for each in vectors[first : first + _KEYS_AT_ONCE]])
+            streams = first * self._streams + np.arange(len(table) * self._streams)
+            for name, one in self._first.items():
+                arrays[name][streams] = table[:, self.spans[name]].reshape(len(streams), *one.shape)
+        return arrays
 
     def _compile(self, vector: np.ndarray, row: np.ndarray) -> None:
         static = {"monitor": self._monitor, "streams": self._streams}

@@ -17,7 +17,7 @@ from clipsgd_jax.adaptive.engine.template import Template, parted
 from clipsgd_jax.adaptive.fusion import computed_once
 from clipsgd_jax.adaptive.protocol import SPARSE, InPlace, Monitor, select_state
 
-Arrays = dict[str, np.ndarray]
+Arrays = dict[str, Any]  # NumPy arrays. In a state, a table is ``Paged``.
 
 
 class Shape(NamedTuple):
@@ -49,14 +49,14 @@ def first_state(monitor: Monitor) -> Arrays:
     return named_arrays(_first(settings, template=template))
 
 
+def is_table(name: str) -> bool:
+    """Whether an array of a state is ``InPlace``. It starts as zeros, and a row touches few."""
+    return name.endswith(f".{InPlace._fields[0]}")
+
+
 @functools.lru_cache(maxsize=64)
 def numbers_in_place(monitor: Monitor) -> int:
-    """How many numbers of a state lie in tables, of which a row touches only a few."""
-    return sum(
-        one.size
-        for name, one in first_state(monitor).items()
-        if name.endswith(f".{InPlace._fields[0]}")
-    )
+    return sum(one.size for name, one in first_state(monitor).items() if is_table(name))
 
 
 def pack(monitor: Monitor, arrays: Arrays, streams: np.ndarray) -> np.ndarray:
@@ -70,10 +70,11 @@ def pack(monitor: Monitor, arrays: Arrays, streams: np.ndarray) -> np.ndarray:
 
 
 def unpack(monitor: Monitor, packed: np.ndarray, arrays: Arrays, streams: np.ndarray) -> None:
-    start = 0
+    """Spare lanes, which come last and repeat a stream, are left out."""
+    start, used = 0, len(np.unique(streams))
     for name, one in first_state(monitor).items():
         part = packed[:, start : start + one.size].swapaxes(1, 2)
-        arrays[name][streams] = part.reshape(*streams.shape, *one.shape)
+        arrays[name][streams.ravel()[:used]] = part.reshape(streams.size, *one.shape)[:used]
         start += one.size
 
 
