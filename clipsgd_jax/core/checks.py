@@ -36,6 +36,21 @@ def require_non_negative(name: str, value: Any) -> None:
     require(name, value, lambda x: (x >= 0) & np.isfinite(x), "finite and not negative")
 
 
+def require_step_above_grain(params: PyTree, largest_step: float) -> None:
+    """Raise if a float32 parameter is so large that even the largest step is lost in rounding."""
+    for leaf in jax.tree.leaves(params):
+        if isinstance(leaf, jax.core.Tracer) or jnp.result_type(leaf) != np.float32:
+            continue
+        size = np.abs(np.asarray(leaf, np.float32)).max(initial=0)
+        if 0 < largest_step <= np.spacing(size) / 2:
+            raise ValueError(
+                f"no step can move a float32 parameter of size {size:g}: the learning rate times "
+                f"clip_norm is {largest_step:g}, and such numbers lie {np.spacing(size):g} apart. "
+                'Use 64-bit mode, by jax.config.update("jax_enable_x64", True) before init, or '
+                "subtract an offset from the data"
+            )
+
+
 def revalidate(tree: Any) -> None:
     """Run the checks of every component in a tree whose leaves were replaced."""
     if dataclasses.is_dataclass(tree):

@@ -1,5 +1,6 @@
 """Estimators: ``init(params) -> state`` and ``step(state, sample) -> (state, info)``."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -7,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from clipsgd_jax.core.checks import require_non_negative, require_positive
+from clipsgd_jax.core.checks import require_non_negative, require_positive, require_step_above_grain
 from clipsgd_jax.core.clipping import clipped_step, length
 from clipsgd_jax.core.losses import Loss, value_and_gradient
 from clipsgd_jax.core.projections import Projection
@@ -66,12 +67,24 @@ class ClippedSGD:
         return ClippedSGDState(as_floats(params), Counts.zero())
 
     def step(self, state: ClippedSGDState, sample: Any) -> tuple[ClippedSGDState, StepInfo]:
+        require_movable(self, state)
         value, gradient = value_and_gradient(self.loss, state.params, sample)
         rate = value_at(self.learning_rate, state.counts.count)
         level = value_at(self.clip_norm, state.counts.count)
         params, result = clipped_step(state.params, gradient, rate, level, self.projection)
         info = StepInfo(value, result.norm, ~result.finite)
         return ClippedSGDState(params, state.counts.after(result.finite)), info
+
+
+def require_movable(estimator: Estimator, state: Any) -> None:
+    """Raise if ``ClippedSGD`` could never move from this state. Traced numbers are let by.
+
+    Only constant settings are judged. A schedule may grow, or be meant to come to rest.
+    """
+    if isinstance(estimator, ClippedSGD):
+        settings: Any = estimator.learning_rate, estimator.clip_norm
+        if not any(callable(each) or isinstance(each, jax.core.Tracer) for each in settings):
+            require_step_above_grain(state.params, math.prod(map(float, settings)))
 
 
 @component

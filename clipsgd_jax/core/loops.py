@@ -35,6 +35,19 @@ def _in_plain_context() -> bool:
     return in_default_modes() and _is_plain(probe := _probe()) and probe.device.platform == "cpu"
 
 
+def suits_a_kernel(traced: jax.stages.Traced) -> bool:
+    """Whether a program's steps are small and self-contained, and it gives plain numbers."""
+    # A traced value that a user's function holds becomes one more argument.
+    if traced.jaxpr.effects or len(traced.jaxpr.in_avals) != traced.in_tree.num_leaves:
+        return False
+    lowered = traced.lower()
+    if _OUTSIDE_A_KERNEL.search(lowered.as_text()):
+        return False
+    operations = (lowered.cost_analysis() or {}).get("flops", np.inf)  # Counts a loop's body once.
+    kinds = [output.dtype for output in jax.tree.leaves(lowered.out_info)]
+    return operations <= _MOST_OPERATIONS and all(isinstance(kind, np.dtype) for kind in kinds)
+
+
 def jit_loop(function: Callable[..., Any], static_argnames: tuple[str, ...]) -> Any:
     """The traced arguments go by position, and the static ones by name.
 
@@ -46,16 +59,8 @@ def jit_loop(function: Callable[..., Any], static_argnames: tuple[str, ...]) -> 
     @functools.lru_cache(maxsize=_KEPT_PROGRAMS)
     def kernel(structure: Any, kinds: tuple[Any, ...], _wide: bool, **static: Any) -> Any:
         arguments = structure.unflatten(kinds)
-        traced = usual.trace(*arguments, **static)
-        # A traced value that a user's function holds becomes one more argument.
-        if traced.jaxpr.effects or len(traced.jaxpr.in_avals) != len(kinds):
+        if not suits_a_kernel(usual.trace(*arguments, **static)):
             return None
-        lowered = traced.lower()
-        operations = (lowered.cost_analysis() or {}).get("flops", np.inf)
-        if operations > _MOST_OPERATIONS or _OUTSIDE_A_KERNEL.search(lowered.as_text()):
-            return None
-        if not all(isinstance(out.dtype, np.dtype) for out in jax.tree.leaves(lowered.out_info)):
-            return None  # A random key cannot cross as NumPy.
 
         def loop(*given: Any) -> Any:
             return usual(*given, **static)

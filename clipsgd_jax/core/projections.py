@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,8 +25,34 @@ def _per_leaf(name: str, value: PyTree, params: PyTree) -> PyTree:
     return jax.tree.map(lambda part, leaf: jnp.asarray(part, leaf.dtype), value, params)
 
 
+class _Held(NamedTuple):
+    """The state of a projection that optax takes for a schedule."""
+
+
+class _Set:
+    """Lets a projection pass through ``optax.inject_hyperparams``.
+
+    optax takes any callable for a schedule. With ``init`` and ``update`` this is a stateful one,
+    whose value at every step is the projection itself.
+    """
+
+    def init(self) -> _Held:
+        return _Held()
+
+    def update(self, state: _Held, **_extra_args: Any) -> _Held:
+        return state
+
+    def __call__(self, params: PyTree, **_extra_args: Any) -> PyTree:
+        if isinstance(params, _Held):
+            return jax.tree.map(jnp.asarray, self)
+        return self._project(as_floats(params))
+
+    def _project(self, params: PyTree) -> PyTree:
+        raise NotImplementedError
+
+
 @component
-class Ball:
+class Ball(_Set):
     """The Euclidean ball over all parameters. ``center`` is a scalar or shaped like them.
 
     >>> Ball(5.0)(jnp.array([6.0, 8.0])).tolist()
@@ -38,15 +65,14 @@ class Ball:
     def __post_init__(self) -> None:
         require("radius", self.radius, lambda radius: radius >= 0, "zero or more")
 
-    def __call__(self, params: PyTree) -> PyTree:
-        params = as_floats(params)
+    def _project(self, params: PyTree) -> PyTree:
         center = _per_leaf("center", self.center, params)
         offset = clip(jax.tree.map(jnp.subtract, params, center), self.radius)
         return select(offset.clipped, jax.tree.map(jnp.add, center, offset.gradient), params)
 
 
 @component
-class Box:
+class Box(_Set):
     """Bounds on each coordinate. Each is a scalar or shaped like the parameters.
 
     >>> Box(0.0, 1.0)(jnp.array([-2.0, 0.5, 3.0])).tolist()
@@ -65,7 +91,6 @@ class Box:
                 if not ordered.all():
                     raise ValueError(f"lower must not exceed upper, got {low} and {high}")
 
-    def __call__(self, params: PyTree) -> PyTree:
-        params = as_floats(params)
+    def _project(self, params: PyTree) -> PyTree:
         lower = _per_leaf("lower", self.lower, params)
         return jax.tree.map(jnp.clip, params, lower, _per_leaf("upper", self.upper, params))

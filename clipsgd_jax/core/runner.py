@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.core.estimators import Estimator
+from clipsgd_jax.core.estimators import Estimator, require_movable
 from clipsgd_jax.core.loops import jit_loop
 from clipsgd_jax.core.pytree import PyTree
 
@@ -47,4 +47,5 @@ def run(
             "samples must be arrays with the same number of rows on their first axis, "
             f"got shapes {shapes[:4]}"
         )
+    require_movable(estimator, state)
     return _scan(estimator, state, samples, observe=observe)

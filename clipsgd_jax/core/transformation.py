@@ -108,8 +108,8 @@ def clipped_sgd(
         learning_rate: η, a number or a schedule.
         clip_norm: λ, a positive number or a schedule. ``inf`` gives plain SGD.
         projection: maps parameters onto the allowed set. ``update`` then needs ``params``, and
-            this transformation belongs last in a chain. With ``optax.inject_hyperparams``, pass
-            ``static_args="projection"``.
+            this transformation belongs last in a chain. ``optax.inject_hyperparams`` takes a
+            function of your own for a schedule, unless it has ``static_args="projection"``.
         per_example: the gradients have a leading axis of B examples, and the updates have none.
             Each is clipped or skipped before the mean, so its share of the step is at most η·λ/B.
             ``state.skipped`` counts examples.
@@ -125,6 +125,11 @@ def clipped_sgd(
     """
     require_non_negative("learning_rate", learning_rate)
     require_positive("clip_norm", clip_norm)
+    if not (projection is None or callable(projection)):
+        raise TypeError(
+            "projection must be a function of the parameters; with optax.inject_hyperparams, "
+            'pass static_args="projection"'
+        )
 
     def init(params: PyTree) -> Counts:
         return Counts.zero()

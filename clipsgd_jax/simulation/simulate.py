@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from clipsgd_jax.core.checks import require_same_shapes
-from clipsgd_jax.core.estimators import Estimator
+from clipsgd_jax.core.estimators import ClippedSGD, Estimator, require_movable
 from clipsgd_jax.core.loops import jit_loop
 from clipsgd_jax.core.pytree import PyTree, as_floats, component
 from clipsgd_jax.core.sums import total
@@ -193,6 +193,11 @@ def _simulate(measure: Measure | None, *parts: Any, steps: int, points: int) -> 
     return run_seed(estimator, stream, adversary, params, seed, steps, points, measure)
 
 
+def require_start(estimator: Estimator, params: PyTree) -> None:
+    if params is not None and isinstance(estimator, ClippedSGD):
+        require_movable(estimator, estimator.init(params))
+
+
 def simulate(
     estimator: Estimator,
     stream: Stream,
@@ -226,6 +231,7 @@ def simulate(
     require_components(stream=stream, estimator=estimator, adversary=adversary)
     times = recording_times(steps_for(stream, steps), points)
     seed, measure = require_seeds("seed", seed), as_measure(measure)
+    require_start(estimator, params)
     parts = estimator, stream, adversary, params, seed
     return _simulate(measure, *parts, steps=int(times[-1]), points=len(times))
 

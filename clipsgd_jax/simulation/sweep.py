@@ -17,12 +17,12 @@ from clipsgd_jax.simulation.checkpoint import ALL, Checkpoint, identify
 from clipsgd_jax.simulation.checks import require_components, require_count, require_seeds
 from clipsgd_jax.simulation.corruption import Adversary
 from clipsgd_jax.simulation.devices import from_first_process, require_agreement, spans_hosts
-from clipsgd_jax.simulation.grid import Axis, Grid, resolve
+from clipsgd_jax.simulation.grid import Axis, Grid, resolve, substitute
 from clipsgd_jax.simulation.jobs import Job, Runs, run_batches
 from clipsgd_jax.simulation.recorded import Recorded, steps_for
 from clipsgd_jax.simulation.results import ESTIMATOR, SweepResult
 from clipsgd_jax.simulation.scores import Measure, as_measure
-from clipsgd_jax.simulation.simulate import Stream, compiled_run, recording_times
+from clipsgd_jax.simulation.simulate import Stream, compiled_run, recording_times, require_start
 
 MOST_VALUES = 2**28  # A gigabyte of float32 results.
 _SEEDS = 30
@@ -185,6 +185,8 @@ def sweep(
     works = []
     for index, (name, parts) in enumerate(rivals.items()):
         job = Job(parts, params, list(filter(None, axes[name])), chosen)
+        largest = jax.tree.map(lambda values: values.max(axis=0), job.axes)
+        require_start(substitute(parts, largest)["estimator"], params)
         one = compiled_run.eval_shape(**job.first_run(), steps=steps, points=points)
         works.append(_Work(job, steps, points, devices, batch_size))
         subfolder = "" if name is None else f"estimator-{index}"

@@ -168,3 +168,18 @@ def test_misuse_is_named():
         cs.from_optax(optax.sgd(0.1), cs.losses.mean)
     with pytest.raises(TypeError, match="function that builds"):
         cs.from_optax(cs.losses.mean, optax.sgd(0.1), learning_rate=0.1)
+
+
+def test_a_step_below_the_grain_of_float32_is_refused_and_taken_in_64_bits():
+    estimator, rows = cs.ClippedSGD(cs.losses.mean, 0.05, 5.0), np.full(4, 1e7 + 100)
+    stream, grid = cs.streams.Recorded(rows), {"clip_norm": [1.0, 5.0]}
+    for call in (
+        lambda: cs.run(estimator, estimator.init(1e7), rows),
+        lambda: estimator.step(estimator.init(1e7), rows[0]),
+        lambda: cs.simulate(estimator, stream, params=1e7),
+        lambda: cs.sweep(estimator, stream, grid, params=1e7),
+    ):
+        with pytest.raises(ValueError, match="64-bit mode"):
+            call()
+    with jax.enable_x64():
+        assert cs.run(estimator, estimator.init(1e7), rows)[0].params == 1e7 + 1

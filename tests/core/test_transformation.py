@@ -211,3 +211,23 @@ def test_what_cannot_take_complex_numbers_refuses_them():
     ):
         with pytest.raises(TypeError, match="got complex"):
             call()
+
+
+@pytest.mark.parametrize("allowed", [cs.projections.Ball(0.5), cs.projections.Box(-0.4, 0)])
+def test_a_projection_passes_through_injected_hyperparameters(allowed):
+    transformation = optax.inject_hyperparams(cs.clipped_sgd)(1.0, 5.0, projection=allowed)
+    state, update = transformation.init(ORIGIN), jax.jit(transformation.update)
+    for _ in range(2):
+        updates, state = update(GRADIENT, state, ORIGIN, value=1.0)
+        assert_allclose(updates, [-0.3 if hasattr(allowed, "radius") else -0.4, -0.4], rtol=1e-6)
+
+
+def test_an_injected_function_is_refused_with_the_remedy():
+    with pytest.raises(TypeError, match='static_args="projection"'):
+        optax.inject_hyperparams(cs.clipped_sgd)(1.0, 5.0, projection=jnp.abs).init(ORIGIN)
+
+
+def test_extra_arguments_are_ignored():
+    transformation = cs.clipped_sgd(1.0, 5.0)
+    updates, _ = transformation.update(GRADIENT, transformation.init(ORIGIN), value=1.0, step=3)
+    assert_allclose(updates, [-3, -4], rtol=1e-6)
