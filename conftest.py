@@ -13,7 +13,9 @@ UNOPTIMISED = {"xla_backend_optimization_level": 0}
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Most of the suite's time is compiling, so its processes share their programs.
-jax.config.update("jax_compilation_cache_dir", str(Path(__file__).parent / ".pytest_cache" / "jax"))
+CACHE = Path(__file__).parent / ".pytest_cache"
+jax.config.update("jax_compilation_cache_dir", str(CACHE / "jax"))
+os.environ["XDG_CACHE_HOME"] = str(CACHE)  # For the processes that tests start.
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

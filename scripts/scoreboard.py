@@ -3,7 +3,7 @@
 from clipsgd_jax.cli.runtime import configure
 
 if __name__ == "__main__":
-    configure()  # Before JAX is imported.
+    configure(experiments=True)  # Before JAX is imported.
     from clipsgd_jax.evaluation.command import main
 
     main()

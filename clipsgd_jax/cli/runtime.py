@@ -2,44 +2,36 @@
 
 import os
 import sys
-from pathlib import Path
 
+from clipsgd_jax.cache_folder import private_cache
 from clipsgd_jax.core.cores import cores
 
-# Lets XLA compile a scan to one native loop, as newer versions do unasked. A lower value would stop
-# them doing so for a keyed tile, which then takes twice as long.
+# Lets jax 0.10.2 compile any scan to one native loop, also where we cannot ask for that, as under
+# `vmap`. A lower value would stop later versions from doing so.
 _SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000000"
 
 
-def _private_cache() -> Path | None:
-    """The folder for compiled programs, unless it cannot be made or others could write to it."""
-    try:
-        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        folder = Path(home) / "clipsgd" / "compiled"
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        status = folder.stat()
-    except (OSError, RuntimeError):
-        return None
-    shared = os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & 0o022)
-    return None if shared or not os.access(folder, os.W_OK) else folder
-
-
-def configure(*, all_cores: bool = False, cache: bool = True) -> None:
+def configure(*, experiments: bool = False, all_cores: bool = False, cache: bool = True) -> None:
     """Set JAX up through its environment variables. Those that the user has set are kept.
 
     JAX reads them on import, so this does nothing in a process that has already imported it.
 
     Args:
-        all_cores: make each core a device, for work that is sharded.
-        cache: keep compiled programs between runs.
+        experiments: the process runs sweeps or other JAX code, on any accelerator. Otherwise it
+            only takes rows in turn, and leaves a GPU alone unless ``JAX_DEFAULT_DEVICE`` names it.
+        all_cores: the same, with each core as a device, for work that is sharded.
+        cache: keep JAX's own compiled programs between runs too.
     """
     if "jax" in sys.modules:
         return
     flags = os.environ.get("XLA_FLAGS", "")
-    if "xla_backend_extra_options" not in flags:
+    if not (experiments or all_cores):
+        if "JAX_DEFAULT_DEVICE" not in os.environ:
+            os.environ.setdefault("JAX_PLATFORMS", "cpu")
+    elif "xla_backend_extra_options" not in flags:
         os.environ["XLA_FLAGS"] = f"{flags} {_SMALL_LOOPS}".strip()
     if all_cores and "xla_force_host_platform_device_count" not in flags:
         os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(cores()))
-    if cache and "JAX_COMPILATION_CACHE_DIR" not in os.environ and (folder := _private_cache()):
+    if cache and "JAX_COMPILATION_CACHE_DIR" not in os.environ and (folder := private_cache()):
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

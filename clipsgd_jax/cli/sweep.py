@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    runtime.configure()
+    runtime.configure(experiments=True)
     from clipsgd_jax.cli.grid_report import sweep_file
 
     sweep_file(options)

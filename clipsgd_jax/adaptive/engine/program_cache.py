@@ -24,6 +24,7 @@ from jax.experimental import serialize_executable
 from clipsgd_jax.cache_folder import private_cache
 
 _KEPT_PROGRAMS = 200
+_BESIDE_THE_POINT = re.compile("cache|platforms|num_cpu_devices")  # JAX options that change none.
 _DIGEST = 32  # Bytes at the head of a file, which show one that is torn or damaged.
 
 
@@ -63,7 +64,9 @@ def _installation() -> tuple[Any, ...]:
 
 def _file_name(description: str) -> str:
     """A digest of everything that could change a program."""
-    options = sorted(item for item in jax.config.values.items() if "cache" not in item[0])
+    options = sorted(
+        item for item in jax.config.values.items() if not _BESIDE_THE_POINT.search(item[0])
+    )
     text = repr((_installation(), description, options, os.getenv("XLA_FLAGS")))
     digest = hashlib.sha256(re.sub(r" at 0x[0-9a-f]+", "", text).encode())
     return f"{digest.hexdigest()}.program"
