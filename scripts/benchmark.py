@@ -24,6 +24,7 @@ from clipsgd_jax.experiments import tables
 
 # Each section, and the packages whose versions its table names.
 SECTIONS = {
+    "versions": (sections.versions, []),
     "first": (processes.first, []),
     "track": (sections.track, ["river", "polars", "statsforecast"]),
     "periods": (sections.periods, ["jax"]),
@@ -64,7 +65,9 @@ def main() -> None:
         metavar="SECTION",
         help=f"any of {', '.join(SECTIONS)}; with none, the stored rows are only shown again",
     )
-    parser.add_argument("--also", metavar="PYTHON", help="a second environment, with another JAX")
+    parser.add_argument(
+        "--also", nargs="+", default=[], metavar="PYTHON", help="environments with another JAX"
+    )
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: results/benchmark")
     parser.add_argument("--trial", action="store_true", help="check the programs on less data")
     parser.add_argument(
@@ -75,9 +78,7 @@ def main() -> None:
         parser.error("--trial needs --out, since its times mean nothing")
     # Not resolved: an environment's interpreter is a link to one that lacks its packages.
     pythons = [
-        str(Path(shutil.which(each) or each).absolute())
-        for each in (sys.executable, options.also)
-        if each
+        str(Path(shutil.which(each) or each).absolute()) for each in (sys.executable, *options.also)
     ]
     setup = Setup({jax_in(python): python for python in pythons}, options.trial)
     try:

@@ -28,6 +28,11 @@ def regress(width: int, rows: int) -> Case:
     return lambda: cs.regress(features, targets).prediction[-1], rows
 
 
+def classify(width: int, rows: int) -> Case:
+    features, targets = workload.table(width, rows)
+    return lambda: cs.classify(features, targets > 0).prediction[-1], rows
+
+
 def keyed(keys: int, rows: int, columns: int = 1, period: int | None = None) -> Case:
     """Each key has that many hourly rows. The answer is the bytes of one series' state."""
     values = workload.series(keys * columns, rows, workload.DAY).reshape(-1, columns)

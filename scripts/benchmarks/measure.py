@@ -58,8 +58,8 @@ def write_bytecode(package: Path = ROOT) -> None:
 
 
 def environment(package: Path = ROOT) -> dict[str, str]:
-    """A child imports the library from that folder, and inherits no cache of JAX's."""
-    kept = {k: v for k, v in os.environ.items() if not (k.startswith("JAX_") and "CACHE" in k)}
+    """A child imports the library from that folder, and inherits no setting of JAX's."""
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(("JAX_", "XLA_", "PJRT_"))}
     return kept | {"PYTHONPATH": os.pathsep.join([str(package), str(ROOT / "scripts")])}
 
 
@@ -70,7 +70,7 @@ def in_new_process(python: str, case: str, **arguments: Any) -> dict[str, Any]:
     ``allocations``, which adds a call to count them.
     """
     command = [python, "-P", "-m", "benchmarks.measure", case, json.dumps(arguments)]
-    variables = environment()
+    variables = environment() | {"JAX_ENABLE_COMPILATION_CACHE": "false"}  # To time compiling.
     if case.startswith("limits."):
         variables |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
     printed = subprocess.check_output(command, env=variables, text=True)

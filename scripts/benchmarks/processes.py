@@ -41,20 +41,11 @@ _CALLS = {
 
 
 class _Process:
-    """A Python command line, run in a folder that also holds its cache of compiled programs.
+    """A Python command line, run in a folder that also holds its cache of compiled programs."""
 
-    Args:
-        jax_cache: turn on JAX's persistent cache, as a program that uses the library would.
-    """
-
-    def __init__(
-        self, line: list[str], folder: Path, package: Path = ROOT, *, jax_cache: bool = False
-    ) -> None:
+    def __init__(self, line: list[str], folder: Path, package: Path = ROOT) -> None:
         self._line, self._folder, self._cache = line, folder, folder / "cache" / "clipsgd"
         self._variables = environment(package) | {"XDG_CACHE_HOME": str(self._cache.parent)}
-        if jax_cache:
-            self._variables["JAX_COMPILATION_CACHE_DIR"] = str(self._cache)
-            self._variables["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         self._peak = 0.0
 
     def run(self) -> None:
@@ -98,7 +89,7 @@ def _rows(work: str, unit: str, results: dict[str, Row]) -> Iterator[Row]:
 
 def _first_call(python: str, program: str, folder: Path, width: int = 10) -> _Process:
     text = _FIRST_CALL.format(width=width, call=_CALLS[program])
-    return _Process([python, "-c", text], folder, jax_cache=True)
+    return _Process([python, "-c", text], folder)
 
 
 def first(setup: Setup) -> Iterator[Row]:

@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.setup import Row
-from benchmarks.targets import TARGETS, Target
+from benchmarks.targets import TARGETS, Spread, Target
 from clipsgd_jax.experiments import plotting, tables
 
 START, END = "<!-- benchmark: start -->", "<!-- benchmark: end -->"
 
-_COMPILED = ("cs.", "plain", "lax.", "numba", "clipsgd track")
+_COMPILED = ("cs.", "jax ", "plain", "lax.", "numba", "clipsgd track")
 _TITLES = {
+    "versions": "Versions of JAX",
     "first": "First calls",
     "track": "Many series",
     "periods": "Long cycles",
@@ -53,7 +54,7 @@ def _if_known(value: float, form: str) -> str:
     return "" if math.isnan(value) else form.format(value)
 
 
-def _verdict(target: Target, table: tables.Table) -> Cells:
+def _verdict(target: Target | Spread, table: tables.Table) -> Cells:
     ratio = target.ratio(table)
     verdict = "met" if target.least <= ratio <= target.most else "**missed**"
     return {

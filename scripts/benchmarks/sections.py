@@ -41,6 +41,26 @@ def _rows(
         yield row
 
 
+def versions(setup: Setup) -> Iterator[Row]:
+    """One stream of each kind, with no settings, on each version of JAX."""
+    rows = setup.rows(50_000)
+    for work, case, size in [
+        ("cs.track", "adaptive.track", {"count": 1, "rows": rows}),
+        ("cs.track with dates", "adaptive.hourly", {"count": 1, "rows": rows}),
+        ("cs.regress", "adaptive.regress", {"width": 10, "rows": rows}),
+        ("cs.classify", "adaptive.classify", {"width": 10, "rows": rows}),
+        ("cs.track, 38 joint columns", "adaptive.joint", {"count": 38, "rows": rows // 5}),
+        ("cs.Tracker, one event", "events.tracker", {}),
+        ("cs.run, d = 50", "streams.run", {"task": "regression", "dimension": 50}),
+        ("cs.sweep, for each of its rows", "sweeps.by_row", {"steps": rows // 25}),
+    ]:
+        results = {
+            version: in_new_process(python, case, **size)
+            for version, python in setup.pythons.items()
+        }
+        yield from _rows(work, "row", results)
+
+
 def sweeps(setup: Setup) -> Iterator[Row]:
     arithmetic, normal = (_one(f"limits.{n}")["seconds"] for n in ("multiply_add", "normal_number"))
     slower = _one("limits.numpy_normal_number")["seconds"]

@@ -32,6 +32,11 @@ def ours(
     ), 1
 
 
+def by_row(steps: int) -> Case:
+    """A shorter mean sweep, whose unit is one row of all its runs."""
+    return ours("mean", steps)[0], steps
+
+
 def _pareto(key: jax.Array, tail: float, shape: tuple[int, ...]) -> jax.Array:
     raw = (1 - jax.random.uniform(key, shape)) ** (-1 / tail)
     return (raw - tail / (tail - 1)) * (tail - 1) * (1 - 2 / tail) ** 0.5

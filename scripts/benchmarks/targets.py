@@ -33,6 +33,22 @@ class Target(NamedTuple):
         return float(over[0] / under[0]) if len(over) and len(under) else math.nan
 
 
+class Spread(NamedTuple):
+    """A work's time on the slowest version of JAX is at ``most`` a multiple of that on the best."""
+
+    work: str
+    least: float = 0
+    most: float = 2.5
+
+    @property
+    def title(self) -> str:
+        return f"{self.work}: the slowest version of JAX over the fastest"
+
+    def ratio(self, table: Table) -> float:
+        times = table.where(section="versions", work=self.work)["seconds"]
+        return float(times.max() / times.min()) if len(times) > 1 else math.nan
+
+
 def _start(title: str, program: str, most: float) -> Target:
     title = f"{title}, over `import jax`"
     return Target(title, "first", "first call", program, "import jax", most=most)
@@ -52,9 +68,14 @@ def _peer(title: str, section: str, work: str, peer: str, ours: str, least: floa
     return Target(f"{title}: {peer} over `{ours}`", section, work, peer, ours, least=least)
 
 
-TARGETS = [
+TARGETS: list[Target | Spread] = [
+    Spread("cs.track"),
+    Spread("cs.track with dates"),
+    Spread("cs.regress"),
+    Spread("cs.classify"),
+    Spread("cs.track, 38 joint columns"),
     _start("A first `cs.track`", "cs.track, empty cache", 4),
-    _start("The same with the cache on", "cs.track, cached", 1.5),
+    _start("The same in a second process", "cs.track, cached", 2.5),
     _start("A first `cs.regress`", "cs.regress, empty cache", 6),
     _start("A first `cs.classify`", "cs.classify, empty cache", 6),
     Target(
