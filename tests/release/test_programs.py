@@ -11,9 +11,12 @@ import pytest
 from clipsgd_jax.cli.main import execute
 
 HERE = Path(__file__).parent
-SURFACE, EXAMPLES = (
-    json.loads((HERE / "e15db01" / f"{name}.json").read_text()) for name in ("surface", "examples")
+RELEASES = ["e15db01", "a4147d0"]
+SURFACES, MANUALS = (
+    {each: json.loads((HERE / each / f"{name}.json").read_text()) for each in RELEASES}
+    for name in ("surface", "examples")
 )
+EXAMPLES = MANUALS["e15db01"]
 
 
 @pytest.fixture(scope="module")
@@ -25,8 +28,9 @@ def by_position(parameters):
     return [name for name, kind, *_ in parameters if kind != "KEYWORD_ONLY"]
 
 
-def test_every_name_keeps_its_parameters_and_their_defaults(today):
-    for name, released in SURFACE["names"].items():
+@pytest.mark.parametrize("release", RELEASES)
+def test_every_name_keeps_its_parameters_and_their_defaults(today, release):
+    for name, released in SURFACES[release]["names"].items():
         now = today["names"][name]
         assert by_position(now)[: len(by_position(released))] == by_position(released), name
         defaults = {parameter: default for parameter, _, *default in now}
@@ -37,19 +41,23 @@ def test_every_name_keeps_its_parameters_and_their_defaults(today):
 
 
 @pytest.mark.parametrize("kind", ["attributes", "flags"])
-def test_results_keep_their_attributes_and_commands_their_flags(today, kind):
-    for name, released in SURFACE[kind].items():
+@pytest.mark.parametrize("release", RELEASES)
+def test_results_keep_their_attributes_and_commands_their_flags(today, kind, release):
+    for name, released in SURFACES[release][kind].items():
         assert set(released) <= set(today[kind][name]), name
 
 
-def run_python(page):
-    exec(compile("\n".join(EXAMPLES[page]), page, "exec"), {"__name__": "__main__"})
+def run_python(page, release="e15db01"):
+    exec(compile("\n".join(MANUALS[release][page]), page, "exec"), {"__name__": "__main__"})
 
 
-@pytest.mark.parametrize("page", [page for page in EXAMPLES if not page.startswith("walkthrough")])
-def test_the_manuals_examples_run_unchanged(page, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("release", "page"),
+    [(each, page) for each in RELEASES for page in MANUALS[each] if "walkthrough" not in page],
+)
+def test_the_manuals_examples_run_unchanged(release, page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run_python(page)
+    run_python(page, release)
 
 
 def test_the_walkthrough_runs_unchanged_and_writes_the_same_columns(tmp_path, monkeypatch):
