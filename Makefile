@@ -1,11 +1,13 @@
 # Each target builds the environment that it needs. Choose another with PYTHON= and VENV=.
 PYTHON ?= python3
 VENV ?= .venv
+CONSTRAINTS ?= constraints.txt
+EXTRAS ?= test,lint
 BIN := $(VENV)/bin
 # Packages are installed without bytecode, so each must be free to write what it uses.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: figures test test-slow lint
+.PHONY: figures test test-slow test-engine lint
 
 figures: $(VENV)/installed
 	$(BIN)/clipsgd reproduce synthetic --out results/paper
@@ -15,6 +17,9 @@ test: $(VENV)/installed
 
 test-slow: $(VENV)/installed
 	$(BIN)/pytest $(PYTEST_FLAGS) $(SLOW_TESTS)
+
+test-engine: $(VENV)/installed
+	$(BIN)/pytest $(PYTEST_FLAGS) $(ENGINE_TESTS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -28,8 +33,12 @@ SLOW_TESTS := tests/cli tests/experiments tests/test_docs.py tests/release \
 	tests/evaluation/test_scoreboard.py tests/adaptive/test_real_tables.py \
 	tests/adaptive/test_online.py tests/test_river.py tests/test_dask.py \
 	tests/simulation/test_distributed.py
+# What leans most on a version of JAX, optax or pyarrow, and one job of each kind.
+ENGINE_TESTS := tests/test_kernels.py tests/test_context.py tests/test_smoke.py \
+	tests/adaptive/test_lanes.py tests/adaptive/test_program_cache.py \
+	tests/core/test_transformation.py tests/io tests/data
 
-$(VENV)/installed: pyproject.toml constraints.txt
+$(VENV)/installed: pyproject.toml $(CONSTRAINTS)
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[test,lint]"
+	$(BIN)/pip install --quiet --no-compile $(addprefix --constraint ,$(CONSTRAINTS)) --editable ".[$(EXTRAS)]"
 	touch $@
