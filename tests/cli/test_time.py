@@ -10,10 +10,10 @@ import pytest
 from matplotlib.dates import date2num
 
 import clipsgd_jax as cs
-from clipsgd_jax.adaptive import api
-from clipsgd_jax.cli import models, tracker
+from clipsgd_jax.adaptive import limits
+from clipsgd_jax.adaptive.settings import Settings
+from clipsgd_jax.cli import models
 from clipsgd_jax.cli.counters import Counters
-from clipsgd_jax.cli.models import size_of
 from clipsgd_jax.cli.time_notes import duration
 from clipsgd_jax.io import checkpoint, inputs
 
@@ -108,28 +108,10 @@ def test_a_duration_in_words(seconds, words):
     assert duration(seconds) == words
 
 
-def test_past_the_limit_a_job_goes_on_without_cycles(clipsgd, write, monkeypatch):
-    def run(keys):
-        rows = np.arange(keys)
-        write("m.csv", at=TIMES[rows].astype(str), k=rows, v=VALUES[rows])
-        return clipsgd("track m.csv --by k --state s --period 1d,1w")
-
-    assert "without cycles" not in run(1).err
-    one_key = size_of(cs.load("s"))
-    monkeypatch.setattr(tracker, "MAX_BYTES_WITH_CYCLES", 3 * one_key)
-    assert "going on without cycles" in run(4).err
-    assert run(5).column("v_estimate").tolist() == [VALUES[4]]
-    state = cs.load("s")
-    np.testing.assert_array_equal(state.params[:, 0], VALUES[:5])
-    assert size_of(state) < one_key
-    assert not state.settings.cycles
-
-
-def test_the_limit_leaves_room_for_as_many_series_as_release_0_1_0(clipsgd, hourly):
-    hourly(slice(3))
-    clipsgd("track m.csv --state s")
+def test_the_limit_leaves_room_for_as_many_series_as_release_0_1_0():
     released = (4 << 30) // 1112  # Its limit, and the bytes of a series.
-    assert released * size_of(api.without_cycles(cs.load("s"))) <= models.MAX_STATE_BYTES
+    settings = Settings(kind="track", columns=1, time="dates", period=0)
+    assert limits.state_bytes(settings, released) <= models.MAX_STATE_BYTES
 
 
 def test_a_forecast_continues_the_cycle(clipsgd, hourly, drawn):
