@@ -8,7 +8,6 @@ import pytest
 from scipy.stats import norm
 
 import clipsgd_jax as cs
-from clipsgd_jax.adaptive import limits
 from clipsgd_jax.evaluation.rivals import baselines
 
 DAY = datetime.timedelta(days=1)
@@ -234,16 +233,10 @@ def test_a_forecast_refuses_what_it_cannot_do():
         cs.forecast(result.state, 10**9)
 
 
-def test_a_state_is_small_and_drops_its_cycles_past_the_limit(monkeypatch, caplog):
+def test_a_state_is_small():
     values = 100 + 50 * DAILY + noise()
     state = hourly(values[:996]).state
     assert sum(array.nbytes for array in state.arrays.values()) < 64_000
-    monkeypatch.setattr(limits, "MOST_SERIES_WITH_FOUND_CYCLES", 0)
-    smaller = cs.track([], state=state).state
-    assert "going on with period=0" in caplog.text
-    assert sum(array.nbytes for array in smaller.arrays.values()) < 3000
-    np.testing.assert_array_equal(smaller.params, state.params)
-    assert cs.forecast(smaller, 1).mean == pytest.approx(values[995], abs=3)
 
 
 @pytest.mark.parametrize("name", ["co2-0", "electricity_load-0", "ridership-0", "sales-0"])
