@@ -38,7 +38,7 @@ def _in_plain_context() -> bool:
 def suits_a_kernel(traced: jax.stages.Traced) -> bool:
     """Whether a program's steps are small and self-contained, and it gives plain numbers."""
     # A traced value that a user's function holds becomes one more argument.
-    if traced.jaxpr.effects or len(traced.jaxpr.in_avals) != traced.in_tree.num_leaves:
+    if traced.jaxpr.effects or len(traced.jaxpr.in_avals) != len(jax.tree.leaves(traced.args_info)):
         return False
     lowered = traced.lower()
     if _OUTSIDE_A_KERNEL.search(lowered.as_text()):
@@ -73,7 +73,7 @@ def jit_loop(function: Callable[..., Any], static_argnames: tuple[str, ...]) -> 
         if all(map(_is_plain, leaves)) and _in_plain_context():
             kinds = tuple(_kind(leaf) for leaf in leaves)
             if program := kernel(structure, kinds, jax.config.jax_enable_x64, **static):  # type: ignore[attr-defined]
-                outputs = program(*structure.unflatten(map(_on_host, leaves)))
+                outputs = program(*jax.tree.unflatten(structure, map(_on_host, leaves)))
                 return jax.device_put(jax.tree.map(np.asarray, outputs))
         return usual(*arguments, **static)
 

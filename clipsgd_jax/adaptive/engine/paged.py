@@ -110,7 +110,7 @@ class Paged:
         contents = contents.reshape(*pages.shape, PAGE)
         new = (pages == 0) & _holds_something(contents)
         with self._lock:
-            pages[new] = self._take(np.count_nonzero(new))
+            pages[new] = self._take(int(new.sum()))
             self._pool[pages[pages > 0]] = contents[pages > 0]
             self._pages[streams] = pages
 
