@@ -12,7 +12,7 @@ and the forecast h rows ahead adds ρʰ·e.
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -96,7 +96,8 @@ def _errors(
         Setting(alpha, beta, delta, rho, tuple(gammas))
         for alpha, (beta, delta), rho, *gammas in itertools.product(*axes)
     ]
-    series, restore = (np.log(values), np.exp) if logarithms else (values, np.asarray)
+    series = np.log(values) if logarithms else values
+    restore: Callable[[np.ndarray], np.ndarray] = np.exp if logarithms else np.asarray
     start = series[: math.ceil(periods[0])] if periods else series[np.isfinite(series)][:1]
     model, first = HoltWinters(start, periods, settings), measures.first_judged(len(values))
     origins = set(measures.forecast_origins(len(values), horizon).tolist())
