@@ -133,7 +133,7 @@ def plot_stream(out: Path, stream: DigitStream, columns: int = 28) -> Path:
     path = out / "figure6_mnist_stream.png"
     with plotting.figure(path, size=(11, 3.9)) as (canvas, axes):
         axes.imshow(sheet, cmap="gray_r", extent=(0, columns, 10, 0))
-        for row, column in np.argwhere(stream.anomalous[shown]):
+        for row, column in np.argwhere(stream.anomalous[shown]).tolist():
             axes.add_patch(Rectangle((column, row), 1, 1, fill=False, color="red", clip_on=False))
         labels = [f"t = {t + 1:,}, {stream.angles[t]:.0f}°" for t in starts]
         axes.set_yticks(np.arange(10) + 0.5, labels)

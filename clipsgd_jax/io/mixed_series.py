@@ -200,7 +200,7 @@ def _several_series(key: list[str], roles: Roles) -> ValueError:
 
 def _constants(sample: Rows, roles: Roles) -> dict[str, str]:
     """The columns of text that have one value throughout, and those values."""
-    found = {}
+    found: dict[str, str] = {}
     for name, why in roles.unused.items():
         if why in ("text", "a label"):
             values = (

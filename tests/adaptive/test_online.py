@@ -109,7 +109,7 @@ def test_a_refused_event_changes_nothing(event, message, monkeypatch):
     tracker = cs.Tracker()
     tracker.update(1, HOURS[0], "a")
     before = pickle.dumps(tracker)
-    monkeypatch.setattr(limits, "MOST_STATE_BYTES", 70_000)
+    monkeypatch.setattr(limits, "MOST_STATE_BYTES", 50_000)
     with pytest.raises(ValueError, match=message):
         tracker.update(*event)
     tracker.preview(9, HOURS[1], "a")
