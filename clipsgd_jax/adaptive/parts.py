@@ -293,10 +293,10 @@ def layout(monitor: Monitor) -> dict[str, Any]:
 
 
 def refitted(state: StreamState, settings: Settings) -> StreamState:
-    """A series' state for settings that give it cycles, or take them away."""
+    """A series' state for settings that may give it cycles, as its first dates do."""
     if settings.cycles == state.settings.cycles:
         return StreamState(settings, state.arrays)
-    kept = {name: each for name, each in state.arrays.items() if owner(name) != "cycles"}
+    kept = state.arrays
     summary = summarise(kept)
     shape = np.nan_to_num(kept["params"] - summary["level.level"])
     summary["level.level"] = kept["params"]

@@ -245,4 +245,6 @@ class HeldRows(_Table):
         known = np.isin(held_owners, owners) & (held_hashes != UNKNOWN)
         held = row_hashes(np.column_stack([held_owners[known], held_times[known]]))
         stamps = row_hashes(np.column_stack([owners, times]))
-        return np.isin(stamps, held), np.isin(stamps + hashes, held + held_hashes[known])
+        # NumPy 2.0's other method overflows on numbers of all 64 bits.
+        is_known = np.isin(stamps, held, kind="sort")
+        return is_known, np.isin(stamps + hashes, held + held_hashes[known], kind="sort")
