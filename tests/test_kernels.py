@@ -85,14 +85,16 @@ def loops_compiled(monkeypatch):
     return found
 
 
-def test_run_and_simulate_are_one_kernel_each(loops_compiled):
+def test_run_simulate_and_sweep_are_one_kernel_each(loops_compiled):
     estimator = cs.ClippedSGD(cs.losses.mean, 0.5, 1e3)
     state, _ = cs.run(estimator, estimator.init(jnp.zeros(51)), np.full((3, 51), 8.0))
     assert state.params.tolist() == [7] * 51
     assert state.params.devices() == {jax.devices()[0]} and not state.params.committed
     stream = cs.streams.Mean(51, noise=cs.streams.Gaussian(0.0), start=8.0)
     assert cs.simulate(estimator, stream, steps=3).state.params.std() < 1e-6
-    assert [*map(is_one_kernel, loops_compiled)] == [True, True]
+    sweep = cs.sweep(estimator, stream, {"learning_rate": [0.5, 1]}, steps=3, seeds=1)
+    assert sweep.best == {"learning_rate": 1}
+    assert [*map(is_one_kernel, loops_compiled)] == [True] * 3
 
 
 def test_a_step_that_no_kernel_can_hold_still_runs(loops_compiled):

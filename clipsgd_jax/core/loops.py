@@ -35,7 +35,7 @@ def _in_plain_context() -> bool:
     return in_default_modes() and _is_plain(probe := _probe()) and probe.device.platform == "cpu"
 
 
-def suits_a_kernel(traced: jax.stages.Traced) -> bool:
+def _suits_a_kernel(traced: jax.stages.Traced) -> bool:
     """Whether a program's steps are small and self-contained, and it gives plain numbers."""
     # A traced value that a user's function holds becomes one more argument.
     if traced.jaxpr.effects or len(traced.jaxpr.in_avals) != len(jax.tree.leaves(traced.args_info)):
@@ -48,36 +48,44 @@ def suits_a_kernel(traced: jax.stages.Traced) -> bool:
     return operations <= _MOST_OPERATIONS and all(isinstance(kind, np.dtype) for kind in kinds)
 
 
-def jit_loop(function: Callable[..., Any], static_argnames: tuple[str, ...]) -> Any:
-    """The traced arguments go by position, and the static ones by name.
+class Loop:
+    """A function whose traced arguments go by position, and whose static ones by name.
 
     A call on plain arrays runs as one kernel on our own CPU device. Under a transformation, on
     another device, or with a step that is large, this is ``jax.jit``.
     """
-    usual = jax.jit(function, static_argnames=static_argnames)
 
-    @functools.lru_cache(maxsize=_KEPT_PROGRAMS)
-    def kernel(structure: Any, kinds: tuple[Any, ...], _wide: bool, **static: Any) -> Any:
+    def __init__(self, function: Callable[..., Any], static_argnames: tuple[str, ...]) -> None:
+        self._name, self._usual = (
+            function.__name__,
+            jax.jit(function, static_argnames=static_argnames),
+        )
+        self._compiled = functools.lru_cache(maxsize=_KEPT_PROGRAMS)(self._compile)
+
+    def _compile(self, structure: Any, kinds: tuple[Any, ...], _wide: bool, **static: Any) -> Any:
         arguments = structure.unflatten(kinds)
-        if not suits_a_kernel(usual.trace(*arguments, **static)):
+        if not _suits_a_kernel(self._usual.trace(*arguments, **static)):
             return None
 
         def loop(*given: Any) -> Any:
-            return usual(*given, **static)
+            return self._usual(*given, **static)
 
-        loop.__name__ = function.__name__
+        loop.__name__ = self._name
         return compile_as_one(loop, *arguments, **placed_on(serial_cpu()))
 
-    def call(*arguments: Any, **static: Any) -> Any:
+    def kernel(self, *arguments: Any, **static: Any) -> Callable[..., Any] | None:
+        """The kernel for arguments like these, whose results lie on our device; or None."""
         leaves, structure = jax.tree.flatten(arguments)
-        if all(map(_is_plain, leaves)) and _in_plain_context():
-            kinds = tuple(_kind(leaf) for leaf in leaves)
-            if program := kernel(structure, kinds, jax.config.jax_enable_x64, **static):  # type: ignore[attr-defined]
-                outputs = program(*jax.tree.unflatten(structure, map(_on_host, leaves)))
-                return jax.device_put(jax.tree.map(np.asarray, outputs))
-        return usual(*arguments, **static)
+        if not (all(map(_is_plain, leaves)) and _in_plain_context()):
+            return None
+        wide = jax.dtypes.canonicalize_dtype(float) == np.float64
+        program = self._compiled(structure, tuple(map(_kind, leaves)), wide, **static)
+        return program and (lambda *given: program(*jax.tree.map(_on_host, given)))
 
-    return call
+    def __call__(self, *arguments: Any, **static: Any) -> Any:
+        if kernel := self.kernel(*arguments, **static):
+            return jax.device_put(jax.tree.map(np.asarray, kernel(*arguments)))
+        return self._usual(*arguments, **static)
 
 
 def _kind(leaf: Any) -> jax.ShapeDtypeStruct:

@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.core.estimators import Estimator, require_movable
-from clipsgd_jax.core.loops import jit_loop
+from clipsgd_jax.core.loops import Loop
 from clipsgd_jax.core.pytree import PyTree
 
 Observer = Callable[[Any, Any, Any], PyTree]
 
 
-@functools.partial(jit_loop, static_argnames=("observe",))
+@functools.partial(Loop, static_argnames=("observe",))
 def _scan(estimator: Estimator, state: Any, samples: PyTree, observe: Observer | None) -> Any:
     def step(state: Any, sample: Any) -> tuple[Any, Any]:
         state, info = estimator.step(state, sample)

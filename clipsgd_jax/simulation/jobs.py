@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from clipsgd_jax.core.loops import Loop
 from clipsgd_jax.core.pytree import PyTree
 from clipsgd_jax.simulation import batches
 from clipsgd_jax.simulation.devices import call_each, map_on, threads_for
@@ -47,28 +48,39 @@ class Job(NamedTuple):
         return substitute(self.parts, firsts) | {"params": self.params, "seed": self.seeds[0]}
 
 
+def _run_tile(job: Job, positions: tuple[jax.Array, ...], steps: int, points: int) -> Runs:
+    def run(*values: Any) -> Any:
+        chosen = substitute(job.parts, values[:-1])
+        result = run_seed(**chosen, params=job.params, seed=values[-1], steps=steps, points=points)
+        return result.curve, result.path_length, result.corruptions
+
+    # One vmap for each axis: what does not depend on an axis, such as the noise, is
+    # computed once for all its values.
+    count = len(positions)
+    for index in reversed(range(count)):
+        run = jax.vmap(run, [0 if other == index else None for other in range(count)])
+    chosen = [
+        jax.tree.map(lambda values, at=at: values[at], axis)
+        for axis, at in zip([*job.axes, job.seeds], positions, strict=True)
+    ]
+    return Runs(*run(*chosen))
+
+
 @functools.partial(jax.jit, static_argnames=("steps", "points", "devices"))
 def _run_tiles(job: Job, tiles: PyTree, steps: int, points: int, devices: tuple[Any, ...]) -> Runs:
-    def run_tile(job: Job, positions: tuple[jax.Array, ...]) -> Runs:
-        def run(*values: Any) -> Any:
-            chosen = substitute(job.parts, values[:-1])
-            result = run_seed(
-                **chosen, params=job.params, seed=values[-1], steps=steps, points=points
-            )
-            return result.curve, result.path_length, result.corruptions
+    return map_on(devices, functools.partial(_run_tile, steps=steps, points=points), job, tiles)
 
-        # One vmap for each axis: what does not depend on an axis, such as the noise, is
-        # computed once for all its values.
-        count = len(positions)
-        for index in reversed(range(count)):
-            run = jax.vmap(run, [0 if other == index else None for other in range(count)])
-        chosen = [
-            jax.tree.map(lambda values, at=at: values[at], axis)
-            for axis, at in zip([*job.axes, job.seeds], positions, strict=True)
-        ]
-        return Runs(*run(*chosen))
 
-    return map_on(devices, run_tile, job, tiles)
+@functools.partial(Loop, static_argnames=("steps", "points"))
+def _run_tiles_in_turn(job: Job, tiles: PyTree, steps: int, points: int) -> Runs:
+    return jax.lax.map(lambda tile: _run_tile(job, tile, steps, points), tiles)
+
+
+def _program(job: Job, tiles: PyTree, steps: int, points: int, devices: tuple[Any, ...]) -> Any:
+    """On one CPU device, one kernel if the tile suits it."""
+    on_one_cpu = len(devices) == 1 and devices[0].platform == "cpu"
+    kernel = on_one_cpu and _run_tiles_in_turn.kernel(job, tiles, steps=steps, points=points)
+    return kernel or _run_tiles.lower(job, tiles, steps, points, devices).compile()
 
 
 def run_batches(
@@ -97,7 +109,7 @@ def run_batches(
         group = [left[min(index, len(left) - 1)] for index in range(start, start + count)]
         shares = (np.split(np.stack(axis), threads) for axis in zip(*group, strict=True))
         calls = [(job, tiles) for tiles in zip(*shares, strict=True)]
-        program = program or _run_tiles.lower(*calls[0], steps, points, devices).compile()
+        program = program or _program(*calls[0], steps, points, devices)
         runs = call_each(program, calls)
         cells = np.ravel([np.ravel_multi_index(np.ix_(*each), job.shape) for each in group])
         cells, rows = np.unique(cells, return_index=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from clipsgd_jax.core.checks import require_same_shapes
 from clipsgd_jax.core.estimators import ClippedSGD, Estimator, require_movable
-from clipsgd_jax.core.loops import jit_loop
+from clipsgd_jax.core.loops import Loop
 from clipsgd_jax.core.pytree import PyTree, as_floats, component
 from clipsgd_jax.core.sums import total
 from clipsgd_jax.simulation import draws
@@ -187,7 +187,7 @@ def run_seed(
 compiled_run = jax.jit(run_seed, static_argnames=("steps", "points"))
 
 
-@functools.partial(jit_loop, static_argnames=("steps", "points"))
+@functools.partial(Loop, static_argnames=("steps", "points"))
 def _simulate(measure: Measure | None, *parts: Any, steps: int, points: int) -> Simulation:
     estimator, stream, adversary, params, seed = parts
     return run_seed(estimator, stream, adversary, params, seed, steps, points, measure)
