@@ -57,7 +57,7 @@ def compilations():
 @pytest.fixture(scope="session", autouse=True)
 def quick_small_programs():
     """Halve the time to compile all but the programs that do much work here: the wide ones."""
-    from clipsgd_jax.adaptive.engine import programs, tiles
+    from clipsgd_jax.engine import programs, tiles
 
     usual = tiles._advance
     quick = programs.jit(usual.__wrapped__, one_kernel=True, compiler_options=UNOPTIMISED)
@@ -75,7 +75,7 @@ def quick_small_programs():
 @pytest.fixture
 def optimised_programs(quick_small_programs, monkeypatch):
     """Run the programs that users do."""
-    from clipsgd_jax.adaptive.engine import single, tiles
+    from clipsgd_jax.engine import single, tiles
 
     monkeypatch.setattr(tiles, "_advance", quick_small_programs)
     single.program.cache_clear()
@@ -84,7 +84,7 @@ def optimised_programs(quick_small_programs, monkeypatch):
 @pytest.fixture
 def quick_event_programs(monkeypatch):
     """Halve the time to compile the one-event programs, by leaving their machine code slow."""
-    from clipsgd_jax.adaptive.engine import programs, single
+    from clipsgd_jax.engine import programs, single
 
     quick = functools.partial(programs.compiled, compiler_options=UNOPTIMISED)
     monkeypatch.setattr(single, "programs", types.SimpleNamespace(compiled=quick))

@@ -4,17 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from clipsgd_jax.adaptive.api import classify, regress, track
-    from clipsgd_jax.adaptive.forecast import forecast
-    from clipsgd_jax.adaptive.labelled import judge_alarms
-    from clipsgd_jax.adaptive.online import Classifier, Regressor, Tracker
-    from clipsgd_jax.adaptive.tuning.self_tuning import SelfTuning
-    from clipsgd_jax.adaptive.tuning.transformation import self_tuning
     from clipsgd_jax.core import losses, models, projections, schedules
     from clipsgd_jax.core.estimators import ClippedSGD, from_optax
     from clipsgd_jax.core.pytree import component, static
     from clipsgd_jax.core.runner import run
     from clipsgd_jax.core.transformation import clipped_sgd
+    from clipsgd_jax.estimators.tuning.self_tuning import SelfTuning
+    from clipsgd_jax.estimators.tuning.transformation import self_tuning
+    from clipsgd_jax.jobs.calls import classify, regress, track
+    from clipsgd_jax.jobs.forecast import forecast
+    from clipsgd_jax.jobs.labelled import judge_alarms
+    from clipsgd_jax.jobs.online import Classifier, Regressor, Tracker
     from clipsgd_jax.simulation import adversaries, streams, theory
     from clipsgd_jax.simulation.simulate import simulate
     from clipsgd_jax.simulation.sweep import sweep
@@ -52,16 +52,16 @@ __all__ = [
 
 # Names load on first use, so that `clipsgd --help` does not wait for JAX.
 _HOMES = {
-    "SelfTuning": "adaptive.tuning.self_tuning",
-    "self_tuning": "adaptive.tuning.transformation",
-    "track": "adaptive.api",
-    "forecast": "adaptive.forecast",
-    "regress": "adaptive.api",
-    "classify": "adaptive.api",
-    "judge_alarms": "adaptive.labelled",
-    "Tracker": "adaptive.online",
-    "Regressor": "adaptive.online",
-    "Classifier": "adaptive.online",
+    "SelfTuning": "estimators.tuning.self_tuning",
+    "self_tuning": "estimators.tuning.transformation",
+    "track": "jobs.calls",
+    "forecast": "jobs.forecast",
+    "regress": "jobs.calls",
+    "classify": "jobs.calls",
+    "judge_alarms": "jobs.labelled",
+    "Tracker": "jobs.online",
+    "Regressor": "jobs.online",
+    "Classifier": "jobs.online",
     "ClippedSGD": "core.estimators",
     "clipped_sgd": "core.transformation",
     "component": "core.pytree",

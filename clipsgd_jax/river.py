@@ -6,8 +6,9 @@ from typing import Any
 
 from river import base
 
-from clipsgd_jax.adaptive import cells, online
-from clipsgd_jax.adaptive.settings import whole_number
+from clipsgd_jax.data import events
+from clipsgd_jax.estimators.settings import whole_number
+from clipsgd_jax.jobs import online
 
 __all__ = ["AnomalyDetector", "Classifier", "Regressor"]
 
@@ -44,7 +45,7 @@ class _Adapter:
         new = sorted(x.keys() - columns.keys(), key=repr)  # Equal dicts must give equal models.
         if new:
             # Only the first event can make a column text.
-            usable = [name for name in new if not (width and cells.is_text(x[name]))]
+            usable = [name for name in new if not (width and events.is_text(x[name]))]
             width = width or int(self.max_features or len(new) + self._spare_columns)
             columns = columns | dict(zip(usable, range(len(columns), width), strict=False))
         if width:

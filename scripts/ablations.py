@@ -8,11 +8,11 @@ from unittest import mock
 
 import jax
 
-from clipsgd_jax.adaptive import monitors
-from clipsgd_jax.adaptive.engine import template
-from clipsgd_jax.evaluation.scoreboards import alarms
-from clipsgd_jax.evaluation.scoreboards.board import OURS, Request
+from clipsgd_jax.engine import template
+from clipsgd_jax.estimators import monitors
 from clipsgd_jax.experiments import tables
+from evaluation.scoreboards import alarms
+from evaluation.scoreboards.board import OURS, Request
 
 # The ends of constants' paths in a monitor, and the values that switch each mechanism off.
 OF_ONE_SERIES: dict[str, dict[str, float]] = {

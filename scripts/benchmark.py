@@ -18,7 +18,6 @@ from pathlib import Path
 from benchmarks import processes, sections
 from benchmarks.measure import ROOT, write_bytecode
 from benchmarks.setup import Setup
-
 from clipsgd_jax.core.cores import cores
 from clipsgd_jax.experiments import tables
 

@@ -15,16 +15,17 @@ import numpy as np
 import optax
 
 import clipsgd_jax as cs
-from clipsgd_jax.experiments import plotting, tables
+from clipsgd_jax.experiments import tables
+from clipsgd_jax.plots import style
 
 BATCH, FEATURES, SHARE, BAD_LABEL = 32, 4, 0.05, 1000.0
 STEPS, POINTS, SEEDS = 3000, 30, 10
 SETTINGS = list(itertools.product([0.003, 0.01, 0.03, 0.1, 0.3], [0.3, 1.0, 3.0, 10.0]))
-_COLORS = plotting.METHOD_COLORS
+_COLORS = style.METHOD_COLORS
 METHODS = {
     "per_example": ("each example clipped", _COLORS["clipped_sgd"], "-"),
-    "batch_mean_alike": ("the batch's mean clipped alike", plotting.SKY, "-"),
-    "batch_mean": ("the batch's mean clipped, at its best", plotting.SKY, "-."),
+    "batch_mean_alike": ("the batch's mean clipped alike", style.SKY, "-"),
+    "batch_mean": ("the batch's mean clipped, at its best", style.SKY, "-."),
     "clean_labels": ("plain SGD, no label corrupted", _COLORS["plain_sgd"], ":"),
 }
 
@@ -103,13 +104,13 @@ def main() -> None:
     rows = [row for method in METHODS for row in measure(method, *settings[method])]
     rows.append({"method": "constant", "median": float(truth(held_out()).var())})
     table = tables.read(tables.write(out / "per_example.csv", rows))
-    with plotting.figure(out / "per_example.png", size=(8, 5)) as (figure, axes):
+    with style.figure(out / "per_example.png", size=(8, 5)) as (figure, axes):
         for method, (label, color, dashes) in METHODS.items():
             own = table.where(method=method)
             label += f": η = {own['learning_rate'][0]:g}"
             label += "" if method == "clean_labels" else f", λ = {own['clip_norm'][0]:g}"
             tables.band(axes, own, "step", color=color, linestyle=dashes, marker="", label=label)
-        trivial = {"color": plotting.METHOD_COLORS["trivial"], "linestyle": "--"}
+        trivial = {"color": style.METHOD_COLORS["trivial"], "linestyle": "--"}
         axes.axhline(rows[-1]["median"], label="the best constant", **trivial)
         axes.set(yscale="log", xlabel="batches", ylabel="mean squared error on clean test rows")
         axes.set_title(

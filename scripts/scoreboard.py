@@ -4,6 +4,6 @@ from clipsgd_jax.cli.runtime import configure
 
 if __name__ == "__main__":
     configure(experiments=True)  # Before JAX is imported.
-    from clipsgd_jax.evaluation.command import main
+    from evaluation.command import main
 
     main()

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 import clipsgd_jax as cs
-from clipsgd_jax.experiments import plotting
+from clipsgd_jax.plots import style
 
 SERIES = "e0747cad-8dc8-38a9-a9ab-855b61f5551d"
 START, END = np.array(["2016-09-16T20", "2016-09-19T20"], "datetime64[h]")
@@ -23,13 +23,13 @@ def draw(corpus: Path, path: Path) -> None:
     alarms, incident = rows[result.alarm[rows]], rows[labels[rows] > 0]
 
     layout = {"size": (10, 5), "sharex": True, "height_ratios": [3.2, 1]}
-    with plotting.figure(path, 2, **layout) as (figure, (axes, below)):
+    with style.figure(path, 2, **layout) as (figure, (axes, below)):
         axes.plot(time[rows], values[rows], ".", color="#555555", markersize=2.2, label="value")
-        curve = {"color": plotting.BLUE, "linewidth": 0.9, "label": "expected"}
+        curve = {"color": style.BLUE, "linewidth": 0.9, "label": "expected"}
         axes.plot(time[rows], result.expected[rows], **curve)
-        shade = {"color": plotting.SKY, "linewidth": 0, "alpha": 0.45, "label": "95% band"}
+        shade = {"color": style.SKY, "linewidth": 0, "alpha": 0.45, "label": "95% band"}
         axes.fill_between(time[rows], result.lower[rows], result.upper[rows], **shade)
-        ring = {"color": plotting.RED, "fillstyle": "none", "markeredgewidth": 1.6}
+        ring = {"color": style.RED, "fillstyle": "none", "markeredgewidth": 1.6}
         axes.plot(time[alarms], values[alarms], "o", markersize=10, label="alarm", **ring)
         peak = incident[values[incident].argmax()]
         axes.annotate(
@@ -40,13 +40,13 @@ def draw(corpus: Path, path: Path) -> None:
             ha="center",
             fontsize=9,
             bbox={"facecolor": "white", "linewidth": 0},
-            arrowprops={"arrowstyle": "-", "color": plotting.GREY, "shrinkB": 8},
+            arrowprops={"arrowstyle": "-", "color": style.GREY, "shrinkB": 8},
         )
         below.plot(time[rows], result.score[rows], color="#444444", linewidth=0.7)
-        dashes = {"color": plotting.RED, "linestyle": "--", "linewidth": 0.8, "label": "threshold"}
+        dashes = {"color": style.RED, "linestyle": "--", "linewidth": 0.8, "label": "threshold"}
         below.axhline(-np.log10(result.state.settings.false_alarm_rate), **dashes)
         below.set(ylabel="Score", ylim=(0, None))
-        span = {"color": plotting.RED, "alpha": 0.2, "linewidth": 2}
+        span = {"color": style.RED, "alpha": 0.2, "linewidth": 2}
         found = [each for each in result.incidents if each.start_row in alarms]
         for number, each in enumerate(found):
             axes.axvspan(each.start, each.end, label=None if number else "incident", **span)

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 import clipsgd_jax as cs
-from clipsgd_jax.adaptive.engine import context, program_cache, single, tiles
+from clipsgd_jax.engine import context, program_cache, single, tiles
 
 SETTINGS = {
     "a mesh": lambda: jax.set_mesh(jax.make_mesh((1,), ("data",))),

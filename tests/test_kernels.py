@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import clipsgd_jax as cs
-from clipsgd_jax.adaptive.engine import context
 from clipsgd_jax.core import kernels, loops
+from clipsgd_jax.engine import context
 
 ROWS = 600
 X = np.random.default_rng(0).normal(size=(ROWS, 4))

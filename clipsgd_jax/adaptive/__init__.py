@@ -1,1 +1,1 @@
-"""Estimators and alarms that need no settings."""
+"""Holds only a name that stored pickles use."""

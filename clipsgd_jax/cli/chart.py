@@ -14,8 +14,8 @@ from clipsgd_jax.cli.ledger import Entry
 from clipsgd_jax.cli.models import Answer, Model
 from clipsgd_jax.cli.panels import PANELS, label
 from clipsgd_jax.cli.trace import Trace
-from clipsgd_jax.io.problems import counted
-from clipsgd_jax.io.table import Batch, Table
+from clipsgd_jax.io.cells.problems import counted
+from clipsgd_jax.io.tables.table import Batch, Table
 
 KEPT_SERIES = 128
 _SCORE_HEIGHT = 0.4  # Of a series' panel.
@@ -67,20 +67,20 @@ class Chart:
         return np.arange(used) * trace.width + (trace.width - 1) / 2
 
     def _score_panel(self, axes: Any, trace: Trace, column: int) -> None:
-        from clipsgd_jax.experiments import plotting
+        from clipsgd_jax.plots import style
 
         places, threshold = self._places(axes, trace), -math.log10(self._model.false_alarm_rate)
         score = np.minimum(trace.score[: len(places), column], _HIGHEST_SCORE * threshold)
         axes.plot(*panels.parted(places, score), color="#444444", linewidth=0.7)
-        axes.axhline(threshold, color=plotting.RED, ls="--", linewidth=0.8, label="threshold")
+        axes.axhline(threshold, color=style.RED, ls="--", linewidth=0.8, label="threshold")
         axes.set_ylim(0, 1.08 * np.fmax.reduce(score, initial=1.25 * threshold))
         axes.locator_params("y", nbins=3)
         axes.set_ylabel("joint score" if self._model.is_joint else "score", fontsize=9)
         marks = trace.in_incident.any(1) if self._model.is_joint else trace.in_incident[:, column]
-        panels.shade(axes, places, marks, plotting.RED, "incident")
+        panels.shade(axes, places, marks, style.RED, "incident")
 
     def _panel(self, axes: Any, trace: Trace, column: int) -> None:
-        from clipsgd_jax.experiments import plotting
+        from clipsgd_jax.plots import style
 
         model, places = self._model, self._places(axes, trace)
         low, high, estimate, lower, upper = (
@@ -94,24 +94,22 @@ class Chart:
             panels.draw_values(axes, places, low)
         else:
             name = f"values (range of each {trace.width:,} rows)"
-            style: dict[str, Any] = {"color": "#B0B0B0", "linewidth": 0.6, "zorder": 2}
-            axes.fill_between(*panels.parted(places, low, high), label=name, **style)
-        style = {"color": plotting.BLUE, "linewidth": 1.1, "zorder": 3}
+            look: dict[str, Any] = {"color": "#B0B0B0", "linewidth": 0.6, "zorder": 2}
+            axes.fill_between(*panels.parted(places, low, high), label=name, **look)
+        look = {"color": style.BLUE, "linewidth": 1.1, "zorder": 3}
         if self._classes:  # Nothing lies between two classes.
-            style |= {"linestyle": "none", "marker": "|", "markersize": 10, "zorder": 1.8}
-        axes.plot(*panels.parted(places, estimate), label=model.curve, **style)
-        panels.draw_band(
-            axes, places, (lower, upper), plotting.SKY, panels.band_name(model.coverage)
-        )
+            look |= {"linestyle": "none", "marker": "|", "markersize": 10, "zorder": 1.8}
+        axes.plot(*panels.parted(places, estimate), label=model.curve, **look)
+        panels.draw_band(axes, places, (lower, upper), style.SKY, panels.band_name(model.coverage))
         panels.mark_off_scale(axes, places, low, high)
-        panels.shade(axes, places, trace.in_incident[:, column], plotting.RED, "incident")
+        panels.shade(axes, places, trace.in_incident[:, column], style.RED, "incident")
         alarms = trace.alarms[column]
         if len(alarms):
             heights = np.clip(np.nan_to_num(alarms[:, 1], nan=bottom), bottom, top)
-            style = {"color": plotting.RED, "markerfacecolor": "none", "markeredgewidth": 1.5}
-            style |= {"markersize": 8, "clip_on": False, "zorder": 4}
+            look = {"color": style.RED, "markerfacecolor": "none", "markeredgewidth": 1.5}
+            look |= {"markersize": 8, "clip_on": False, "zorder": 4}
             buckets = alarms[:, 0].astype(int) // trace.width
-            axes.plot(places[buckets], heights, "o", label="alarm", **style)
+            axes.plot(places[buckets], heights, "o", label="alarm", **look)
         name = series_name(model.series[column], trace.key)
         count = int(trace.alarm_counts[column])
         marked = f", the strongest {len(alarms)} alarms ringed" * (count > len(alarms))

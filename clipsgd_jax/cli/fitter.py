@@ -6,18 +6,18 @@ import warnings
 import numpy as np
 import pyarrow as pa
 
-from clipsgd_jax.adaptive import api
-from clipsgd_jax.adaptive.results import Fitted
-from clipsgd_jax.adaptive.state import StreamState
 from clipsgd_jax.cli.models import BAND_ENDINGS, Answer, Inputs, Model, finite, positive_label
 from clipsgd_jax.cli.options import say
 from clipsgd_jax.data import labels, tables
 from clipsgd_jax.data.words import label_text
-from clipsgd_jax.io.batch import Batch
-from clipsgd_jax.io.columns import Roles
-from clipsgd_jax.io.names import listed
-from clipsgd_jax.io.time_column import TimeColumn
+from clipsgd_jax.io.cells.columns import Roles
+from clipsgd_jax.io.cells.names import listed
+from clipsgd_jax.io.cells.time_column import TimeColumn
+from clipsgd_jax.io.tables.batch import Batch
 from clipsgd_jax.io.writers import numbers
+from clipsgd_jax.jobs import calls
+from clipsgd_jax.jobs.results import Fitted
+from clipsgd_jax.state.held import StreamState
 
 
 def _listed_classes(options: argparse.Namespace) -> list[str] | None:
@@ -60,11 +60,11 @@ class Fitter(Model):
         settings = {name: self._setting(name) for name in ("patience", "false_alarm_rate")}
         settings |= {"state": state, "keys": rows.keys, "history": False, "in_place": True}
         if self.roles.task == "classify":
-            return api.classify(
+            return calls.classify(
                 features, target, positive=positive, classes=self._classes, **settings
             )
         with warnings.catch_warnings(action="ignore", category=labels.ClassCodesWarning):
-            return api.regress(features, target, direction=self._setting("direction"), **settings)
+            return calls.regress(features, target, direction=self._setting("direction"), **settings)
 
     def names(self) -> list[str]:
         chances = [f"_probability_{label}" for label in self._classes or ()]

@@ -12,7 +12,7 @@ from clipsgd_jax.cli.forecast_table import Future
 from clipsgd_jax.cli.incidents import series_name
 from clipsgd_jax.cli.models import Answer, Model
 from clipsgd_jax.cli.panels import LARGEST, PANELS, label
-from clipsgd_jax.io.batch import Batch
+from clipsgd_jax.io.tables.batch import Batch
 
 _ROWS_PER_STEP, _LEAST_ROWS, _MOST_ROWS = 4, 200, 10_000
 
@@ -45,7 +45,7 @@ class ForecastChart:
                 self._past[key, column] = np.clip(past, -LARGEST, LARGEST)
 
     def _panel(self, axes: Any, future: Future, key: int, column: int, coverage: float) -> None:
-        from clipsgd_jax.experiments.plotting import BLUE, ORANGE
+        from clipsgd_jax.plots.style import BLUE, ORANGE
 
         times, values, estimate = self._past[future.numbers[key], column]
         mean, lower, upper = (

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from clipsgd_jax.adaptive.results import Forecast
-from clipsgd_jax.adaptive.settings import Settings
 from clipsgd_jax.cli.models import finite
-from clipsgd_jax.io.columns import Roles
-from clipsgd_jax.io.keys import numbers_in_use, parted
-from clipsgd_jax.io.names import unique_names
-from clipsgd_jax.io.paths import is_parquet
-from clipsgd_jax.io.stamps import UNIX
-from clipsgd_jax.io.time_column import Reading
+from clipsgd_jax.estimators.settings import Settings
+from clipsgd_jax.io.cells.columns import Roles
+from clipsgd_jax.io.cells.keys import numbers_in_use, parted
+from clipsgd_jax.io.cells.names import unique_names
+from clipsgd_jax.io.cells.stamps import UNIX
+from clipsgd_jax.io.cells.time_column import Reading
+from clipsgd_jax.io.formats.paths import is_parquet
 from clipsgd_jax.io.writers import number_columns, numbers, open_output
+from clipsgd_jax.jobs.results import Forecast
 
 _BLOCK_CELLS = 500_000
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)

@@ -7,7 +7,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from clipsgd_jax.adaptive.forecast import forecast
 from clipsgd_jax.cli.forecast_chart import ForecastChart
 from clipsgd_jax.cli.forecast_table import Future
 from clipsgd_jax.cli.options import say
@@ -21,12 +20,13 @@ from clipsgd_jax.cli.streaming import (
     require_same_command,
 )
 from clipsgd_jax.cli.tracker import Tracker
+from clipsgd_jax.io.cells.columns import Roles
+from clipsgd_jax.io.cells.time_column import Reading, with_options
 from clipsgd_jax.io.checkpoint import naming
-from clipsgd_jax.io.columns import Roles
-from clipsgd_jax.io.continuation import require_same_request
-from clipsgd_jax.io.decision import NoRowsError
-from clipsgd_jax.io.paths import require_distinct
-from clipsgd_jax.io.time_column import Reading, with_options
+from clipsgd_jax.io.formats.paths import require_distinct
+from clipsgd_jax.io.resuming.continuation import require_same_request
+from clipsgd_jax.io.tables.decision import NoRowsError
+from clipsgd_jax.jobs.forecast import forecast
 
 
 class _Nowhere:

@@ -13,12 +13,12 @@ from clipsgd_jax.cli.options import say
 from clipsgd_jax.cli.panels import any_script, label
 from clipsgd_jax.cli.streaming import open_files, reading_progress, request
 from clipsgd_jax.data import labels
+from clipsgd_jax.io.cells.keys import parted
+from clipsgd_jax.io.cells.names import printable, unique_names
+from clipsgd_jax.io.cells.problems import counted
 from clipsgd_jax.io.checkpoint import naming
-from clipsgd_jax.io.keys import parted
-from clipsgd_jax.io.names import printable, unique_names
-from clipsgd_jax.io.paths import require_distinct
-from clipsgd_jax.io.problems import counted
-from clipsgd_jax.io.table import Table
+from clipsgd_jax.io.formats.paths import require_distinct
+from clipsgd_jax.io.tables.table import Table
 from clipsgd_jax.io.writers import numbers, open_output
 
 ALPHAS = np.arange(11) / 10
@@ -50,11 +50,11 @@ def _feed(grid: Grid, table: Table, options: argparse.Namespace) -> object:
 
 
 def _draw(path: Path, axes_values: list[np.ndarray], loss: np.ndarray, titles: list[str]) -> None:
-    from clipsgd_jax.simulation import plots, style
+    from clipsgd_jax.plots import style, sweeps
 
     cells = loss.reshape(len(axes_values[0]), -1)
     with naming(path), any_script(), style.figure(path, size=(9.5, 5.6)) as (figure, axes):
-        image = plots.heat_map(axes, cells, axes_values, plots.shading(cells))
+        image = sweeps.heat_map(axes, cells, axes_values, sweeps.shading(cells))
         axes.set(xlabel="α, in the learning rate 1/H^α", ylabel="clip level λ", title=titles[1])
         figure.suptitle(titles[0])
         figure.colorbar(image, label=f"{titles[2]} (lower is better)", extend="max")

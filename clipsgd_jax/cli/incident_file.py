@@ -12,10 +12,10 @@ from clipsgd_jax.cli.incidents import label_text
 from clipsgd_jax.cli.ledger import Entry
 from clipsgd_jax.cli.models import Model
 from clipsgd_jax.cli.saved import Output
+from clipsgd_jax.io.cells.keys import parted
+from clipsgd_jax.io.cells.names import unique_names
 from clipsgd_jax.io.checkpoint import naming
-from clipsgd_jax.io.keys import parted
-from clipsgd_jax.io.names import unique_names
-from clipsgd_jax.io.paths import is_json_lines
+from clipsgd_jax.io.formats.paths import is_json_lines
 from clipsgd_jax.io.writers import Writer, open_output
 
 _WORDS = ["series", "start", "peak", "end", "reason", "direction"]

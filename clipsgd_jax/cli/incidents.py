@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from clipsgd_jax.adaptive.reports import Incident
 from clipsgd_jax.cli.ledger import Entry
 from clipsgd_jax.data.labels import spelling
-from clipsgd_jax.io.names import listed
-from clipsgd_jax.io.problems import counted
+from clipsgd_jax.io.cells.names import listed
+from clipsgd_jax.io.cells.problems import counted
+from clipsgd_jax.jobs.reports import Incident
 
 LISTED, LISTED_SILENCES = 10, 5
 _CAUSES = 3

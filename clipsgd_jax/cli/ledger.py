@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clipsgd_jax.adaptive.reports import Incident, Records, incident
 from clipsgd_jax.cli.models import Model
 from clipsgd_jax.cli.moments import Moment, Moments, Slot
 from clipsgd_jax.data.words import key_spelling
-from clipsgd_jax.io.batch import Batch
-from clipsgd_jax.io.table import Table
+from clipsgd_jax.io.tables.batch import Batch
+from clipsgd_jax.io.tables.table import Table
+from clipsgd_jax.jobs.reports import Incident, Records, incident
 
 _NOTHING = Records(np.zeros(0, int), np.zeros((0, 0)), np.zeros(0, int))
 

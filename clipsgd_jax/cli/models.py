@@ -8,16 +8,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from clipsgd_jax.adaptive.keys import cleared
-from clipsgd_jax.adaptive.limits import state_bytes
-from clipsgd_jax.adaptive.reports import Log
-from clipsgd_jax.adaptive.state import StreamState
 from clipsgd_jax.data import labels
-from clipsgd_jax.io.batch import Batch
-from clipsgd_jax.io.columns import Roles
-from clipsgd_jax.io.names import fold, listed
-from clipsgd_jax.io.problems import counted
-from clipsgd_jax.io.time_column import RowTimes, TimeColumn
+from clipsgd_jax.io.cells.columns import Roles
+from clipsgd_jax.io.cells.names import fold, listed
+from clipsgd_jax.io.cells.problems import counted
+from clipsgd_jax.io.cells.time_column import RowTimes, TimeColumn
+from clipsgd_jax.io.tables.batch import Batch
+from clipsgd_jax.jobs.keys import cleared
+from clipsgd_jax.jobs.limits import state_bytes
+from clipsgd_jax.jobs.reports import Log
+from clipsgd_jax.state.held import StreamState
 
 MAX_STATE_BYTES = 16 << 30
 BAND_ENDINGS = ["_expected", "_lower", "_upper"]

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clipsgd_jax.adaptive.state import StreamState
-from clipsgd_jax.io.batch import Batch
-from clipsgd_jax.io.strings import as_strings
+from clipsgd_jax.io.cells.strings import as_strings
+from clipsgd_jax.io.tables.batch import Batch
+from clipsgd_jax.state.held import StreamState
 
 
 class Slot(enum.IntEnum):

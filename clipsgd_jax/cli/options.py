@@ -7,8 +7,8 @@ import re
 import sys
 from pathlib import Path
 
-from clipsgd_jax.adaptive.durations import seconds_in
-from clipsgd_jax.io.names import printable
+from clipsgd_jax.data.durations import seconds_in
+from clipsgd_jax.io.cells.names import printable
 
 
 def say(message: str) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from clipsgd_jax.cli.options import printable
-from clipsgd_jax.io.columns import Roles
-from clipsgd_jax.io.time_column import Reading, RowTimes
+from clipsgd_jax.io.cells.columns import Roles
+from clipsgd_jax.io.cells.time_column import Reading, RowTimes
 
 PANELS = 8
 LARGEST = 1e300  # Beyond this, an axis's span overflows.
@@ -20,7 +20,7 @@ _DRAWN_DATES = 2.5e11  # Seconds after 1970; matplotlib stops at the year 9999.
 
 def label(text: str, most: int = 70) -> str:
     """A user's text, short and not typeset as mathematics."""
-    from clipsgd_jax.experiments.plotting import literal
+    from clipsgd_jax.plots.style import literal
 
     return literal(printable(text if len(text) <= most else text[: most - 1] + "…"))
 
@@ -36,11 +36,11 @@ def any_script() -> Iterator[None]:
 @contextlib.contextmanager
 def panels(path: Path, heights: list[float], title: str) -> Iterator[list[Any]]:
     """Yield axes, one above the other, and then give them one legend and save them."""
-    from clipsgd_jax.experiments import plotting
+    from clipsgd_jax.plots import style
 
     size = (11, 1.6 + 1.9 * sum(heights))
     layout: dict[str, Any] = {"size": size, "squeeze": False, "height_ratios": heights}
-    with any_script(), plotting.figure(path, len(heights), **layout) as (figure, grid):
+    with any_script(), style.figure(path, len(heights), **layout) as (figure, grid):
         for axes in grid[:, 0]:
             axes.ticklabel_format(useOffset=False, scilimits=(-5, 13))
         yield list(grid[:, 0])
@@ -95,7 +95,7 @@ def parted(places: np.ndarray, *curves: np.ndarray) -> list[np.ndarray]:
 
 
 def draw_values(axes: Any, places: np.ndarray, values: np.ndarray) -> None:
-    from clipsgd_jax.experiments.plotting import GREY
+    from clipsgd_jax.plots.style import GREY
 
     size = 3.5 if len(values) < 300 else 2
     axes.plot(places, values, ".", color=GREY, markersize=size, label="value")
@@ -105,8 +105,8 @@ def draw_band(axes: Any, places: np.ndarray, edges: Any, color: str, name: str) 
     """Shade between two edges, within the limits that the axes already have."""
     lower, upper = (np.clip(each, *axes.get_ylim()) for each in edges)
     if not np.isnan(lower).all():
-        style = {"color": color, "alpha": 0.33, "linewidth": 0, "zorder": 1.5}
-        axes.fill_between(*parted(places, lower, upper), label=name, **style)
+        look = {"color": color, "alpha": 0.33, "linewidth": 0, "zorder": 1.5}
+        axes.fill_between(*parted(places, lower, upper), label=name, **look)
 
 
 def shade(axes: Any, places: np.ndarray, marked: np.ndarray, color: str, name: str) -> None:
@@ -114,9 +114,9 @@ def shade(axes: Any, places: np.ndarray, marked: np.ndarray, color: str, name: s
     edges = np.flatnonzero(np.diff(marked[: len(places)], prepend=False, append=False))
     if len(edges):
         starts, ends = places[edges[::2]], places[edges[1::2] - 1]
-        style = {"color": color, "alpha": 0.2, "linewidth": 2, "zorder": 1, "label": name}
+        look = {"color": color, "alpha": 0.2, "linewidth": 2, "zorder": 1, "label": name}
         spans, limits = np.column_stack([starts, ends - starts]), axes.get_ylim()
-        axes.broken_barh(spans, (0, 1), transform=axes.get_xaxis_transform(), **style)
+        axes.broken_barh(spans, (0, 1), transform=axes.get_xaxis_transform(), **look)
         axes.set_ylim(limits)
 
 
@@ -147,13 +147,13 @@ def limits(
 
 def mark_off_scale(axes: Any, places: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
     """A triangle at the edge for each value beyond it, with the furthest one's size."""
-    from clipsgd_jax.experiments.plotting import GREY
+    from clipsgd_jax.plots.style import GREY
 
     bottom, top = axes.get_ylim()
     for excess, edge, marker in ((high - top, top, "^"), (bottom - low, bottom, "v")):
         if (beyond := excess > 0).any():
-            style = {"color": GREY, "clip_on": False, "label": "off the scale"}
-            axes.plot(places[beyond], np.full(beyond.sum(), edge), marker, **style)
+            look = {"color": GREY, "clip_on": False, "label": "off the scale"}
+            axes.plot(places[beyond], np.full(beyond.sum(), edge), marker, **look)
             furthest = int(np.nanargmax(excess))
             value, side = (high[furthest], -1) if marker == "^" else (low[furthest], 1)
             text = {"textcoords": "offset points", "va": "center", "fontsize": 8}

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from clipsgd_jax.adaptive import labelled, ordering
 from clipsgd_jax.cli.incidents import aligned
 from clipsgd_jax.cli.models import Answer, Model
-from clipsgd_jax.io.batch import Batch
-from clipsgd_jax.io.problems import counted
+from clipsgd_jax.io.cells.problems import counted
+from clipsgd_jax.io.tables.batch import Batch
+from clipsgd_jax.jobs import labelled, ordering
 
 _MOST_PARTS = 1000  # A pipe's batches are single rows, and an array costs a dozen numbers.
 

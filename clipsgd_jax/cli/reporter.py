@@ -7,7 +7,7 @@ from clipsgd_jax.cli.incident_file import IncidentFile
 from clipsgd_jax.cli.incidents import Summary
 from clipsgd_jax.cli.ledger import Entry, Ledger
 from clipsgd_jax.cli.models import Answer
-from clipsgd_jax.io.batch import Batch
+from clipsgd_jax.io.tables.batch import Batch
 
 
 class Reporter:

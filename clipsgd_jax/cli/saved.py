@@ -10,14 +10,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from clipsgd_jax.adaptive.state import StreamState
 from clipsgd_jax.cli.options import say
 from clipsgd_jax.io import checkpoint
-from clipsgd_jax.io.files import Files
-from clipsgd_jax.io.journal import Journal
-from clipsgd_jax.io.marks import places_in
+from clipsgd_jax.io.formats.files import Files
+from clipsgd_jax.io.resuming.journal import Journal
+from clipsgd_jax.io.tables.marks import places_in
 from clipsgd_jax.io.writers import has_rows
 from clipsgd_jax.state import streams
+from clipsgd_jax.state.held import StreamState
 
 _SECONDS_BETWEEN_SAVES = 1.0
 _LARGEST_SHARE_OF_TIME = 0.1

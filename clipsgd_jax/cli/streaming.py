@@ -22,16 +22,16 @@ from clipsgd_jax.cli.progress import progress
 from clipsgd_jax.cli.rates import Rates
 from clipsgd_jax.cli.reporter import Reporter
 from clipsgd_jax.cli.saved import StateFile, Undo, open_state
-from clipsgd_jax.io.batch import Batch, block_starts
+from clipsgd_jax.io.cells.columns import Request, Roles
+from clipsgd_jax.io.cells.inputs import Dialect, LastLine
+from clipsgd_jax.io.cells.names import unique_names
+from clipsgd_jax.io.cells.problems import counted
 from clipsgd_jax.io.checkpoint import naming
-from clipsgd_jax.io.columns import Request, Roles
-from clipsgd_jax.io.decision import NoRowsError
-from clipsgd_jax.io.files import Files
-from clipsgd_jax.io.inputs import Dialect, LastLine
-from clipsgd_jax.io.names import unique_names
-from clipsgd_jax.io.paths import require_distinct
-from clipsgd_jax.io.problems import counted
-from clipsgd_jax.io.table import Table
+from clipsgd_jax.io.formats.files import Files
+from clipsgd_jax.io.formats.paths import require_distinct
+from clipsgd_jax.io.tables.batch import Batch, block_starts
+from clipsgd_jax.io.tables.decision import NoRowsError
+from clipsgd_jax.io.tables.table import Table
 from clipsgd_jax.io.writers import Writer, open_output
 
 

@@ -9,7 +9,7 @@ from clipsgd_jax.cli.ledger import Entry
 from clipsgd_jax.cli.models import Answer, finite
 from clipsgd_jax.cli.moments import when
 from clipsgd_jax.cli.panels import LARGEST
-from clipsgd_jax.io.batch import Batch
+from clipsgd_jax.io.tables.batch import Batch
 
 _BUCKETS = 2048
 _MARKED_ALARMS = 50

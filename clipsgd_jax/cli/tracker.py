@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from clipsgd_jax.adaptive import api
-from clipsgd_jax.adaptive.results import Tracked
-from clipsgd_jax.adaptive.state import StreamState
 from clipsgd_jax.cli.counters import Counters
 from clipsgd_jax.cli.models import BAND_ENDINGS, Answer, Inputs, Model, finite
 from clipsgd_jax.cli.time_notes import time_note
 from clipsgd_jax.data.times import Times
-from clipsgd_jax.io.batch import Batch
-from clipsgd_jax.io.columns import Roles
-from clipsgd_jax.io.names import listed
-from clipsgd_jax.io.time_column import TimeColumn
+from clipsgd_jax.io.cells.columns import Roles
+from clipsgd_jax.io.cells.names import listed
+from clipsgd_jax.io.cells.time_column import TimeColumn
+from clipsgd_jax.io.tables.batch import Batch
 from clipsgd_jax.io.writers import number_columns, numbers
+from clipsgd_jax.jobs import calls
+from clipsgd_jax.jobs.results import Tracked
+from clipsgd_jax.state.held import StreamState
 
 _SETTINGS = "patience", "false_alarm_rate", "direction", "period", "joint", "coverage", "counter"
 
@@ -56,7 +56,7 @@ class Tracker(Model):
         if len(self.options.period or ()) == 1:
             [settings["period"]] = self.options.period
         time = rows.times and Times(*rows.times)
-        return api.track(
+        return calls.track(
             rows.values, time=time, state=state, keys=rows.keys, in_place=True, **settings
         )
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 import clipsgd_jax as cs
-from clipsgd_jax.experiments import plotting, tables
+from clipsgd_jax.experiments import tables
+from clipsgd_jax.plots import style
 
 ROWS, SEEDS, DIMENSION, SIGMA = 10_000, 10, 16, 5**0.5
 BUDGETS = (0, 1, 3, 10, 30, 100, 300, 1000, 3000)
@@ -25,21 +26,21 @@ ADVERSARIES: dict[str, tuple[str, Any]] = {
     "along_error": ("Along the error, every third row", cs.adversaries.AlongError(0, 1000, 3)),
     "largest_steps": ("On the largest steps", cs.adversaries.LargestSteps(0, ROWS, RATE, LEVEL)),
 }
-_COLORS = plotting.METHOD_COLORS
+_COLORS = style.METHOD_COLORS
 METHODS: dict[str, dict[str, Any]] = {
     "plain_sgd": {"label": f"plain SGD, $η = 1/H^{{{ALPHA}}}$", "color": _COLORS["plain_sgd"]},
     "clipped_sgd": {
         "label": "clipped, the paper's $λ = 2H^{0.25}$",
         "color": _COLORS["clipped_sgd"],
     },
-    "tightly_clipped": {"label": "clipped, λ = σ", "color": plotting.SKY},
+    "tightly_clipped": {"label": "clipped, λ = σ", "color": style.SKY},
     "self_tuning": {"label": "self-tuning", "color": _COLORS["self_tuning"]},
 }
 RULES: dict[str, dict[str, Any]] = {
     "fixed_beta": {"color": _COLORS["clipped_sgd"]},
     "theorem_5_1": {
         "label": "clipped, Theorem 5.1's $λ = 2GT^{α/3}$, G = 3",
-        "color": plotting.shades(2)[1],
+        "color": style.shades(2)[1],
         "marker": "s",
         "linestyle": "--",
     },
@@ -90,15 +91,15 @@ def plot(out: Path) -> Path:
     best, path = tables.read(out / "adversaries_best_alpha.csv"), out / "adversaries.png"
     options: dict[str, Any] = {"sharex": True, "sharey": "row", "squeeze": False}
     options["height_ratios"] = 1.6, 1.6, 1
-    with plotting.figure(path, 3, len(ADVERSARIES), size=(14, 8.6), **options) as (canvas, panels):
+    with style.figure(path, 3, len(ADVERSARIES), size=(14, 8.6), **options) as (canvas, panels):
         for (*upper, lower), (name, (title, _)) in zip(panels.T, ADVERSARIES.items(), strict=True):
             for axes, size in zip(upper, SIZES, strict=True):
-                for method, style in METHODS.items():
+                for method, look in METHODS.items():
                     rows = regrets.where(adversary=name, method=method, outliers=size)
-                    tables.band(axes, rows, "corruptions", **style)
+                    tables.band(axes, rows, "corruptions", **look)
                 axes.set_yscale("log")
-            for rule, style in RULES.items():
-                tables.band(lower, best.where(adversary=name, rule=rule), "corruptions", **style)
+            for rule, look in RULES.items():
+                tables.band(lower, best.where(adversary=name, rule=rule), "corruptions", **look)
             upper[0].set_title(title)
             lower.set_xscale("symlog", linthresh=1, linscale=0.5)
             lower.set(xlabel="budget Λ", xlim=(-0.3, 1.5 * BUDGETS[-1]))

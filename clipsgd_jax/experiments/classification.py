@@ -8,8 +8,9 @@ import matplotlib as mpl
 import numpy as np
 
 import clipsgd_jax as cs
-from clipsgd_jax.experiments import plotting, tables
+from clipsgd_jax.experiments import tables
 from clipsgd_jax.experiments.datasets import Labelled
+from clipsgd_jax.plots import style
 
 ALPHAS = np.arange(11) / 10
 # The paper states neither m nor any scaling of the features. The first reading is the main one.
@@ -82,31 +83,29 @@ def measure(
 
 def plot(out: Path, name: str, figure: str, title: str) -> Path:
     totals, curves = (tables.read(out / f"{name}{end}.csv") for end in ("", "_curves"))
-    shades = mpl.cm.ScalarMappable(mpl.colors.Normalize(0, 1), plotting.SHADES)
+    shades = mpl.cm.ScalarMappable(mpl.colors.Normalize(0, 1), style.SHADES)
     path = out / f"{figure}_{name}.png"
-    with plotting.figure(path, 1, 3, size=(14, 4.6)) as (canvas, (left, *others)):
+    with style.figure(path, 1, 3, size=(14, 4.6)) as (canvas, (left, *others)):
         for alpha in totals.where(method="clipped_sgd").distinct("alpha"):
             curve = curves.where(alpha=alpha)
             left.plot(curve["row"], curve["mistakes"], color=shades.to_rgba(alpha), linewidth=1.2)
         canvas.colorbar(shades, ax=left).ax.set_title("α")
         left.set(yscale="log", xlabel="rows", ylabel="mistakes so far", title="Raw features, m = 1")
-        colors = plotting.shades(len(CONVEXITIES))
+        colors = style.shades(len(CONVEXITIES))
         for axes, scaling in zip(others, SCALINGS, strict=True):
             for convexity, color, marker in zip(CONVEXITIES, colors, "os^vD", strict=True):
                 line = totals.where(features=scaling, m=convexity)
-                style = {"color": color, "marker": marker, "label": f"m = {convexity:g}"}
-                axes.plot(line["alpha"], line["mistakes"], **style)
+                look = {"color": color, "marker": marker, "label": f"m = {convexity:g}"}
+                axes.plot(line["alpha"], line["mistakes"], **look)
                 best = line["mistakes"].argmin()
                 at = line["alpha"][best], line["mistakes"][best]
-                (ring,) = axes.plot(
-                    *at, "o", color=plotting.ORANGE, ms=10, mew=1.5, fillstyle="none"
-                )
+                (ring,) = axes.plot(*at, "o", color=style.ORANGE, ms=10, mew=1.5, fillstyle="none")
             axes.set(yscale="log", xlabel="α", ylabel="mistakes in all")
             axes.set_title(f"{scaling.capitalize()} features")
         ring.set_label("best α for that m")
         for method, (label, dashes) in RIVALS.items():
             curve = curves.where(method=method)
-            color = plotting.METHOD_COLORS["trivial" if method == "previous_label" else method]
+            color = style.METHOD_COLORS["trivial" if method == "previous_label" else method]
             left.plot(curve["row"], curve["mistakes"], dashes, color=color)
             for axes in others:
                 axes.axhline(curve["mistakes"][-1], linestyle=dashes, color=color, label=label)

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import clipsgd_jax as cs
-from clipsgd_jax.experiments import plotting, tables
+from clipsgd_jax.experiments import tables
+from clipsgd_jax.plots import style
 
 ROWS, SEEDS = 10_000, 10
 DIMENSIONS = (1, 4, 16, 64, 256, 1024)
@@ -110,8 +111,8 @@ def plot(out: Path) -> Path:
         tables.read(out / f"{name}.csv") for name in ("dimension", "diameter")
     )
     by_diameter["position"] = np.searchsorted(DIAMETERS, by_diameter["diameter"])
-    path, (light, dark, _) = out / "dimension.png", plotting.shades(3)
-    with plotting.figure(path, 1, 2, size=(11, 4.2)) as (canvas, (left, right)):
+    path, (light, dark, _) = out / "dimension.png", style.shades(3)
+    with style.figure(path, 1, 2, size=(11, 4.2)) as (canvas, (left, right)):
         for budget, dashes in ((0, "-"), (100, "--")):
             for variance, trace, color in (
                 ("fixed", "5", dark),

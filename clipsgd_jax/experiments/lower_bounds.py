@@ -8,7 +8,8 @@ import numpy as np
 
 import clipsgd_jax as cs
 from clipsgd_jax.core.projections import Projection
-from clipsgd_jax.experiments import plotting, tables
+from clipsgd_jax.experiments import tables
+from clipsgd_jax.plots import style
 
 ROWS = 10_000
 BUDGETS = (1, 10, 100, 1000)
@@ -114,7 +115,7 @@ def plot(out: Path) -> Path:
         (
             method,
             {
-                "color": plotting.METHOD_COLORS[kind],
+                "color": style.METHOD_COLORS[kind],
                 "marker": marker,
                 "fillstyle": "none",
                 "markersize": 6,
@@ -122,21 +123,21 @@ def plot(out: Path) -> Path:
         )
         for method, kind, marker in zip(METHODS, kinds, "os^vx", strict=True)
     ]
-    bound = {"color": plotting.BLACK, "linestyle": "--", "label": "the paper's lower bound"}
-    with plotting.figure(path, 1, 4, size=(13, 4)) as (canvas, (first, *others)):
-        for index, (method, style) in enumerate(styles):
+    bound = {"color": style.BLACK, "linestyle": "--", "label": "the paper's lower bound"}
+    with style.figure(path, 1, 4, size=(13, 4)) as (canvas, (first, *others)):
+        for index, (method, look) in enumerate(styles):
             label = method.replace("eta=", "η = ").replace(" lambda=", ", λ = ")
             label = label.replace("inf", "∞").replace("sqrt(H)", "√H")
             regret, spacing = errors(method, drifting).cumsum(), (500 * index, 2000)
-            first.plot(times, regret, markevery=spacing, label=label, **style)
+            first.plot(times, regret, markevery=spacing, label=label, **look)
         first.plot(times, times / 3, **bound)
         first.set(xlabel="T", ylabel="regret", title="Proposition 6.1")
         titles = "Proposition 2.6", "Proposition 16.1", "Section 11: drift or corruption?"
         for axes, build, title in zip(others, PAIRS, titles, strict=True):
-            for method, style in styles:
+            for method, look in styles:
                 rows = table.where(construction=build.__name__, method=method)
                 share = rows["disputed_regret"] / (rows["corruptions"] * rows["size"])
-                axes.semilogx(rows["corruptions"], share, **style)
+                axes.semilogx(rows["corruptions"], share, **look)
             axes.axhline(PAIRS[build], **bound)
             unit = "R" if build is section_11 else "D"
             axes.set(xlabel="Λ", title=title, ylim=(0, 1.05))

@@ -12,7 +12,8 @@ from scipy import ndimage
 
 import clipsgd_jax as cs
 from clipsgd_jax.core.cores import cores
-from clipsgd_jax.experiments import blocked_autoencoder, datasets, plotting, tables
+from clipsgd_jax.experiments import blocked_autoencoder, datasets, tables
+from clipsgd_jax.plots import style
 
 ROWS = 11_811
 ANOMALY_RATE = 0.05
@@ -101,15 +102,15 @@ def measure(streams: list[DigitStream], progress: tables.Report | None = None) -
 
 def plot(out: Path) -> Path:
     table, path = tables.read(out / "mnist.csv"), out / "figure5c_mnist.png"
-    share, colors = table.where(method="share_of_anomalies")["median"][0], plotting.METHOD_COLORS
+    share, colors = table.where(method="share_of_anomalies")["median"][0], style.METHOD_COLORS
     cases = [*((HIDDEN, convexity) for convexity in CONVEXITIES), (NARROW, CONVEXITIES[0])]
-    with plotting.figure(path, 1, len(cases), size=(14, 4.5), sharey=True) as (canvas, panels):
+    with style.figure(path, 1, len(cases), size=(14, 4.5), sharey=True) as (canvas, panels):
         for axes, (hidden, convexity) in zip(panels, cases, strict=True):
             for scored, dashes in (("after", "-"), ("before", ":")):
                 rows = table.where(hidden=hidden, scored=scored)
                 label = f"scored {scored} the update" + " (as in the paper)" * (scored == "after")
-                style = {"color": colors["clipped_sgd"], "linestyle": dashes, "label": label}
-                tables.band(axes, rows.where(m=convexity), "alpha", **style)
+                look = {"color": colors["clipped_sgd"], "linestyle": dashes, "label": label}
+                tables.band(axes, rows.where(m=convexity), "alpha", **look)
                 for value in rows.where(method="self_tuning")["median"]:
                     label = f"self-tuning, scored {scored} (one seed)"
                     axes.axhline(value, color=colors["self_tuning"], linestyle=dashes, label=label)
@@ -131,7 +132,7 @@ def plot_stream(out: Path, stream: DigitStream, columns: int = 28) -> Path:
     shown = starts[:, None] + np.arange(columns)
     sheet = stream.images[shown].reshape(10, columns, 28, 28).swapaxes(1, 2).reshape(280, -1)
     path = out / "figure6_mnist_stream.png"
-    with plotting.figure(path, size=(11, 3.9)) as (canvas, axes):
+    with style.figure(path, size=(11, 3.9)) as (canvas, axes):
         axes.imshow(sheet, cmap="gray_r", extent=(0, columns, 10, 0))
         for row, column in np.argwhere(stream.anomalous[shown]).tolist():
             axes.add_patch(Rectangle((column, row), 1, 1, fill=False, color="red", clip_on=False))

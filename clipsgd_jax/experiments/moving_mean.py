@@ -11,7 +11,8 @@ import numpy as np
 from clipsgd_jax.core import losses
 from clipsgd_jax.core.estimators import ClippedSGD
 from clipsgd_jax.core.schedules import InverseTime
-from clipsgd_jax.experiments import plotting, tables
+from clipsgd_jax.experiments import tables
+from clipsgd_jax.plots import style
 from clipsgd_jax.simulation import streams
 from clipsgd_jax.simulation.simulate import Simulation, simulate
 
@@ -28,9 +29,9 @@ METHODS = {
 
 _TITLES = {"gaussian": "Gaussian noise", "pareto": "Pareto(2.001) noise"}
 _LINES = {
-    "unclipped": ("η = 1/√T, not clipped", plotting.METHOD_COLORS["plain_sgd"], 0.7),
-    "decaying": ("η = 1/(t+1), λ = 5", plotting.METHOD_COLORS["baseline"], 1.8),
-    "constant": ("η = 1/√T, λ = 5", plotting.METHOD_COLORS["clipped_sgd"], 1.4),
+    "unclipped": ("η = 1/√T, not clipped", style.METHOD_COLORS["plain_sgd"], 0.7),
+    "decaying": ("η = 1/(t+1), λ = 5", style.METHOD_COLORS["baseline"], 1.8),
+    "constant": ("η = 1/√T, λ = 5", style.METHOD_COLORS["clipped_sgd"], 1.4),
 }
 
 
@@ -52,17 +53,17 @@ def measure(noise: str, method: str) -> Simulation:
     return jax.device_get(jax.vmap(one)(jnp.arange(SEEDS)))
 
 
-def _draw_regret(axes: Any, runs: Simulation, **style: Any) -> None:
+def _draw_regret(axes: Any, runs: Simulation, **look: Any) -> None:
     shown = slice(49, None, 50)
     low, median, high = np.percentile(runs.curve[:, shown], [5, 50, 95], axis=0)
-    axes.plot(runs.times[0, shown], median, **style)
-    axes.fill_between(runs.times[0, shown], low, high, color=style["color"], alpha=0.18, lw=0)
+    axes.plot(runs.times[0, shown], median, **look)
+    axes.fill_between(runs.times[0, shown], low, high, color=look["color"], alpha=0.18, lw=0)
 
 
 def reproduce(out: Path) -> list[Path]:
     path, rows, t = out / "figure1_moving_mean.png", [], np.arange(1, STEPS + 1)
-    trivial = plotting.METHOD_COLORS["trivial"]
-    with plotting.figure(path, 1, 3, size=(14, 4.4), sharex=True) as (figure, (*panels, last)):
+    trivial = style.METHOD_COLORS["trivial"]
+    with style.figure(path, 1, 3, size=(14, 4.4), sharex=True) as (figure, (*panels, last)):
         for noise, axes, dashes in zip(NOISES, panels, ("-", ":"), strict=True):
             seen = streams.record(_stream(noise), steps=STEPS, adversary=OUTLIERS)
             axes.plot(t, seen.samples, ".", color="#C8C8C8", markersize=1, label="samples")
@@ -71,9 +72,9 @@ def reproduce(out: Path) -> list[Path]:
                 rows.append({"noise": noise, "method": method} | tables.spread(runs.regret))
                 axes.plot(t, runs.estimate[0], color=color, linewidth=width, label=label)
                 _draw_regret(last, runs, color=color, linestyle=dashes)
-            axes.plot(t, seen.truth, color=plotting.BLACK, linewidth=0.8, label="true mean")
+            axes.plot(t, seen.truth, color=style.BLACK, linewidth=0.8, label="true mean")
             axes.set(title=_TITLES[noise], xlabel="row t", xlim=(0, STEPS), ylim=(-4, 5))
-            last.plot([], [], dashes, color=plotting.GREY, label=_TITLES[noise])
+            last.plot([], [], dashes, color=style.GREY, label=_TITLES[noise])
         last.plot(t, np.abs(seen.truth).cumsum(), "--", color=trivial, label="staying at 0")
         last.set(title=f"Median and 5–95% of {SEEDS} seeds", xlabel="row t", ylabel="regret so far")
         last.legend()

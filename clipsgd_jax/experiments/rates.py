@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import clipsgd_jax as cs
-from clipsgd_jax.experiments import plotting, tables
+from clipsgd_jax.experiments import tables
+from clipsgd_jax.plots import style
 
 HORIZONS = (10**2, 10**3, 10**4, 10**5, 10**6)
 FITTED = 3
@@ -167,12 +168,12 @@ _READINGS = [
     ("misprinted", "Corollary 4.8, misprinted,", "-."),
     ("predicted", "Corollary 18.3", "-"),
 ]
-_COLORS = {"drift": plotting.ORANGE, "corruption": plotting.SKY, "printed": plotting.ORANGE}
+_COLORS = {"drift": style.ORANGE, "corruption": style.SKY, "printed": style.ORANGE}
 
 
 def _draw_scenario(axes: Any, rows: tables.Table, fit: tables.Row) -> None:
     scenario, horizons = fit["scenario"], rows["horizon"]
-    color = _COLORS.get(scenario, plotting.METHOD_COLORS["clipped_sgd"])
+    color = _COLORS.get(scenario, style.METHOD_COLORS["clipped_sgd"])
     grows = {"drift": "Φ", "corruption": "Λ"}.get(scenario)
     label = f"{grows} ∝ $T^{{{fit['growth']:.2f}}}$" if grows else scenario
     label += f": fitted {fit['median']:.2f}"
@@ -184,19 +185,19 @@ def _draw_scenario(axes: Any, rows: tables.Table, fit: tables.Row) -> None:
     for column, source, dashes in _READINGS * misprinted:
         line = rows["median"][-FITTED] * (horizons[-FITTED:] / horizons[-FITTED]) ** fit[column]
         label = f"{source} predicts {fit[column]:.2f}"
-        axes.plot(horizons[-FITTED:], line, dashes, color=plotting.BLACK, lw=0.9, label=label)
+        axes.plot(horizons[-FITTED:], line, dashes, color=style.BLACK, lw=0.9, label=label)
 
 
 def plot(out: Path) -> Path:
     regrets, exponents = (tables.read(out / f"{name}.csv") for name in ("rates", "rate_exponents"))
     path = out / "rates.png"
-    with plotting.figure(path, 2, 3, size=(13, 9), sharey=True) as (canvas, panels):
+    with style.figure(path, 2, 3, size=(13, 9), sharey=True) as (canvas, panels):
         for axes, name in zip(panels.ravel(), exponents.distinct("rule"), strict=True):
             fits = exponents.where(rule=name)
             for index, scenario in enumerate(fits["scenario"]):
                 rows = regrets.where(rule=name, scenario=scenario)
                 _draw_scenario(axes, rows, {key: column[index] for key, column in fits.items()})
-            axes.plot(rows["horizon"], GRADIENT_BOUND * rows["horizon"], color=plotting.GREY, lw=1)
+            axes.plot(rows["horizon"], GRADIENT_BOUND * rows["horizon"], color=style.GREY, lw=1)
             alpha = "" if np.isnan(fits["alpha"][0]) else f", α = {fits['alpha'][0]:.2f}"
             noise = "Gaussian" if " 4." in name else "Pareto(2.5)"
             title = f"{name.partition(',')[0]}{alpha}, {noise} noise"
@@ -210,7 +211,7 @@ def plot(out: Path) -> Path:
             "bound as repaired": ":",
             "3T, which no estimate in the ball exceeds": "-",
         }
-        lines = [axes.plot([], [], dashes, color=plotting.GREY)[0] for dashes in key.values()]
+        lines = [axes.plot([], [], dashes, color=style.GREY)[0] for dashes in key.values()]
         canvas.legend(lines, list(key), loc="outside lower center", ncols=4)
         canvas.suptitle("Regret against the horizon, with exponents fitted to the last two decades")
     return path

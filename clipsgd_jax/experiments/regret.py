@@ -10,11 +10,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from clipsgd_jax.adaptive.tuning.self_tuning import SelfTuning
 from clipsgd_jax.core import losses
 from clipsgd_jax.core.estimators import ClippedSGD
 from clipsgd_jax.core.projections import Ball
 from clipsgd_jax.core.schedules import DoublingClip, DoublingRate, InverseTime
+from clipsgd_jax.estimators.tuning.self_tuning import SelfTuning
 from clipsgd_jax.experiments import tables
 from clipsgd_jax.simulation import draws, streams
 from clipsgd_jax.simulation.results import SweepResult

@@ -5,9 +5,10 @@ from typing import Any
 
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from clipsgd_jax.experiments import plotting, tables
+from clipsgd_jax.experiments import tables
+from clipsgd_jax.plots import style
 
-_COLORS = plotting.METHOD_COLORS
+_COLORS = style.METHOD_COLORS
 TASK_NAMES = {"mean": "Mean estimation", "regression": "Linear regression"}
 RIVALS: dict[str, dict[str, Any]] = {
     "baseline": {"label": "baseline, η = 1/(t+1)", "color": _COLORS["baseline"], "linestyle": "--"},
@@ -20,12 +21,12 @@ def _panel(axes: Any, clipped: tables.Table, rivals: dict[str, tables.Table]) ->
         axes, clipped, "alpha", color=_COLORS["clipped_sgd"], label="clipped SGD, η = $H^{-α}$"
     )
     for method, rival in rivals.items():
-        style = RIVALS[method]
-        axes.axhline(rival["median"][0], **style)
-        axes.axhspan(rival["p05"][0], rival["p95"][0], color=style["color"], alpha=0.15, lw=0)
+        look = RIVALS[method]
+        axes.axhline(rival["median"][0], **look)
+        axes.axhspan(rival["p05"][0], rival["p95"][0], color=look["color"], alpha=0.15, lw=0)
     best = clipped["median"].argmin()
     at = clipped["alpha"][best], clipped["median"][best]
-    axes.plot(*at, "*", color=plotting.BLACK, markersize=10, label="best α", zorder=5)
+    axes.plot(*at, "*", color=style.BLACK, markersize=10, label="best α", zorder=5)
     axes.text(0.97, 0.95, f"best α = {at[0]:g}", transform=axes.transAxes, ha="right", va="top")
 
 
@@ -33,7 +34,7 @@ def plot(path: Path, task: str, regret: tables.Table, self_tuning: tables.Table,
     regret, self_tuning = regret.where(task=task), self_tuning.where(task=task)
     kappas, counts = regret.distinct("kappa"), regret.distinct("corruptions")
     layout = len(counts), len(kappas)
-    with plotting.figure(path, *layout, size=(12, 6.4), sharex=True, sharey=True) as (figure, grid):
+    with style.figure(path, *layout, size=(12, 6.4), sharex=True, sharey=True) as (figure, grid):
         for count, row in zip(counts, grid, strict=True):
             for kappa, axes in zip(kappas, row, strict=True):
                 here = regret.where(kappa=kappa, corruptions=count)

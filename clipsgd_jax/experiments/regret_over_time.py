@@ -4,14 +4,15 @@ from pathlib import Path
 
 from matplotlib.ticker import StrMethodFormatter
 
-from clipsgd_jax.experiments import plotting, tables
+from clipsgd_jax.experiments import tables
 from clipsgd_jax.experiments.regret_by_alpha import RIVALS, TASK_NAMES
+from clipsgd_jax.plots import style
 
 
 def plot(path: Path, curves: tables.Table, note: str) -> Path:
     tasks, kappas = curves.distinct("task"), curves.distinct("kappa")
     layout = len(tasks), len(kappas)
-    with plotting.figure(path, *layout, size=(13, 6.6), sharex=True, sharey="row") as (
+    with style.figure(path, *layout, size=(13, 6.6), sharex=True, sharey="row") as (
         figure,
         grid,
     ):
@@ -20,11 +21,11 @@ def plot(path: Path, curves: tables.Table, note: str) -> Path:
                 here = curves.where(task=task, kappa=kappa)
                 clipped = here.where(method="clipped_sgd")
                 alphas = clipped.distinct("alpha")
-                for alpha, color in zip(alphas, plotting.shades(len(alphas)), strict=True):
+                for alpha, color in zip(alphas, style.shades(len(alphas)), strict=True):
                     line = clipped.where(alpha=alpha)
                     tables.band(axes, line, "t", color=color, marker="", label=f"α = {alpha:g}")
-                for method, style in RIVALS.items():
-                    tables.band(axes, here.where(method=method), "t", marker="", **style)
+                for method, look in RIVALS.items():
+                    tables.band(axes, here.where(method=method), "t", marker="", **look)
                 axes.set(title=f"{TASK_NAMES[task]}, κ = {kappa:g}", xlim=(0, None))
             row[0].set(ylabel="regret so far", ylim=(0, None))
             row[0].yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from clipsgd_jax.simulation.results import percentile
+from clipsgd_jax.data.runs import percentile
 
 Row = dict[str, Any]
 Report = Callable[[int, int], None]

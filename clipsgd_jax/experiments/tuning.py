@@ -9,8 +9,9 @@ import matplotlib as mpl
 import numpy as np
 
 import clipsgd_jax as cs
-from clipsgd_jax.experiments import plotting, tables
+from clipsgd_jax.experiments import tables
 from clipsgd_jax.experiments.regret import ALPHAS, KAPPAS, Setup
+from clipsgd_jax.plots import style
 
 SETUP = Setup(seeds=10)
 BETAS = np.arange(-5, 6) / 10
@@ -89,7 +90,7 @@ def doubling() -> list[tables.Row]:
 def plot_alpha_beta(out: Path) -> Path:
     table, path = tables.read(out / "alpha_beta.csv"), out / "alpha_beta.png"
     shades = mpl.colors.LogNorm(1, 10)
-    with plotting.figure(path, 1, len(CASES), size=(14, 4.7), sharey=True) as (canvas, _):
+    with style.figure(path, 1, len(CASES), size=(14, 4.7), sharey=True) as (canvas, _):
         panels = canvas.axes
         for axes, ((task, attack), title) in zip(panels, CASES.items(), strict=True):
             rows = table.where(task=task, adversary=attack)
@@ -99,10 +100,10 @@ def plot_alpha_beta(out: Path) -> Path:
             mesh = axes.pcolormesh(ALPHAS, BETAS, cells, norm=shades, cmap="viridis_r")
             for alpha, beta, value in zip(rows["alpha"], rows["beta"], ratio, strict=True):
                 text = f"{value:.1f}" if value < 9.95 else f"{value:.0f}"
-                style: Any = {"color": "white" if value > 3 else "black", "fontsize": 7.5}
-                axes.text(alpha, beta, text, ha="center", va="center", **style)
+                look: Any = {"color": "white" if value > 3 else "black", "fontsize": 7.5}
+                axes.text(alpha, beta, text, ha="center", va="center", **look)
             best = rows["alpha"][ratio.argmin()], rows["beta"][ratio.argmin()]
-            axes.plot(*best, "s", markersize=21, fillstyle="none", color=plotting.RED, mew=1.8)
+            axes.plot(*best, "s", markersize=21, fillstyle="none", color=style.RED, mew=1.8)
             axes.set(xlabel="α", title=f"{title}; least regret {least:,.0f}")
             axes.grid(False)
         panels[0].set_ylabel("β")
@@ -118,15 +119,15 @@ def plot_alpha_beta(out: Path) -> Path:
 
 def plot_doubling(out: Path) -> Path:
     table, path = tables.read(out / "doubling.csv"), out / "doubling.png"
-    with plotting.figure(path, 1, 2, size=(10, 4.2), sharey=True) as (canvas, panels):
+    with style.figure(path, 1, 2, size=(10, 4.2), sharey=True) as (canvas, panels):
         for axes, error in zip(panels, FIRST_ERRORS, strict=True):
-            colors = plotting.shades(len(DOUBLING_ALPHAS))
+            colors = style.shades(len(DOUBLING_ALPHAS))
             for alpha, color in zip(DOUBLING_ALPHAS, colors, strict=True):
                 rows = table.where(first_error=error, alpha=alpha)
                 tables.band(axes, rows, "horizon", color=color, label=f"α = {alpha}")
             limit = "(log₂ T)², which Proposition 14.1 allows"
-            axes.plot(rows["horizon"], rows["allowed"], "--", color=plotting.BLACK, label=limit)
-            axes.axhline(1, color=plotting.GREY, linewidth=1)
+            axes.plot(rows["horizon"], rows["allowed"], "--", color=style.BLACK, label=limit)
+            axes.axhline(1, color=style.GREY, linewidth=1)
             title = f"Started {error:g} units from the truth" if error else "Started at the truth"
             axes.set(xscale="log", yscale="log", xlabel="T", title=title)
         panels[0].set_ylabel("regret with doubling / with T known")

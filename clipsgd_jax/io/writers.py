@@ -16,14 +16,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from clipsgd_jax.io.cells.names import printable
+from clipsgd_jax.io.cells.numbers import is_text
+from clipsgd_jax.io.cells.records import MAX_LINE_BYTES
+from clipsgd_jax.io.cells.strings import as_strings
 from clipsgd_jax.io.checkpoint import naming, replacing, sync
-from clipsgd_jax.io.journal import Entry, Journal, shared_output
-from clipsgd_jax.io.names import printable
-from clipsgd_jax.io.numbers import is_text
-from clipsgd_jax.io.paths import is_device, is_json_lines, is_parquet
-from clipsgd_jax.io.records import MAX_LINE_BYTES
-from clipsgd_jax.io.source import digest
-from clipsgd_jax.io.strings import as_strings
+from clipsgd_jax.io.formats.paths import is_device, is_json_lines, is_parquet
+from clipsgd_jax.io.formats.source import digest
+from clipsgd_jax.io.resuming.journal import Entry, Journal, shared_output
 
 _TAIL_BYTES = 1024
 _PARQUET_ROWS = 50_000

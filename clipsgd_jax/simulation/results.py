@@ -7,20 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from clipsgd_jax.data.runs import percentile
+
 if TYPE_CHECKING:
     import pandas
     from matplotlib.figure import Figure
-
-ESTIMATOR = "estimator"
-"""The name of the axis that a dict of estimators makes."""
-
-
-def percentile(values: np.ndarray, percent: float, axis: int = -1) -> np.ndarray:
-    """A percentile in which a run that diverged counts as infinitely bad."""
-    largest = np.finfo(np.float64).max
-    wide = np.nan_to_num(np.asarray(values, np.float64), nan=largest, posinf=largest)
-    between = np.percentile(wide, percent, axis)
-    return np.where(np.percentile(wide, percent, axis, method="higher") < largest, between, np.inf)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -107,9 +98,9 @@ class SweepResult:
         final score: against one axis with its band, or as a heat map of two. ``select`` fixes any
         further axes.
         """
-        from clipsgd_jax.simulation import plots
+        from clipsgd_jax.plots import sweeps
 
-        return plots.draw(self, self._score, None if path is None else Path(path))
+        return sweeps.draw(self, self._score, None if path is None else Path(path))
 
     def select(self, **setting: Any) -> "SweepResult":
         """Fix some axes at one of their values and drop them, as in ``select(kappa=0.5)``."""

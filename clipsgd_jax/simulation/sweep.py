@@ -13,6 +13,7 @@ import numpy as np
 
 from clipsgd_jax.core.estimators import Estimator
 from clipsgd_jax.core.pytree import PyTree
+from clipsgd_jax.data.runs import ESTIMATOR
 from clipsgd_jax.simulation.checkpoint import ALL, Checkpoint, identify
 from clipsgd_jax.simulation.checks import require_components, require_count, require_seeds
 from clipsgd_jax.simulation.corruption import Adversary
@@ -20,7 +21,7 @@ from clipsgd_jax.simulation.devices import from_first_process, require_agreement
 from clipsgd_jax.simulation.grid import Axis, Grid, resolve, substitute
 from clipsgd_jax.simulation.jobs import Job, Runs, run_batches
 from clipsgd_jax.simulation.recorded import Recorded, steps_for
-from clipsgd_jax.simulation.results import ESTIMATOR, SweepResult
+from clipsgd_jax.simulation.results import SweepResult
 from clipsgd_jax.simulation.scores import Measure, as_measure
 from clipsgd_jax.simulation.simulate import Stream, compiled_run, recording_times, require_start
 

@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from clipsgd_jax.adaptive.state import StreamState
 from clipsgd_jax.io import checkpoint
 from clipsgd_jax.state import streams, trees
+from clipsgd_jax.state.held import StreamState
 
 
 def save(path: str | os.PathLike[str], state: Any) -> None:

@@ -6,8 +6,8 @@ and are summarised; so are the parts that it lacked.
 
 import numpy as np
 
-from clipsgd_jax.adaptive import parts
-from clipsgd_jax.adaptive.engine.tiles import Arrays
+from clipsgd_jax.engine.tiles import Arrays
+from clipsgd_jax.state import parts
 
 _GAUSSIAN_MULTIPLE = 2.4565  # Of the mean absolute error, for a 95% band.
 _SEEN_SPREADS = 3.0  # No extremes were kept; a few hundred Gaussian rows reach about this far.

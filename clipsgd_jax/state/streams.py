@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from clipsgd_jax.adaptive import parts
-from clipsgd_jax.adaptive.engine.paged import Paged
-from clipsgd_jax.adaptive.settings import Settings
-from clipsgd_jax.adaptive.state import StreamState
+from clipsgd_jax.engine.paged import Paged
+from clipsgd_jax.estimators.settings import Settings
 from clipsgd_jax.io import checkpoint
-from clipsgd_jax.state import format1
+from clipsgd_jax.state import format1, parts
+from clipsgd_jax.state.held import StreamState
 
 
 def pack(state: StreamState) -> tuple[dict[str, Any], list[np.ndarray]]:

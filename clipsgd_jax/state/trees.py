@@ -16,17 +16,17 @@ import numpy as np
 _OWN_PACKAGES = ("clipsgd_jax", "optax")
 # The classes in our own states are stored by name alone, so their modules may move.
 _HOMES = {
-    "Bank": "adaptive.blend.bank",
-    "Gate": "adaptive.blend.gate",
-    "Skew": "adaptive.blend.skew",
-    "LevelState": "adaptive.series.level",
-    "GeneralState": "adaptive.tuning.general",
-    "LinearState": "adaptive.tuning.linear",
-    "LogisticState": "adaptive.tuning.linear",
-    "SelfTuningInfo": "adaptive.tuning.self_tuning",
-    "SelfTuningState": "adaptive.tuning.self_tuning",
-    "TunedState": "adaptive.tuning.transformation",
-    "Weights": "adaptive.tuning.weights",
+    "Bank": "stats.bank",
+    "Gate": "stats.gate",
+    "Skew": "stats.skew",
+    "LevelState": "estimators.series.level",
+    "GeneralState": "estimators.tuning.general",
+    "LinearState": "estimators.tuning.linear",
+    "LogisticState": "estimators.tuning.linear",
+    "SelfTuningInfo": "estimators.tuning.self_tuning",
+    "SelfTuningState": "estimators.tuning.self_tuning",
+    "TunedState": "estimators.tuning.transformation",
+    "Weights": "estimators.tuning.weights",
 }
 # Fields that format 1 stored, and that had no effect on any result.
 _RETIRED = {"LinearState": ("skew",), "Weights": ("intercept",)}

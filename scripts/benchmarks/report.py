@@ -7,7 +7,8 @@ import numpy as np
 
 from benchmarks.setup import Row
 from benchmarks.targets import TARGETS, Spread, Target
-from clipsgd_jax.experiments import plotting, tables
+from clipsgd_jax.experiments import tables
+from clipsgd_jax.plots import style
 
 START, END = "<!-- benchmark: start -->", "<!-- benchmark: end -->"
 
@@ -115,14 +116,14 @@ def update_page(page: Path, text: str) -> None:
 
 
 def plot(path: Path, table: tables.Table) -> None:
-    with plotting.figure(path, 1, 4, size=(12, 3.5), sharey=True) as (figure, panels):
+    with style.figure(path, 1, 4, size=(12, 3.5), sharey=True) as (figure, panels):
         for work, axes in zip(table.distinct("work"), panels, strict=True):
             rows = table.where(work=work)
             sizes, seconds = rows["size"], rows["seconds"]
             axes.loglog(sizes, seconds, "o-", label="steady time")
             axes.loglog(sizes, rows["compile_seconds"], "s-", label="compile time")
             line = seconds[-1] * sizes / sizes[-1]
-            axes.loglog(sizes, line, ":", color=plotting.GREY, label="proportional")
+            axes.loglog(sizes, line, ":", color=style.GREY, label="proportional")
             peak = f"{np.min(rows['peak_mb']):,.0f} to {np.max(rows['peak_mb']):,.0f} MB"
             axes.set(xlabel=work, title=f"{rows['program'][0]}: {peak}")
         panels[0].set_ylabel("seconds")

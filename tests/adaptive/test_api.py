@@ -9,8 +9,8 @@ import polars as pl
 import pytest
 
 import clipsgd_jax as cs
-from clipsgd_jax.adaptive import keys as key_places
-from clipsgd_jax.adaptive import limits
+from clipsgd_jax.jobs import keys as key_places
+from clipsgd_jax.jobs import limits
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(600, 4))

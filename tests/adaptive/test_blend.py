@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clipsgd_jax.adaptive.blend.arithmetic import modulo, power
-from clipsgd_jax.adaptive.blend.band import Band
-from clipsgd_jax.adaptive.blend.ml_poly import MLPoly
-from clipsgd_jax.adaptive.blend.scale import Scale
-from clipsgd_jax.adaptive.models.least_squares import LeastSquares, Target
+from clipsgd_jax.estimators.models.least_squares import LeastSquares, Target
+from clipsgd_jax.stats.arithmetic import modulo, power
+from clipsgd_jax.stats.band import Band
+from clipsgd_jax.stats.ml_poly import MLPoly
+from clipsgd_jax.stats.scale import Scale
 
 ROWS, EXPERTS = 2000, 4
 

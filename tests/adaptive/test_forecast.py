@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import norm
 
 import clipsgd_jax as cs
-from clipsgd_jax.evaluation.rivals import baselines
+from evaluation.rivals import baselines
 
 DAY = datetime.timedelta(days=1)
 HOURS = pd.date_range("2024-01-01", periods=24 * 7 * 12, freq="h")

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import clipsgd_jax as cs
-from clipsgd_jax.adaptive.alarms import correlation
+from clipsgd_jax.estimators.alarms import correlation
 
 ONSET = 2000
 UNITS = np.array([[1, 1e6, 1e-6, 5, 1]])

@@ -3,8 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from clipsgd_jax.adaptive.engine.lanes import over_lanes
 from clipsgd_jax.core.branching import rarely
+from clipsgd_jax.engine.lanes import over_lanes
 
 X = np.random.default_rng(0).normal(size=(30, 4))
 

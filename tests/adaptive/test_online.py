@@ -12,9 +12,9 @@ import pandas as pd
 import pytest
 
 import clipsgd_jax as cs
-from clipsgd_jax.adaptive import limits
-from clipsgd_jax.adaptive.engine.reductions import without_reductions
 from clipsgd_jax.data.times import as_time
+from clipsgd_jax.engine.reductions import without_reductions
+from clipsgd_jax.jobs import limits
 
 pytestmark = pytest.mark.usefixtures("quick_event_programs")
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import clipsgd_jax as cs
-from clipsgd_jax.adaptive.engine.paged import PAGE, Paged
-from clipsgd_jax.adaptive.engine.young import Young
+from clipsgd_jax.engine.paged import PAGE, Paged
+from clipsgd_jax.engine.young import Young
 
 HOURS = np.datetime64("2026-01-01T00") + np.arange(400).astype("m8[h]")
 DAILY = 100 + 20 * np.sin(2 * np.pi * np.arange(400) / 24)

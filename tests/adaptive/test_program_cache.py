@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from clipsgd_jax.adaptive.engine import program_cache, programs
+from clipsgd_jax.engine import program_cache, programs
 
 
 def test_a_later_run_traces_only_new_or_damaged_programs(tmp_path, monkeypatch):
@@ -34,7 +34,7 @@ def test_a_later_run_traces_only_new_or_damaged_programs(tmp_path, monkeypatch):
 def test_a_second_process_tracks_without_tracing(tmp_path):
     program = (
         "import sys, clipsgd_jax as cs\n"
-        "from clipsgd_jax.adaptive.monitors import WithAlarms\n"
+        "from clipsgd_jax.estimators.monitors import WithAlarms\n"
         "if sys.argv[1] == 'loads': WithAlarms.step = None\n"
         "assert cs.track([4.0, 4.0, 4.0]).estimate.tolist() == [4, 4, 4]"
     )
@@ -49,7 +49,7 @@ def test_a_second_process_tracks_without_tracing(tmp_path):
 
 def test_an_edit_in_any_folder_changes_the_key(tmp_path):
     assert program_cache._source(tmp_path) is None
-    source = tmp_path / "adaptive" / "models" / "deep" / "expert.py"
+    source = tmp_path / "estimators" / "models" / "deep" / "expert.py"
     source.parent.mkdir(parents=True)
     source.write_text("RATE = 1")
     before = program_cache._source(tmp_path)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import clipsgd_jax as cs
-from clipsgd_jax.adaptive.settings import Settings
+from clipsgd_jax.estimators.settings import Settings
 
 WEIGHTS = np.array([1.0, -2.0, 0.5, 0.0])
 

@@ -5,7 +5,7 @@ import optax
 import pytest
 
 import clipsgd_jax as cs
-from clipsgd_jax.adaptive.blend import bank, window
+from clipsgd_jax.stats import bank, window
 
 
 def squared(params, sample):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import clipsgd_jax as cs
-from clipsgd_jax.adaptive.findings import findings
+from clipsgd_jax.jobs.findings import findings
 
 MINUTE, DAY = np.timedelta64(60, "s"), np.timedelta64(86_400, "s")
 ROW = np.arange(2000)

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import clipsgd_jax as cs
-from clipsgd_jax.adaptive.findings import findings
+from clipsgd_jax.jobs.findings import findings
 
 DAY = datetime.timedelta(days=1)
 HOURS = pd.date_range("2024-02-01", periods=24 * 40, freq="h")

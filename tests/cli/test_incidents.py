@@ -11,7 +11,8 @@ import pytest
 
 import clipsgd_jax as cs
 from clipsgd_jax.cli import saved
-from clipsgd_jax.io import checkpoint, inputs, keys
+from clipsgd_jax.io import checkpoint
+from clipsgd_jax.io.cells import inputs, keys
 
 TIMES = np.arange(1500)
 HOSTS = np.array(["=a", "b\x1b[2J", "c"])[TIMES % 3]

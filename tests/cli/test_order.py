@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from clipsgd_jax.io import inputs
+from clipsgd_jax.io.cells import inputs
 
 VALUES = np.random.default_rng(0).normal(100, 3, 300).round(2)
 LINES = [f"{n},k{n % 3},{900 if n == 250 else value}\n" for n, value in enumerate(VALUES)]

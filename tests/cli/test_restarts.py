@@ -14,7 +14,8 @@ import pytest
 
 import clipsgd_jax as cs
 from clipsgd_jax.cli import saved
-from clipsgd_jax.io import checkpoint, inputs, keys
+from clipsgd_jax.io import checkpoint
+from clipsgd_jax.io.cells import inputs, keys
 
 VALUES = np.random.default_rng(0).normal(100, 3, 4000).round(2)
 LINES = ["ts,k,v\n"] + [f"{n},k{n % 3},{value}\n" for n, value in enumerate(VALUES)]

@@ -10,12 +10,13 @@ import pytest
 from matplotlib.dates import date2num
 
 import clipsgd_jax as cs
-from clipsgd_jax.adaptive import limits
-from clipsgd_jax.adaptive.settings import Settings
 from clipsgd_jax.cli import models
 from clipsgd_jax.cli.counters import Counters
 from clipsgd_jax.cli.time_notes import duration
-from clipsgd_jax.io import checkpoint, inputs
+from clipsgd_jax.estimators.settings import Settings
+from clipsgd_jax.io import checkpoint
+from clipsgd_jax.io.cells import inputs
+from clipsgd_jax.jobs import limits
 
 HOUR = np.timedelta64(1, "h")
 TIMES = np.datetime64("2026-03-01T00:00") + HOUR * np.arange(24 * 28)

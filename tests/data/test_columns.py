@@ -179,7 +179,7 @@ def test_other_indexes_give_neither():
 def test_plain_data_imports_no_table_library():
     program = """
 import datetime, sys, numpy as np
-from clipsgd_jax.adaptive import api, keys, online
+from clipsgd_jax.jobs import calls, keys, online
 from clipsgd_jax.data import labels, tables, times
 tables.as_features("X", [[1, "a"]], None), labels.encode(["a"], None, None)
 times.as_times(np.zeros(1, "M8[s]"), 1), times.as_times([datetime.datetime.now(datetime.UTC)], 1)

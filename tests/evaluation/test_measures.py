@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from clipsgd_jax.evaluation import measures
-from clipsgd_jax.evaluation.measures import Peaks
+from evaluation import measures
+from evaluation.measures import Peaks
 
 
 def test_regret_sums_euclidean_distances():

@@ -4,8 +4,8 @@ import tarfile
 import numpy as np
 import pytest
 
-from clipsgd_jax.evaluation import nab
-from clipsgd_jax.evaluation.scoreboards import board, nab_profile
+from evaluation import nab
+from evaluation.scoreboards import board, nab_profile
 
 SERIES = nab.Series("name", np.zeros(1000), [(300, 399), (800, 899)])
 

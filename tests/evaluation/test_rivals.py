@@ -3,11 +3,11 @@ import pandas as pd
 import pytest
 from scipy import signal
 
-from clipsgd_jax.evaluation import corpus as reader
-from clipsgd_jax.evaluation.cache import Cache
-from clipsgd_jax.evaluation.rivals import baselines, holt_winters, river_models, tracking
-from clipsgd_jax.evaluation.rivals.holt_winters import HoltWinters, Setting
-from clipsgd_jax.evaluation.scoreboards import forecasts, models
+from evaluation import corpus as reader
+from evaluation.cache import Cache
+from evaluation.rivals import baselines, holt_winters, river_models, tracking
+from evaluation.rivals.holt_winters import HoltWinters, Setting
+from evaluation.scoreboards import forecasts, models
 
 NOISE = np.random.default_rng(0).normal(size=600)
 

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from clipsgd_jax.evaluation import library, scenarios
-from clipsgd_jax.evaluation.cache import Cache
-from clipsgd_jax.evaluation.command import main
-from clipsgd_jax.evaluation.rivals import river_models
-from clipsgd_jax.evaluation.scoreboards import board, synthetic
+from evaluation import library, scenarios
+from evaluation.cache import Cache
+from evaluation.command import main
+from evaluation.rivals import river_models
+from evaluation.scoreboards import board, synthetic
 
 ROWS = 300
 

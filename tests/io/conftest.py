@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from clipsgd_jax.io.columns import Request
-from clipsgd_jax.io.files import Files
-from clipsgd_jax.io.inputs import Dialect
-from clipsgd_jax.io.table import Table
+from clipsgd_jax.io.cells.columns import Request
+from clipsgd_jax.io.cells.inputs import Dialect
+from clipsgd_jax.io.formats.files import Files
+from clipsgd_jax.io.tables.table import Table
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from clipsgd_jax.io import inputs
+from clipsgd_jax.io.cells import inputs
 
 VALUES = [[10.0 + month % 5, 20.5 + month] for month in range(12)]
 MONTHS = [f"2024-{month:02}-01,{a},{b}\n" for month, (a, b) in enumerate(VALUES, 1)]

@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.feather
 import pytest
 
-from clipsgd_jax.io import prometheus
-from clipsgd_jax.io.columns import Request
-from clipsgd_jax.io.files import Files
-from clipsgd_jax.io.inputs import Dialect
-from clipsgd_jax.io.table import Table
+from clipsgd_jax.io.cells.columns import Request
+from clipsgd_jax.io.cells.inputs import Dialect
+from clipsgd_jax.io.formats import prometheus
+from clipsgd_jax.io.formats.files import Files
+from clipsgd_jax.io.tables.table import Table
 
 CSV = b"k,v\na,1.5\nb,2\n"
 

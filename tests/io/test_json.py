@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from clipsgd_jax.io import inputs
+from clipsgd_jax.io.cells import inputs
 
 EARLY = [{"ts": n, "cpu": {"user": 1}, "mem": {"free": 2}, "note": None} for n in range(1100)]
 LATE = [{"ts": 1100, "mem": {"user": 7}, "note": "slow", "error": "timeout"}]

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from clipsgd_jax.io import inputs, keys
+from clipsgd_jax.io.cells import inputs, keys
 
 HOUR = datetime.timedelta(hours=1)
 

@@ -5,7 +5,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from clipsgd_jax.io import inputs, order
+from clipsgd_jax.io.cells import inputs
+from clipsgd_jax.io.tables import order
 
 START, HOUR = np.datetime64("2026-03-01T00:00"), np.timedelta64(1, "h")
 SHUFFLED = np.random.default_rng(0).permutation(300).tolist()

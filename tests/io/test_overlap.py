@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clipsgd_jax.io import by_key, inputs, overlap
+from clipsgd_jax.io.cells import inputs
+from clipsgd_jax.io.resuming import by_key, overlap
 
 
 def export(numbers, title=""):

@@ -6,8 +6,8 @@ import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clipsgd_jax.io.numbers import NumberFormat, read_numbers
-from clipsgd_jax.io.records import read_quickly, read_slowly
+from clipsgd_jax.io.cells.numbers import NumberFormat, read_numbers
+from clipsgd_jax.io.cells.records import read_quickly, read_slowly
 
 
 def plain(rows):

@@ -5,7 +5,7 @@ import datetime
 import pyarrow as pa
 import pytest
 
-from clipsgd_jax.io.strings import as_strings
+from clipsgd_jax.io.cells.strings import as_strings
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from clipsgd_jax.io import inputs, keys
+from clipsgd_jax.io.cells import inputs, keys
 
 CLEAN = "time,host,load,hits\n2026-03-01,a,1.5,1200\n2026-03-02,b,-2.25,30\n2026-03-03,a,3,4000\n"
 ROWS = [[1.5, 1200], [-2.25, 30], [3, 4000]]

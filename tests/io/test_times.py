@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from clipsgd_jax.io import inputs, periods
-from clipsgd_jax.io.stamps import ISO, read_stamps
+from clipsgd_jax.io.cells import inputs
+from clipsgd_jax.io.cells.stamps import ISO, read_stamps
+from clipsgd_jax.io.formats import periods
 
 BERLIN = zoneinfo.ZoneInfo("Europe/Berlin")
 

@@ -5,11 +5,11 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from clipsgd_jax.io import workbooks
-from clipsgd_jax.io.columns import Request
-from clipsgd_jax.io.files import Files
-from clipsgd_jax.io.inputs import Dialect
-from clipsgd_jax.io.table import Table
+from clipsgd_jax.io.cells.columns import Request
+from clipsgd_jax.io.cells.inputs import Dialect
+from clipsgd_jax.io.formats import workbooks
+from clipsgd_jax.io.formats.files import Files
+from clipsgd_jax.io.tables.table import Table
 
 HEADER = ["time", "host", "load"]
 TIMES = [datetime.datetime(2026, 3, 1) + datetime.timedelta(hours=8 * n) for n in range(4)]

@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clipsgd_jax.io import checkpoint
-from clipsgd_jax.io.journal import Journal
+from clipsgd_jax.io.resuming.journal import Journal
 from clipsgd_jax.io.writers import csv_header, csv_rows, numbers, open_output
 
 

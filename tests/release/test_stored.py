@@ -14,9 +14,9 @@ import pandas as pd
 import pytest
 
 import clipsgd_jax as cs
-from clipsgd_jax.adaptive import parts
 from clipsgd_jax.cli.main import execute
 from clipsgd_jax.io import checkpoint
+from clipsgd_jax.state import parts
 
 HERE = Path(__file__).parent
 RELEASE, FORMAT_2 = HERE / "e15db01", HERE / "format2"

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import clipsgd_jax as cs
+from clipsgd_jax.data.runs import percentile
 from clipsgd_jax.simulation import batches
-from clipsgd_jax.simulation.results import percentile
 
 s = cs.streams
 STILL = s.Mean(1, noise=s.Gaussian(0.0), start=1.0)

@@ -1,1 +1,0 @@
-"""Weighing experts, and the scales and bands of their errors."""

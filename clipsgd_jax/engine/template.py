@@ -1,0 +1,31 @@
+"""Parts a monitor's constants, which are compiled in, from the numbers that a user can set.
+
+A monitor has some two hundred constants. Folding them makes a program quicker to compile and to
+call, while a new setting still compiles nothing.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+
+from clipsgd_jax.core.protocol import Monitor
+
+SETTABLE = {"patience", "coverage", "threshold", "side", "spare"}  # Those fields' names.
+
+
+class Template(NamedTuple):
+    structure: Any
+    leaves: tuple[float | None, ...]  # None in the place of each setting.
+
+    def filled(self, settings: tuple[Any, ...]) -> Monitor:
+        given = iter(settings)
+        return self.structure.unflatten(next(given) if one is None else one for one in self.leaves)
+
+
+@functools.lru_cache(maxsize=64)
+def parted(monitor: Monitor) -> tuple[Template, tuple[float, ...]]:
+    named, structure = jax.tree.flatten_with_path(monitor)
+    marked = [(getattr(path[-1], "name", None) in SETTABLE, leaf) for path, leaf in named]
+    template = Template(structure, tuple(None if settable else leaf for settable, leaf in marked))
+    return template, tuple(leaf for settable, leaf in marked if settable)

@@ -1,0 +1,162 @@
+"""The compiled program that advances tiles: groups of a fixed number of streams, one to a lane.
+
+States cross into the program packed, as one column of numbers per stream, because each array
+passed costs more than a row does.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from clipsgd_jax.core.fusion import computed_once
+from clipsgd_jax.core.protocol import SPARSE, InPlace, Monitor, select_state
+from clipsgd_jax.engine import programs
+from clipsgd_jax.engine.lanes import over_lanes
+from clipsgd_jax.engine.template import Template, parted
+
+Arrays = dict[str, Any]  # NumPy arrays. In a state, a table is ``Paged``.
+
+
+class Shape(NamedTuple):
+    """The most that one call takes. In a ragged tile the lanes have different numbers of rows."""
+
+    tiles: int
+    steps: int
+    ragged: bool
+
+
+def named(tree: Any) -> dict[str, Any]:
+    name = functools.partial(jax.tree_util.keystr, simple=True, separator=".")
+    return {name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def named_arrays(tree: Any) -> Arrays:
+    return {name: np.asarray(leaf) for name, leaf in named(tree).items()}
+
+
+@programs.jit
+def _first(settings: Any, *, template: Template) -> Any:
+    return template.filled(settings).init()
+
+
+@functools.lru_cache(maxsize=64)
+def first_state(monitor: Monitor) -> Arrays:
+    """One stream's first state, as named arrays in the order of packing."""
+    template, settings = parted(monitor)
+    return named_arrays(_first(settings, template=template))
+
+
+def is_table(name: str) -> bool:
+    """Whether an array of a state is ``InPlace``. It starts as zeros, and a row touches few."""
+    return name.endswith(f".{InPlace._fields[0]}")
+
+
+@functools.lru_cache(maxsize=64)
+def numbers_in_place(monitor: Monitor) -> int:
+    return sum(one.size for name, one in first_state(monitor).items() if is_table(name))
+
+
+def pack(monitor: Monitor, arrays: Arrays, streams: np.ndarray) -> np.ndarray:
+    """Gather the states of (tiles, lanes) streams as a (tiles, numbers, lanes) array."""
+    parts = [
+        arrays[name][streams].reshape(*streams.shape, one.size).swapaxes(1, 2)
+        for name, one in first_state(monitor).items()
+    ]
+    size = sum(part.shape[1] for part in parts)
+    return np.concatenate(parts, axis=1, out=np.empty((len(streams), size, streams.shape[1])))
+
+
+def unpack(monitor: Monitor, packed: np.ndarray, arrays: Arrays, streams: np.ndarray) -> None:
+    """Spare lanes, which come last and repeat a stream, are left out."""
+    start, used = 0, len(np.unique(streams))
+    for name, one in first_state(monitor).items():
+        part = packed[:, start : start + one.size].swapaxes(1, 2)
+        arrays[name][streams.ravel()[:used]] = part.reshape(streams.size, *one.shape)[:used]
+        start += one.size
+
+
+def _written(name: str, outputs: jax.Array, at: jax.Array, new: jax.Array) -> jax.Array:
+    """A sparse output is left at zero unless a lane has set it. A branch would copy the array."""
+    if name not in SPARSE:
+        return outputs.at[at].set(new)
+    times = jnp.any(new[0] != 0).astype(int)
+    return jax.lax.fori_loop(0, times, lambda _, all_: all_.at[at].set(new), outputs)
+
+
+@functools.partial(programs.jit, one_kernel=True)
+def _advance(
+    settings: Any, packed: Any, rows: Any, counts: Any, *, template: Template, ragged: bool
+) -> Any:
+    monitor, lanes = template.filled(settings), packed.shape[-1]
+    layout, structure = jax.tree.flatten(jax.eval_shape(monitor.init))
+    lengths = jnp.max(counts, axis=1)
+    starts = jnp.cumsum(lengths) - lengths
+
+    def state_of(numbers: jax.Array) -> Any:
+        # With their places hidden, XLA compiles one kernel for all the slices of a size.
+        sizes = [one.size for one in layout]
+        places = computed_once([*np.cumsum([0, *sizes[:-1]], dtype=np.uint32)])
+        parts = map(functools.partial(jax.lax.dynamic_slice_in_dim, numbers), places, sizes)
+        return jax.tree.unflatten(
+            structure,
+            [
+                part.reshape(*one.shape, lanes).astype(one.dtype)
+                for part, one in zip(parts, layout, strict=True)
+            ],
+        )
+
+    @jax.jit  # Traced once, for the shapes and for the loop.
+    @over_lanes
+    def step(state: Any, row: jax.Array, active: jax.Array) -> Any:
+        after, outputs = monitor.step(state, row)
+        return select_state(active, after, state) if ragged else after, outputs
+
+    def advance_tile(tile: Any, carry: Any) -> Any:
+        def advance_row(index: jax.Array, carry: Any) -> Any:
+            at = starts[tile] + index
+            state, new = step(carry[0], rows[at], index < counts[tile])
+            return state, {name: _written(name, carry[1][name], at, new[name]) for name in new}
+
+        packed, outputs = carry
+        first = state_of(packed[tile]), outputs
+        state, outputs = jax.lax.fori_loop(0, lengths[tile], advance_row, first)
+        parts = [leaf.reshape(leaf.size // lanes, lanes) for leaf in jax.tree.leaves(state)]
+        return packed.at[tile].set(jnp.concatenate(parts, dtype=packed.dtype)), outputs
+
+    shapes = jax.eval_shape(step, state_of(packed[0]), rows[0], counts[0] > 0)[1]
+    outputs = jax.tree.map(lambda one: jnp.zeros((len(rows), *one.shape), one.dtype), shapes)
+    if len(packed) == 1:
+        return advance_tile(0, (packed, outputs))
+    return jax.lax.fori_loop(0, jnp.sum(lengths > 0), advance_tile, (packed, outputs))
+
+
+def advance(
+    monitor: Monitor,
+    shape: Shape,
+    packed: np.ndarray,
+    rows: np.ndarray,
+    counts: np.ndarray,
+    device: Any,
+) -> Arrays:
+    """Advance some tiles in place, and return the outputs of each step.
+
+    Args:
+        packed: (tiles, numbers, lanes) states.
+        rows: (steps, width, lanes): the steps of the first tile, then those of the next.
+        counts: (tiles, lanes): how many of its tile's steps each lane takes.
+    """
+
+    def padded(array: np.ndarray, length: int) -> np.ndarray:
+        result = np.zeros((length, *array.shape[1:]), array.dtype)
+        result[: len(array)] = array
+        return result
+
+    arguments = padded(packed, shape.tiles), padded(rows, shape.steps), padded(counts, shape.tiles)
+    template, settings = parted(monitor)
+    with jax.default_device(device):
+        after, outputs = _advance(settings, *arguments, template=template, ragged=shape.ragged)
+    packed[:] = after[: len(packed)]
+    return {name: output[: len(rows)] for name, output in outputs.items()}

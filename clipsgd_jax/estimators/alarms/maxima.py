@@ -1,0 +1,125 @@
+"""The usual peak of each of some sizes: the unit in which a row's size is judged."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from clipsgd_jax.core.branching import rarely
+from clipsgd_jax.core.fusion import computed_once
+from clipsgd_jax.core.pytree import Scalar, component
+from clipsgd_jax.estimators.alarms.evidence import NOTABLE
+from clipsgd_jax.stats.arithmetic import per
+from clipsgd_jax.stats.running import root_mean_square
+
+FIRST_BLOCKS = 3  # The least of their peaks is the first unit, so two may hold outliers.
+LARGEST_RATIO = 1e100
+
+
+class Closed(NamedTuple):
+    """What the finished blocks have taught. All but the counts have an entry for each size."""
+
+    blocks: jax.Array
+    due: jax.Array  # The row count at which the open block closes.
+    last: jax.Array  # The last block's peak,
+    before_last: jax.Array  # and the one before.
+    record: jax.Array  # The highest peak before the last, fading.
+    norm: jax.Array
+    unit: jax.Array
+
+
+class MaximaState(NamedTuple):
+    rows: jax.Array
+    peak: jax.Array  # Of the open block.
+    recent: jax.Array  # The highest size, fading quickly.
+    closed: Closed
+
+
+def _within(sizes: jax.Array, units: Scalar, unit: jax.Array) -> jax.Array:
+    return jnp.where(unit > 0, jnp.minimum(sizes, units * unit), sizes)
+
+
+@component
+class BlockMaxima:
+    """The root mean square of block maxima. With m the largest size in a block::
+
+        norm² ← norm² + (min(m, max(clip · norm, record))² − norm²) · block / memory
+
+    So an incident teaches once a block, however many rows it has, and by a bounded amount unless
+    it has happened before. Heavy tails raise the norm, so ratios to it compare between series.
+
+    Attributes:
+        haste: for each size, how much faster than a plain mean a young norm forgets. At most 4.
+        block, first_block, memory: in rows. Blocks grow with the stream, from the first's length.
+        clip, most: in norms: what a block can teach, and what it can as a repeat.
+        fading: in rows: how long a record is remembered.
+        regular: the unit is at least this share of a peak that three blocks in succession have
+            reached, so a spread that stays wider stops alarming.
+        youth: in rows. The unit is widened by about youth/n after n, since it rests on few peaks.
+        echo, echo_span, most_echo: each unit is at least its share of the recent peak, which fades
+            over some rows from at most so many units. An incident's aftermath then ranks below its
+            start. No ratio is lowered past ``NOTABLE``, so the echo hides no alarm.
+    """
+
+    haste: tuple[Scalar, ...] = (1.0,)
+    block: Scalar = 100.0
+    first_block: Scalar = 12.0
+    memory: Scalar = 20_000.0
+    clip: Scalar = 2.0
+    most: Scalar = 10.0
+    fading: Scalar = 5000.0
+    regular: Scalar = 0.65
+    youth: Scalar = 150.0
+    echo: tuple[Scalar, ...] = (0.5,)
+    echo_span: Scalar = 120.0
+    most_echo: Scalar = 1000.0
+
+    def init(self) -> MaximaState:
+        zero, zeros = jnp.zeros(()), jnp.zeros(len(self.haste))
+        return MaximaState(zero, zeros, zeros, Closed(zero, zero + self.first_block, *[zeros] * 5))
+
+    def start(self, units: jax.Array, rows: jax.Array) -> MaximaState:
+        """Carry on from the units that some rows have taught."""
+        blocks = jnp.minimum(jnp.floor(rows / self.first_block), FIRST_BLOCKS)
+        closed = Closed(blocks, rows + self._length(rows), *[units] * 5)
+        return self.init()._replace(rows=rows, closed=closed)
+
+    def _length(self, rows: jax.Array) -> jax.Array:
+        return jnp.clip(jnp.floor(rows / 4), self.first_block, self.block)
+
+    def ratios(self, state: MaximaState, sizes: jax.Array, least: Scalar = 0.0) -> jax.Array:
+        """Sizes over their units, or over ``least``. They are zero until a block has closed.
+
+        Where all has been zero, any size is as surprising as that run was long.
+        """
+        echo = jnp.minimum(jnp.array(self.echo) * state.recent, sizes / NOTABLE)
+        unit = jnp.maximum(jnp.maximum(state.closed.unit, least), echo)
+        first = state.rows / self.first_block * (sizes > 0)
+        ratios = jnp.where(unit > 0, jnp.minimum(per(sizes, unit), LARGEST_RATIO), first)
+        return ratios * (state.closed.blocks > 0)
+
+    def _close(self, old: Closed, peak: jax.Array, rows: jax.Array) -> Closed:
+        steady = jnp.minimum(peak, jnp.where(old.blocks > 0, old.last, jnp.inf))
+        steady = jnp.minimum(steady, jnp.where(old.blocks > 1, old.before_last, jnp.inf))
+        usual = jnp.maximum(old.norm, self.regular * steady)
+        repeat = _within(old.record, self.most, usual)
+        taught = jnp.minimum(peak, jnp.maximum(self.clip * usual, repeat))
+        rate = self._length(rows) / jnp.minimum(rows / jnp.array(self.haste), self.memory)
+        young = old.blocks < FIRST_BLOCKS
+        norm = jnp.where(young, steady, root_mean_square(old.norm, taught, rate))
+
+        # A peak is a record only from the block after next, since one incident may span two.
+        record = jnp.maximum(jnp.exp(-self.block / self.fading) * old.record, old.last)
+        unit = jnp.maximum(norm, self.regular * steady) * (1 + self.youth / (rows + self.youth / 2))
+        due = rows + self._length(rows)
+        return Closed(old.blocks + 1, due, peak, old.last, record, norm, unit)
+
+    def update(self, state: MaximaState, sizes: jax.Array, present: jax.Array) -> MaximaState:
+        """Take in a row's sizes, which are finite and not negative, if it is present."""
+        rows, sizes, old = state.rows + present, jnp.where(present, sizes, 0), state.closed
+        peak = computed_once(jnp.maximum(state.peak, sizes))
+        faded = state.recent * (1 - present / self.echo_span)
+        recent = jnp.maximum(faded, _within(sizes, self.most_echo, old.unit)) * (old.blocks > 0)
+        closing = rows >= old.due
+        closed = rarely(closing, lambda: self._close(old, peak, rows), old)
+        return MaximaState(rows, jnp.where(closing, 0, peak), recent, closed)

@@ -1,0 +1,266 @@
+"""What runs on each stream: predict a row, score it, learn from it, and raise any alarm.
+
+A row is one value for a series or all columns for a joint stream, followed by its instant and
+offset if there are times. For a model it is the numeric features, a NaN for each spare one, the
+hashes of the text ones, and the target. Each scorer gives its evidence of the row; ``WithAlarms``
+makes incidents of that.
+"""
+
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+
+from clipsgd_jax.core.fusion import computed_once
+from clipsgd_jax.core.protocol import Monitor
+from clipsgd_jax.core.pytree import component, select, static
+from clipsgd_jax.estimators.alarms.detector import Detector, Judged, of_residual
+from clipsgd_jax.estimators.alarms.evidence import Evidence, Shown
+from clipsgd_jax.estimators.alarms.incidents import Incidents, Timing
+from clipsgd_jax.estimators.alarms.joint import Joint
+from clipsgd_jax.estimators.alarms.mistakes import Mistakes
+from clipsgd_jax.estimators.alarms.noise_profile import NoiseProfile
+from clipsgd_jax.estimators.models.classification import Classification
+from clipsgd_jax.estimators.models.regression import Regression
+from clipsgd_jax.estimators.series.bias import Bias
+from clipsgd_jax.estimators.series.clock import Clock, ClockState, Stamp, Tick
+from clipsgd_jax.estimators.series.counter import Counter
+from clipsgd_jax.estimators.series.cycles import Cycles
+from clipsgd_jax.estimators.series.drift import Drift
+from clipsgd_jax.estimators.series.envelope import Envelope
+from clipsgd_jax.estimators.series.forecaster import Forecaster
+from clipsgd_jax.estimators.series.knots import CHANNELS, SLOW, Knots
+from clipsgd_jax.estimators.series.level import Level
+from clipsgd_jax.estimators.series.series import Series, Trial
+from clipsgd_jax.estimators.series.shrinkage import Shrinkage
+from clipsgd_jax.estimators.series.stamps import Stamps
+from clipsgd_jax.estimators.settings import Settings
+from clipsgd_jax.stats.band import Band
+
+State = dict[str, Any]
+Outputs = dict[str, jax.Array]
+
+
+class Scorer(Protocol):
+    def init(self) -> State: ...
+
+    def step(self, state: State, row: jax.Array) -> tuple[State, Outputs, Evidence]: ...
+
+
+def _without(part: str, state: State) -> State:
+    return {name: each for name, each in state.items() if name != part}
+
+
+@component
+class SeriesScorer:
+    clock: Clock
+    stamps: Stamps
+    series: Series
+    detector: Detector
+    counter: Counter | None
+
+    def init(self) -> State:
+        state = self.series.init() | {"clock": self.clock.init(), "detector": self.detector.init()}
+        return state | ({"counter": self.counter.init()} if self.counter else {})
+
+    def _placed(self, clock: ClockState, row: jax.Array) -> tuple[ClockState, Tick, Trial]:
+        """The clock after a row, where the row falls, and how sure that is."""
+        present = jnp.isfinite(row[0])
+        if not self.clock.time:
+            tick, no = self.clock.predict(clock, Stamp(*jnp.array([jnp.nan, 0]))), jnp.array(False)
+            return self.clock.update(clock, tick, present)[0], tick, Trial(no, no, no)
+        vetted = computed_once(self.stamps.vet(clock, Stamp(*row[1:])))
+        tick = self.clock.predict(vetted.clock, vetted.stamp)
+        after, _ = self.clock.update(
+            vetted.clock, tick, present, near=vetted.near, on_trial=vetted.on_trial
+        )
+        believed = present & ~vetted.on_trial & jnp.isfinite(vetted.stamp.instant)
+        after = after._replace(
+            stamped=jnp.where(believed, vetted.given, clock.stamped),
+            doubt=self.stamps.doubt(vetted, tick, present),
+        )
+        return after, tick, Trial(vetted.on_trial, clock.doubt.on_trial, vetted.corrected)
+
+    def judge(self, state: State, row: jax.Array) -> tuple[State, Outputs, Judged]:
+        value, (clock, tick, trial) = row[0], self._placed(state["clock"], row)
+        timing: State = {"clock": clock}
+        outputs: Outputs = {}
+        if self.counter:
+            timing["counter"], rate = self.counter.step(state["counter"], clock, tick, value)
+            value = outputs["rate"] = jnp.where(trial.corrected, jnp.nan, rate)
+        after, info = self.series.update(state, self.series.predict(state, tick), value, trial)
+        watching, judged = self.detector.step(state["detector"], info.reading, ~trial.is_open)
+        if info.settled is not None:
+            watching = select(info.settled, self.detector.init(), watching)
+        _, expected, lower, upper = info.reading.shown
+        outputs |= {"expected": expected, "lower": lower, "upper": upper, "memory": info.memory}
+        outputs |= {"estimate": after["params"], "shift": info.reading.shift}
+        return after | timing | {"detector": watching}, outputs, judged
+
+    def step(self, state: State, row: jax.Array) -> tuple[State, Outputs, Evidence]:
+        after, outputs, judged = self.judge(state, row)
+        return after, outputs, judged.evidence
+
+
+@component
+class JointScorer:
+    """Tracks each column, and scores the row as a whole."""
+
+    each: SeriesScorer
+    joint: Joint
+
+    def init(self) -> State:
+        each = jax.vmap(self.each.init, axis_size=self.joint.columns)()
+        return each | {"joint": self.joint.init()}
+
+    def step(self, state: State, row: jax.Array) -> tuple[State, Outputs, Evidence]:
+        row, stamp = row[: self.joint.columns], row[self.joint.columns :]
+
+        def column(state: State, value: jax.Array) -> tuple[State, Outputs, Judged]:
+            return self.each.judge(state, jnp.append(value, stamp))
+
+        after, outputs, judged = jax.vmap(column)(_without("joint", state), row)
+        together, evidence = self.joint.step(state["joint"], judged)
+        return after | {"joint": together}, outputs, evidence
+
+
+@component
+class RegressionScorer:
+    model: Regression
+    band: Band
+    detector: Detector
+    history: bool = static()
+
+    def init(self) -> State:
+        params = jnp.zeros(self.model.ranges.columns + 1)
+        watching = {"band": self.band.init(), "detector": self.detector.init()}
+        return {"regression": self.model.init(), "params": params, **watching}
+
+    def step(self, state: State, row: jax.Array) -> tuple[State, Outputs, Evidence]:
+        made, target = self.model.predict(state["regression"], row[:-1]), row[-1]
+        width = jnp.where(made.informed, made.scale, jnp.inf)
+        edges = self.band.predict(state["band"], (made.mean, width))
+        judged_target = jnp.where(made.settled, target, jnp.nan)
+        reading = of_residual(Shown(judged_target, made.mean, *edges), made.scale)
+        watching, judged = self.detector.step(state["detector"], reading)
+        model, linear = self.model.update(state["regression"], made, target)
+        band, _ = self.band.update(state["band"], edges, jnp.where(made.informed, target, jnp.nan))
+        params = jnp.append(linear.slopes, linear.intercept)
+        after = {"regression": model, "band": band, "detector": watching, "params": params}
+        outputs = {"prediction": made.mean, **edges._asdict(), "memory": linear.memory}
+        return after, outputs | ({"params": params} if self.history else {}), judged.evidence
+
+
+@component
+class ClassScorer:
+    """With one output, the arrays have no axis for the classes."""
+
+    model: Classification
+    mistakes: Mistakes
+    history: bool = static()
+
+    def _shown(self, array: jax.Array) -> jax.Array:
+        return array[..., 0] if self.model.encoder.outputs == 1 else array
+
+    def init(self) -> State:
+        params = self._shown(jnp.zeros((self.model.ranges.columns + 1, self.model.encoder.outputs)))
+        watching = self.mistakes.init()
+        return {"classification": self.model.init(), "mistakes": watching, "params": params}
+
+    def step(self, state: State, row: jax.Array) -> tuple[State, Outputs, Evidence]:
+        made, label = self.model.predict(state["classification"], row[:-1]), row[-1]
+        chances = made.mean if len(made.mean) > 1 else jnp.append(1 - made.mean, made.mean)
+        watching, evidence = self.mistakes.step(state["mistakes"], chances, label)
+        model, linear = self.model.update(state["classification"], made, label)
+        params = self._shown(jnp.concatenate([linear.slopes, linear.intercept[None]]))
+        outputs = {"prediction": self._shown(made.mean), "memory": linear.memory}
+        after = {"classification": model, "mistakes": watching, "params": params}
+        return after, outputs | ({"params": params} if self.history else {}), evidence
+
+
+def _timing(clocks: ClockState, present: jax.Array) -> Timing:
+    """A row's time, by the clock of its series or by those of a joint stream's columns."""
+    step, doubt = jnp.max(clocks.step), clocks.doubt
+    speaks = (clocks.step > 0) | (step == 0)  # A column without a step believes any stamp.
+    latest = jnp.where(doubt.set_aside, jnp.maximum(doubt.other, clocks.now), clocks.now)
+    now, latest = (jnp.nanmin(jnp.where(speaks, each, jnp.nan)) for each in (clocks.now, latest))
+    return Timing(now, latest, step, present)
+
+
+@component
+class WithAlarms:
+    scorer: Scorer
+    incidents: Incidents
+    timed: bool = static()
+
+    def init(self) -> State:
+        return self.scorer.init() | {"incident": self.incidents.init()}
+
+    def step(self, state: State, row: jax.Array) -> tuple[State, Outputs]:
+        after, outputs, evidence = self.scorer.step(_without("incident", state), row)
+        timing = None
+        if self.timed:
+            timing = _timing(after["clock"], jnp.any(jnp.isfinite(row[:-2])))
+        incident, outcome = self.incidents.step(state["incident"], evidence, timing)
+        outputs |= {"score": evidence.score, **outcome._asdict()}
+        if not self.timed:
+            del outputs["silences"]
+        if self.incidents.columns:
+            outputs["causes"] = evidence.causes & outcome.alarm
+        return after | {"incident": incident}, outputs
+
+
+def series_for(settings: Settings) -> SeriesScorer:
+    given, cycles = settings.period is not None, None
+    if settings.cycles:
+        dates = settings.time == "dates"
+        cycles = Cycles(
+            settings.cycles,
+            dates,
+            given,
+            Knots(tuple(each.minor for each in settings.cycles)),
+            Shrinkage(tuple(each == SLOW and not given for each in CHANNELS)),
+        )
+    forecaster = Forecaster.default(1 + len(CHANNELS) * bool(cycles), settings.coverage)
+    series = Series(
+        cycles,
+        Level(float(settings.patience)),
+        Drift(),
+        Envelope(),
+        forecaster,
+        Bias(len(settings.cycles)),
+    )
+    clock = Clock(settings.time, counts_rows=bool(cycles) or settings.counter)
+    stamps, detector = (
+        Stamps(settings.time == "dates"),
+        Detector(NoiseProfile() if cycles else None),
+    )
+    return SeriesScorer(clock, stamps, series, detector, Counter() if settings.counter else None)
+
+
+def regression_for(settings: Settings) -> Regression:
+    shape = len(settings.numeric), len(settings.text)
+    return Regression.default(*shape, float(settings.patience), settings.spare)
+
+
+def classification_for(settings: Settings) -> Classification:
+    shape = len(settings.numeric), len(settings.text), len(settings.classes or [None])
+    return Classification.default(*shape, float(settings.patience), settings.spare)
+
+
+def incidents_for(settings: Settings) -> Incidents:
+    columns = (settings.columns,) * settings.joint
+    return Incidents.at_rate(settings.false_alarm_rate, settings.direction, columns)
+
+
+def for_settings(settings: Settings, history: bool = False) -> Monitor:
+    """With ``history``, a model's outputs include its parameters."""
+    scorer: Scorer
+    if settings.kind == "regress":
+        scorer = RegressionScorer(regression_for(settings), Band(), Detector(), history)
+    elif settings.kind == "classify":
+        scorer = ClassScorer(classification_for(settings), Mistakes(), history)
+    else:
+        each = series_for(settings)
+        scorer = JointScorer(each, Joint(settings.columns)) if settings.joint else each
+    return WithAlarms(scorer, incidents_for(settings), settings.time is not None)

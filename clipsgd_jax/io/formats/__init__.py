@@ -1,0 +1,1 @@
+"""Files and pipes in each format, as blocks of cells."""

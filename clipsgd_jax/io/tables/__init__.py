@@ -1,0 +1,1 @@
+"""Any inputs in turn, as one run of batches in time order."""

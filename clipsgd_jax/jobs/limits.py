@@ -1,0 +1,45 @@
+"""How large a state may grow. The limit is checked before each call."""
+
+import math
+
+from clipsgd_jax.engine import tiles
+from clipsgd_jax.engine.paged import Paged
+from clipsgd_jax.estimators import monitors
+from clipsgd_jax.estimators.settings import Settings
+from clipsgd_jax.state import parts
+from clipsgd_jax.state.held import StreamState
+
+MOST_STATE_BYTES = 16 << 30
+_MANY_COLUMNS = 1000
+
+
+def state_bytes(
+    settings: Settings, keys: int, state: StreamState | None = None, history: bool = False
+) -> int:
+    """What so many keys take, with tables as full as the state's; at least one full key's size."""
+    # The engine needs the first state anyway, and tracing its layout would slow each start.
+    may_be_huge = settings.joint or settings.columns > _MANY_COLUMNS
+    measure = parts.layout if may_be_huge else tiles.first_state
+    whole = empty = 0
+    for name, one in measure(monitors.for_settings(settings, history)).items():
+        size = math.prod(one.shape) * one.dtype.itemsize
+        whole += size
+        empty += Paged.zeros(one.shape).nbytes if tiles.is_table(name) else size
+    arrays = state.arrays.values() if state else ()
+    filled = sum(array.nbytes for array in arrays if isinstance(array, Paged))
+    return max(settings.streams * whole, keys * settings.streams * empty + filled)
+
+
+def require_bytes(size: int, settings: Settings) -> None:
+    if size > MOST_STATE_BYTES:
+        shorter = ", or a shorter period" if settings.period else ""
+        raise ValueError(
+            f"the state would take {size / 2**30:,.1f} GiB, past the limit of "
+            f"{MOST_STATE_BYTES / 2**30:g} GiB; use fewer keys or columns{shorter}"
+        )
+
+
+def require_room(
+    settings: Settings, keys: int, history: bool = False, state: StreamState | None = None
+) -> None:
+    require_bytes(state_bytes(settings, keys, state, history), settings)

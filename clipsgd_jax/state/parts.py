@@ -1,0 +1,309 @@
+"""The parts of a stream's state: each one's revision, its summary, and its start from that.
+
+Whoever adds, removes or reinterprets one of a part's arrays raises its revision. Stored states then
+start that part from the summary. So a summary's names and meanings never change; it may only gain
+entries that a start can do without. If a revision only adds arrays, only those are started.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from clipsgd_jax.core.protocol import Monitor
+from clipsgd_jax.engine import context, driver
+from clipsgd_jax.engine.paged import Paged
+from clipsgd_jax.engine.tiles import Arrays, named, named_arrays
+from clipsgd_jax.estimators import monitors
+from clipsgd_jax.estimators.alarms import detector
+from clipsgd_jax.estimators.alarms.joint import Joint
+from clipsgd_jax.estimators.alarms.slow import Offset
+from clipsgd_jax.estimators.series import knots
+from clipsgd_jax.estimators.series.counter import Counter
+from clipsgd_jax.estimators.series.envelope import LARGEST
+from clipsgd_jax.estimators.series.frame import Frame
+from clipsgd_jax.estimators.settings import Settings
+from clipsgd_jax.state.held import StreamState
+from clipsgd_jax.stats.arithmetic import Limits, per
+
+Summary = dict[str, jax.Array]
+
+_PEAK_OF_RECORD = 0.75  # The usual peak of a hundred Gaussian rows, over that of thousands.
+# From a series' reach over its errors' to its chart's unit over noise's. At 4 the chart is mute.
+_WANDERING = (1.2, 1.5), (1.0, 4.0)
+# A model's summary has these for each feature, and then so many more entries: the intercept.
+_BY_FEATURE = {"feature_center": 0, "feature_spread": 0, "params": 1}
+
+
+class Part(NamedTuple):
+    """
+    Attributes:
+        summarise: takes the part's arrays, by their names within it, and "params".
+        start: takes the settings and one stream's summary: the part's own entries by their names
+            within it, and those of other parts that it ``also`` needs by their full names.
+        per_column: a joint stream has one for each column.
+        additions: the revisions that added arrays, and left the meaning of the others alone.
+    """
+
+    revision: int
+    summarise: Callable[[Arrays], Arrays]
+    start: Callable[[Settings, Summary], Any]
+    per_column: bool = False
+    also: tuple[str, ...] = ()
+    additions: tuple[int, ...] = ()
+
+    def keeps(self, stored: int | None) -> bool:
+        """Whether the arrays of a stored revision all mean today what they meant then."""
+        stored = stored or 0  # The part did not yet exist.
+        since = range(stored + 1, self.revision + 1)
+        return stored <= self.revision and all(later in self.additions for later in since)
+
+
+def _level(held: Arrays) -> Arrays:
+    return {
+        "level": held["estimate"],
+        "scale": held["gate.scale"],
+        "rows": held["gate.age"] + held["gate.seen"],
+        "gain": np.sum(held["bank.weights"] * held["bank.gains"], axis=-1),
+    }
+
+
+def _as_held(held: Arrays) -> Arrays:
+    return {name: array for name, array in held.items() if name != "params"}
+
+
+def _clock(held: Arrays) -> Arrays:
+    passing = ("intervals", "doubt")  # They are of the last few rows only.
+    return {name: each for name, each in _as_held(held).items() if owner(name) not in passing}
+
+
+def _start_clock(settings: Settings, summary: Summary) -> Any:
+    return monitors.series_for(settings).clock.start(summary)
+
+
+def _counter(held: Arrays) -> Arrays:
+    return {name: held[name] for name in ("total", "instant", "unit")}
+
+
+def _cycles(held: Arrays) -> Arrays:
+    """Cycle k adds ``offset[k] + gain[k] · shape``, and is learned around ``level[k]``."""
+    table = Paged.of(held["table.array"])
+    gain, anchor, mean, size, rows = (
+        held[f"shrinkage.{name}"][..., knots.SLOW]
+        for name in ("gain", "anchor", "shape", "size", "rows")
+    )
+    return {
+        "shape": table.every(knots.COLUMNS, knots.SLOW),
+        "visits": table.every(knots.COLUMNS, knots.VISITS),
+        "level": held["level"][..., knots.SLOW],
+        "scale": held["scale"][..., knots.SLOW],
+        "gain": gain,
+        "offset": anchor - gain * mean,
+        "size": size,
+        "rows": rows,
+    }
+
+
+def _start_within_series(part: str) -> Callable[[Settings, Summary], Any]:
+    return lambda settings, summary: getattr(monitors.series_for(settings).series, part).start(
+        summary
+    )
+
+
+def _start_cycles(settings: Settings, summary: Summary) -> Any:
+    cycles = monitors.series_for(settings).series.cycles
+    return cycles and cycles.start(summary)
+
+
+def _forecaster(held: Arrays) -> Arrays:
+    """The trend is that of the values less the slow shape that adds, if there is one."""
+    trend, slope = (held[f"experts.{name}"][..., :2][..., -1] for name in ("trend", "slope"))
+    return {"estimate": held["params"], "trend": trend, "slope": slope}
+
+
+def _start_forecaster(settings: Settings, summary: Summary) -> Any:
+    """The level is that of the values less the shape that adds."""
+    series, level = monitors.series_for(settings).series, within("level", summary)
+    value, rest, level["scale"] = (
+        jnp.clip(jnp.nan_to_num(each), -LARGEST, LARGEST)
+        for each in (summary["estimate"], level["level"], level["scale"])
+    )
+    shapes = jnp.zeros(series.forecaster.shapes).at[1:3].set(value - rest)
+    floor, limits = series.floor * summary["envelope.size"], Limits(value, value)
+    frame = Frame(shapes, floor, summary["envelope.positive"], limits)
+    lead = jnp.clip(summary["trend"] - rest, -level["scale"], level["scale"])
+    trend = {"lead": lead, "slope": summary["slope"]}
+    return series.forecaster.start(frame.reduce(value), level | trend)
+
+
+def _start_bias(settings: Settings, _: Summary) -> Any:
+    """It is soon learned again, and until then the mean is the median."""
+    return monitors.series_for(settings).series.bias.init()
+
+
+def _detector(held: Arrays) -> Arrays:
+    """The usual peaks of jumps and of errors. With cycles the errors have no unit."""
+    rise, fall, error, offset, narrowing = np.moveaxis(held["maxima.closed.unit"], -1, 0)
+    peak = np.maximum(rise, fall) if "profile.rows" in held else error
+    place = {
+        "center": held["offset.center"],
+        "low": held["extent.low"],
+        "high": held["extent.high"],
+    }
+    units = {"rise": rise, "fall": fall, "peak": peak, "offset": offset, "narrowing": narrowing}
+    return {"rows": held["maxima.rows"], **units, **place}
+
+
+def _start_detector(settings: Settings, summary: Summary) -> Any:
+    if "peak" not in summary:  # Revision 1 gave the most that had been seen twice.
+        multiple = jnp.maximum(_PEAK_OF_RECORD * summary["usual_surprise"], detector.GAUSSIAN_PEAK)
+        center, reach = summary["center"], summary["usual_distance"]
+        summary = summary | {"low": center - reach, "high": center + reach}
+        summary["peak"] = summary["rise"] = summary["fall"] = peak = multiple * summary["error"]
+        # A series that strays further than its errors explain has a level that wanders.
+        wandering = jnp.interp(per(reach, peak), *jnp.array(_WANDERING))
+        summary |= {"offset": Offset.gaussian * wandering, "narrowing": jnp.zeros(())}
+    return monitors.series_for(settings).detector.start(summary)
+
+
+def _joint(held: Arrays) -> Arrays:
+    """The columns' own ratios serve while their correlation is learned again."""
+    return {"rows": held["correlation.rows"]}
+
+
+def _incident(held: Arrays) -> Arrays:
+    """The record is all that is reported of an incident, so it is kept whole."""
+    kept = {name: each for name, each in held.items() if name.startswith(("record.", "causes"))}
+    is_open = (held["watch.left"] > 0) & held["watch.reported"]
+    sizes = {"rows": held["rows"], "age": held["watch.age"], "highest": held["record.score"]}
+    return {"open": is_open, **sizes, **kept}
+
+
+def _start_incident(settings: Settings, summary: Summary) -> Any:
+    """Revision 1 did not count rows, so those that were judged stand in."""
+    judged = summary.get("detector.rows", summary.get("mistakes.rows", 0))
+    return monitors.incidents_for(settings).start({"rows": jnp.max(judged)} | summary)
+
+
+def _linear_model(held: Arrays) -> Arrays:
+    """Any features beyond the settings' are spare."""
+    features = {"feature_center": held["ranges.center"], "feature_spread": held["ranges.spread"]}
+    return {"params": held["params"], **features}
+
+
+def with_spares(array: np.ndarray, settings: Settings, after: int = 0) -> np.ndarray:
+    """Give (streams, features + ``after``, ...) numbers today's count of spare features."""
+    spare = np.zeros((len(array), settings.spare, *array.shape[2:]))
+    pieces = array[:, : len(settings.numeric)], spare, array[:, array.shape[1] - after :]
+    return np.concatenate(pieces, axis=1)
+
+
+def _regression(held: Arrays) -> Arrays:
+    return _linear_model(held) | {
+        "rows": held["past.ranges.age"][:, 0],
+        "scale": held["learned.relation.scale.size"],
+        "target_center": held["past.ranges.center"][:, 0],
+        "target_spread": held["past.ranges.spread"][:, 0],
+        "recent_targets": held["past.ranges.window"][..., 0],  # The newest first.
+        "target_low": held["past.low"],
+        "target_high": held["past.high"],
+    }
+
+
+PARTS = {
+    "clock": Part(2, _clock, _start_clock, True, additions=(2,)),
+    "counter": Part(2, _counter, lambda _, summary: Counter().start(summary), True, ("clock",)),
+    "cycles": Part(1, _cycles, _start_cycles, True),
+    "level": Part(1, _level, _start_within_series("level"), True),
+    "drift": Part(1, _as_held, _start_within_series("drift"), True),
+    "envelope": Part(2, _as_held, _start_within_series("envelope"), True, additions=(2,)),
+    "forecaster": Part(1, _forecaster, _start_forecaster, True, ("level", "envelope")),
+    "bias": Part(1, lambda held: {}, _start_bias, True, ("level",), additions=(1,)),
+    "detector": Part(2, _detector, _start_detector, True),
+    "joint": Part(2, _joint, lambda settings, _: Joint(settings.columns).init()),
+    "mistakes": Part(
+        2, lambda held: {"score": held[""]}, lambda _, s: s.get("score", jnp.zeros(()))
+    ),
+    "incident": Part(3, _incident, _start_incident, also=("detector", "mistakes"), additions=(3,)),
+    "band": Part(1, lambda held: {"multiples": held[""]}, lambda _, summary: summary["multiples"]),
+    "regression": Part(
+        2, _regression, lambda settings, s: monitors.regression_for(settings).start(s)
+    ),
+    "classification": Part(
+        3,
+        lambda held: _linear_model(held) | {"rows": held["learned.rows"]},
+        lambda settings, summary: monitors.classification_for(settings).start(summary),
+        additions=(3,),
+    ),
+}
+
+
+def owner(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def parts_in(arrays: Arrays) -> list[str]:
+    """The parts of a state that has these arrays, with any that have since joined them."""
+    owners = {owner(name) for name in arrays}
+    if "forecaster" in owners:
+        owners.add("bias")
+    return [part for part in PARTS if part in owners]
+
+
+def within(part: str, arrays: dict[str, Any]) -> dict[str, Any]:
+    """A part's arrays, by their names within it."""
+    return {name.partition(".")[2]: array for name, array in arrays.items() if owner(name) == part}
+
+
+def summarise(arrays: Arrays) -> Arrays:
+    """The summaries of all the parts present, under names such as "level.scale"."""
+    return {
+        f"{part}.{name}": value
+        for part in parts_in(arrays)
+        for name, value in PARTS[part]
+        .summarise(within(part, arrays) | {"params": arrays["params"]})
+        .items()
+    }
+
+
+def start(part: str, settings: Settings, summary: Arrays) -> Arrays:
+    """A part's arrays for every stream, from the summary."""
+
+    def one(summary: Summary) -> Any:
+        return PARTS[part].start(settings, summary)
+
+    each = jax.vmap(one) if settings.joint and PARTS[part].per_column else one
+    others = {name: one for name, one in summary.items() if owner(name) in PARTS[part].also}
+    own = {name: np.asarray(each) for name, each in within(part, summary).items()}
+    for name in own.keys() & _BY_FEATURE:
+        own[name] = with_spares(own[name], settings, _BY_FEATURE[name])
+    with context.own_settings():
+        started = named_arrays({part: jax.jit(jax.vmap(each))(own | others)})
+    return {name: array.copy() for name, array in started.items()}
+
+
+@functools.lru_cache(maxsize=64)
+def layout(monitor: Monitor) -> dict[str, Any]:
+    """The shape of each array of one stream's state."""
+    with context.own_settings():
+        return named(jax.eval_shape(monitor.init))
+
+
+def refitted(state: StreamState, settings: Settings) -> StreamState:
+    """A series' state for settings that may give it cycles, as its first dates do."""
+    if settings.cycles == state.settings.cycles:
+        return StreamState(settings, state.arrays)
+    kept = state.arrays
+    summary = summarise(kept)
+    shape = np.nan_to_num(kept["params"] - summary["level.level"])
+    summary["level.level"] = kept["params"]
+    for name in ("detector.center", "forecaster.trend"):
+        summary[name] = summary[name] + shape
+    kept = {name: each for name, each in kept.items() if owner(name) not in ("detector", "bias")}
+    arrays = driver.reserve(monitors.for_settings(settings), {}, len(shape)) | kept
+    for part in ["forecaster", "detector", *["level"] * bool(shape.any())]:
+        arrays |= start(part, settings, summary)
+    return StreamState(settings, arrays)

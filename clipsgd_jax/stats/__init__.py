@@ -1,0 +1,1 @@
+"""Running means, scales, quantiles, blends and bands, shared by the estimators."""
