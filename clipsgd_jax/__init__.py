@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from clipsgd_jax import estimators
     from clipsgd_jax.core import losses, models, projections, schedules
     from clipsgd_jax.core.estimators import ClippedSGD, from_optax
     from clipsgd_jax.core.pytree import component, static
@@ -30,6 +31,7 @@ __all__ = [
     "classify",
     "clipped_sgd",
     "component",
+    "estimators",
     "forecast",
     "from_optax",
     "judge_alarms",
@@ -52,6 +54,7 @@ __all__ = [
 
 # Names load on first use, so that `clipsgd --help` does not wait for JAX.
 _HOMES = {
+    "estimators": "estimators",
     "SelfTuning": "estimators.tuning.self_tuning",
     "self_tuning": "estimators.tuning.transformation",
     "track": "jobs.calls",

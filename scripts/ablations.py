@@ -9,7 +9,7 @@ from unittest import mock
 import jax
 
 from clipsgd_jax.engine import template
-from clipsgd_jax.estimators import monitors
+from clipsgd_jax.estimators import assembly
 from clipsgd_jax.experiments import tables
 from evaluation.scoreboards import alarms
 from evaluation.scoreboards.board import OURS, Request
@@ -35,7 +35,7 @@ OF_SEVERAL = OF_ONE_SERIES | {
     "the gain": {"joint.gain": 1},
     "the break": {"joint.break_weight": 0},
 }
-_AS_BUILT = monitors.for_settings
+_AS_BUILT = assembly.for_settings
 
 
 def _altered(changes: dict[str, float], *settings: Any) -> Any:
@@ -56,7 +56,7 @@ def main() -> None:
     rows = []
     for section, ablations in {"alarms": OF_ONE_SERIES, "joint": OF_SEVERAL}.items():
         for name, changes in ablations.items():
-            with mock.patch.object(monitors, "for_settings", functools.partial(_altered, changes)):
+            with mock.patch.object(assembly, "for_settings", functools.partial(_altered, changes)):
                 request = Request(corpus=options.corpus, half="tune")
                 found = alarms.score(request, joint=section == "joint").summary["tune"]
             figures = {each: found["overall", each, OURS] for each in ("incident AP", "F1")}

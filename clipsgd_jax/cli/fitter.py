@@ -17,7 +17,7 @@ from clipsgd_jax.io.tables.batch import Batch
 from clipsgd_jax.io.writers import numbers
 from clipsgd_jax.jobs import calls
 from clipsgd_jax.jobs.results import Fitted
-from clipsgd_jax.state.held import StreamState
+from clipsgd_jax.state.streams import StreamState
 
 
 def _listed_classes(options: argparse.Namespace) -> list[str] | None:

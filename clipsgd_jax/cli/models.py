@@ -17,7 +17,7 @@ from clipsgd_jax.io.tables.batch import Batch
 from clipsgd_jax.jobs.keys import cleared
 from clipsgd_jax.jobs.limits import state_bytes
 from clipsgd_jax.jobs.reports import Log
-from clipsgd_jax.state.held import StreamState
+from clipsgd_jax.state.streams import StreamState
 
 MAX_STATE_BYTES = 16 << 30
 BAND_ENDINGS = ["_expected", "_lower", "_upper"]

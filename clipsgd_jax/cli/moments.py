@@ -7,7 +7,7 @@ import numpy as np
 
 from clipsgd_jax.io.cells.strings import as_strings
 from clipsgd_jax.io.tables.batch import Batch
-from clipsgd_jax.state.held import StreamState
+from clipsgd_jax.state.streams import StreamState
 
 
 class Slot(enum.IntEnum):

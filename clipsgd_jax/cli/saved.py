@@ -17,7 +17,7 @@ from clipsgd_jax.io.resuming.journal import Journal
 from clipsgd_jax.io.tables.marks import places_in
 from clipsgd_jax.io.writers import has_rows
 from clipsgd_jax.state import streams
-from clipsgd_jax.state.held import StreamState
+from clipsgd_jax.state.streams import StreamState
 
 _SECONDS_BETWEEN_SAVES = 1.0
 _LARGEST_SHARE_OF_TIME = 0.1

@@ -7,7 +7,7 @@ import numpy as np
 from clipsgd_jax.data.durations import DAY, HOUR, MONTH, WEEK, YEAR
 from clipsgd_jax.io.cells.problems import counted
 from clipsgd_jax.jobs.findings import findings
-from clipsgd_jax.state.held import StreamState
+from clipsgd_jax.state.streams import StreamState
 
 _UNITS = {"year": YEAR, "month": MONTH, "week": WEEK, "day": DAY, "hour": HOUR, "minute": 60}
 _ROUNDING = 0.005  # So that 365 days are a year, and 59.9 seconds with jitter a minute.

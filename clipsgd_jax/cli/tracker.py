@@ -18,7 +18,7 @@ from clipsgd_jax.io.tables.batch import Batch
 from clipsgd_jax.io.writers import number_columns, numbers
 from clipsgd_jax.jobs import calls
 from clipsgd_jax.jobs.results import Tracked
-from clipsgd_jax.state.held import StreamState
+from clipsgd_jax.state.streams import StreamState
 
 _SETTINGS = "patience", "false_alarm_rate", "direction", "period", "joint", "coverage", "counter"
 

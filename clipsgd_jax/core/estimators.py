@@ -87,6 +87,11 @@ def require_movable(estimator: Estimator, state: Any) -> None:
             require_step_above_grain(state.params, math.prod(map(float, settings)))
 
 
+def require_readable(estimator: Estimator, samples: PyTree) -> None:
+    """Let an estimator that has a method of this name check all rows, before JAX converts them."""
+    getattr(estimator, "require_readable", lambda _: None)(samples)
+
+
 @component
 class OptaxState:
     params: PyTree

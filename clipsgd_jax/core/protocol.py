@@ -14,6 +14,8 @@ Info = TypeVar("Info", covariant=True)
 
 
 SPARSE = ("opened", "closed", "silences")
+# The fields of a monitor's parts that its settings decide. All its other numbers are constants.
+SETTABLE = {"patience", "coverage", "threshold", "side", "spare"}
 
 
 class Predictor(Protocol[State, Inputs, Prediction, Observed, Info]):

@@ -67,6 +67,14 @@ def select(condition: Any, if_true: _T, if_false: _T) -> _T:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
+def named(tree: PyTree) -> dict[str, Any]:
+    """A tree's leaves by their dotted paths, in the order in which JAX flattens it."""
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
 def require_real(tree: PyTree) -> None:
     """Raise if a cast to a float would drop an imaginary part."""
     if any(jnp.iscomplexobj(leaf) for leaf in jax.tree.leaves(tree)):

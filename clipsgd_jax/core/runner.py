@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.core.estimators import Estimator, require_movable
+from clipsgd_jax.core.estimators import Estimator, require_movable, require_readable
 from clipsgd_jax.core.loops import Loop
 from clipsgd_jax.core.pytree import PyTree
 
@@ -48,4 +48,5 @@ def run(
             f"got shapes {shapes[:4]}"
         )
     require_movable(estimator, state)
+    require_readable(estimator, samples)
     return _scan(estimator, state, samples, observe=observe)

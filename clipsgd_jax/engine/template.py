@@ -9,9 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from clipsgd_jax.core.protocol import Monitor
-
-SETTABLE = {"patience", "coverage", "threshold", "side", "spare"}  # Those fields' names.
+from clipsgd_jax.core.protocol import SETTABLE, Monitor
 
 
 class Template(NamedTuple):

@@ -13,6 +13,7 @@ import numpy as np
 
 from clipsgd_jax.core.fusion import computed_once
 from clipsgd_jax.core.protocol import SPARSE, InPlace, Monitor, select_state
+from clipsgd_jax.core.pytree import named
 from clipsgd_jax.engine import programs
 from clipsgd_jax.engine.lanes import over_lanes
 from clipsgd_jax.engine.template import Template, parted
@@ -26,11 +27,6 @@ class Shape(NamedTuple):
     tiles: int
     steps: int
     ragged: bool
-
-
-def named(tree: Any) -> dict[str, Any]:
-    name = functools.partial(jax.tree_util.keystr, simple=True, separator=".")
-    return {name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def named_arrays(tree: Any) -> Arrays:

@@ -12,29 +12,18 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.core.fusion import computed_once
-from clipsgd_jax.core.protocol import Monitor
 from clipsgd_jax.core.pytree import component, select, static
 from clipsgd_jax.estimators.alarms.detector import Detector, Judged, of_residual
 from clipsgd_jax.estimators.alarms.evidence import Evidence, Shown
 from clipsgd_jax.estimators.alarms.incidents import Incidents, Timing
 from clipsgd_jax.estimators.alarms.joint import Joint
 from clipsgd_jax.estimators.alarms.mistakes import Mistakes
-from clipsgd_jax.estimators.alarms.noise_profile import NoiseProfile
-from clipsgd_jax.estimators.models.classification import Classification
-from clipsgd_jax.estimators.models.regression import Regression
-from clipsgd_jax.estimators.series.bias import Bias
+from clipsgd_jax.estimators.models.classification import ClassificationModel
+from clipsgd_jax.estimators.models.regression import RegressionModel
 from clipsgd_jax.estimators.series.clock import Clock, ClockState, Stamp, Tick
 from clipsgd_jax.estimators.series.counter import Counter
-from clipsgd_jax.estimators.series.cycles import Cycles
-from clipsgd_jax.estimators.series.drift import Drift
-from clipsgd_jax.estimators.series.envelope import Envelope
-from clipsgd_jax.estimators.series.forecaster import Forecaster
-from clipsgd_jax.estimators.series.knots import CHANNELS, SLOW, Knots
-from clipsgd_jax.estimators.series.level import Level
-from clipsgd_jax.estimators.series.series import Series, Trial
-from clipsgd_jax.estimators.series.shrinkage import Shrinkage
+from clipsgd_jax.estimators.series.series import SeriesModel, Trial
 from clipsgd_jax.estimators.series.stamps import Stamps
-from clipsgd_jax.estimators.settings import Settings
 from clipsgd_jax.stats.band import Band
 
 State = dict[str, Any]
@@ -55,7 +44,7 @@ def _without(part: str, state: State) -> State:
 class SeriesScorer:
     clock: Clock
     stamps: Stamps
-    series: Series
+    series: SeriesModel
     detector: Detector
     counter: Counter | None
 
@@ -126,7 +115,7 @@ class JointScorer:
 
 @component
 class RegressionScorer:
-    model: Regression
+    model: RegressionModel
     band: Band
     detector: Detector
     history: bool = static()
@@ -155,7 +144,7 @@ class RegressionScorer:
 class ClassScorer:
     """With one output, the arrays have no axis for the classes."""
 
-    model: Classification
+    model: ClassificationModel
     mistakes: Mistakes
     history: bool = static()
 
@@ -208,59 +197,3 @@ class WithAlarms:
         if self.incidents.columns:
             outputs["causes"] = evidence.causes & outcome.alarm
         return after | {"incident": incident}, outputs
-
-
-def series_for(settings: Settings) -> SeriesScorer:
-    given, cycles = settings.period is not None, None
-    if settings.cycles:
-        dates = settings.time == "dates"
-        cycles = Cycles(
-            settings.cycles,
-            dates,
-            given,
-            Knots(tuple(each.minor for each in settings.cycles)),
-            Shrinkage(tuple(each == SLOW and not given for each in CHANNELS)),
-        )
-    forecaster = Forecaster.default(1 + len(CHANNELS) * bool(cycles), settings.coverage)
-    series = Series(
-        cycles,
-        Level(float(settings.patience)),
-        Drift(),
-        Envelope(),
-        forecaster,
-        Bias(len(settings.cycles)),
-    )
-    clock = Clock(settings.time, counts_rows=bool(cycles) or settings.counter)
-    stamps, detector = (
-        Stamps(settings.time == "dates"),
-        Detector(NoiseProfile() if cycles else None),
-    )
-    return SeriesScorer(clock, stamps, series, detector, Counter() if settings.counter else None)
-
-
-def regression_for(settings: Settings) -> Regression:
-    shape = len(settings.numeric), len(settings.text)
-    return Regression.default(*shape, float(settings.patience), settings.spare)
-
-
-def classification_for(settings: Settings) -> Classification:
-    shape = len(settings.numeric), len(settings.text), len(settings.classes or [None])
-    return Classification.default(*shape, float(settings.patience), settings.spare)
-
-
-def incidents_for(settings: Settings) -> Incidents:
-    columns = (settings.columns,) * settings.joint
-    return Incidents.at_rate(settings.false_alarm_rate, settings.direction, columns)
-
-
-def for_settings(settings: Settings, history: bool = False) -> Monitor:
-    """With ``history``, a model's outputs include its parameters."""
-    scorer: Scorer
-    if settings.kind == "regress":
-        scorer = RegressionScorer(regression_for(settings), Band(), Detector(), history)
-    elif settings.kind == "classify":
-        scorer = ClassScorer(classification_for(settings), Mistakes(), history)
-    else:
-        each = series_for(settings)
-        scorer = JointScorer(each, Joint(settings.columns)) if settings.joint else each
-    return WithAlarms(scorer, incidents_for(settings), settings.time is not None)

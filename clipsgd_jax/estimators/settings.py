@@ -114,7 +114,7 @@ def _periods(value: Any) -> int | str | tuple[int | str, ...]:
     return tuple(ordered) if len(ordered) > 1 else next(iter(ordered), 0)
 
 
-def _checked(name: str, value: Any) -> Any:
+def checked(name: str, value: Any) -> Any:
     """An option as a JSON value."""
     if name in ("joint", "counter"):
         return bool(value)
@@ -135,7 +135,7 @@ def contradiction(name: str, held: Any, given: Any) -> ValueError:
 
 def settle(held: Settings | None, facts: dict[str, Any], options: dict[str, Any]) -> Settings:
     """Combine facts about the data with the options, a state's settings and the defaults."""
-    given = {name: _checked(name, value) for name, value in options.items() if value is not None}
+    given = {name: checked(name, value) for name, value in options.items() if value is not None}
     if held is None:
         return Settings(**facts, **given)
     for name, value in (facts | given).items():
@@ -145,6 +145,13 @@ def settle(held: Settings | None, facts: dict[str, Any], options: dict[str, Any]
         elif name != "flat" and before != value and (name != "names" or (before and value)):
             raise contradiction(name, before, value)
     return held
+
+
+def require_dates(settings: Settings) -> None:
+    if settings.time != "dates" and not all(period.counted for period in settings.cycles):
+        raise ValueError(
+            f"period={settings.period!r} is a duration, which needs times that are dates"
+        )
 
 
 def with_times(settings: Settings, times: Times | Time | None) -> Settings:

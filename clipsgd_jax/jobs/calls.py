@@ -11,16 +11,21 @@ from clipsgd_jax.core.protocol import SPARSE
 from clipsgd_jax.data import indexes, labels, tables
 from clipsgd_jax.data.times import Times, as_times
 from clipsgd_jax.engine import driver
-from clipsgd_jax.estimators import monitors
-from clipsgd_jax.estimators.settings import Settings, contradiction, settle, with_times
+from clipsgd_jax.estimators import assembly
+from clipsgd_jax.estimators.settings import (
+    Settings,
+    contradiction,
+    require_dates,
+    settle,
+    with_times,
+)
 from clipsgd_jax.jobs import frames
 from clipsgd_jax.jobs.findings import findings
 from clipsgd_jax.jobs.limits import require_room
 from clipsgd_jax.jobs.ordering import Plan, planned, times_and_keys
 from clipsgd_jax.jobs.reports import Log
 from clipsgd_jax.jobs.results import Fitted, Tracked
-from clipsgd_jax.state import parts
-from clipsgd_jax.state.held import StreamState, in_column_order
+from clipsgd_jax.state.streams import StreamState, in_column_order
 
 
 def settings_of(state: StreamState | None) -> Settings | None:
@@ -46,7 +51,7 @@ def _advance(
 ) -> tuple[dict[str, np.ndarray], StreamState, Log]:
     """Run (T, streams, width) rows; the outputs are (T, streams, ...), in the same order."""
     rows, keys = plan.arranged(rows), plan.keys
-    monitor = monitors.for_settings(settings, history)
+    monitor = assembly.for_settings(settings, history)
     length, streams, width = rows.shape
     arrays = {} if state is None else state.arrays
     if not in_place:
@@ -66,13 +71,6 @@ def _advance(
     state = StreamState(settings, arrays, keys.merged(in_place=in_place))
     outputs = {name: plan.restored(output) for name, output in outputs.items()}
     return outputs, state, plan.log(state, emitted)
-
-
-def require_dates(settings: Settings) -> None:
-    if settings.time != "dates" and not all(period.counted for period in settings.cycles):
-        raise ValueError(
-            f"period={settings.period!r} is a duration, which needs times that are dates"
-        )
 
 
 def _series_rows(values: np.ndarray, times: Times | None, settings: Settings) -> np.ndarray:
@@ -143,7 +141,7 @@ def track(
     plan = planned(length, None if isinstance(time, Times) else times, keys, state)
     require_room(settings, plan.keys.total, state=state)
     rows = _series_rows(table.values, times, settings)
-    state = state and parts.refitted(state, settings)
+    state = state and state.with_settings(settings)
     outputs, state, log = _advance(settings, state, rows, plan, in_place=in_place)
     if settings.joint:
         outputs = {name: output[:, 0] for name, output in outputs.items()}

@@ -7,7 +7,7 @@ import numpy as np
 
 from clipsgd_jax.estimators.series.knots import SLOW
 from clipsgd_jax.estimators.series.periods import Period
-from clipsgd_jax.state.held import StreamState
+from clipsgd_jax.state.streams import StreamState
 
 # The slope of the data on a true shape is about one. A shape that only trails a slower cycle is far
 # smaller than the swings that it follows.

@@ -7,14 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from clipsgd_jax.engine import programs
-from clipsgd_jax.estimators import monitors
+from clipsgd_jax.estimators import assembly
 from clipsgd_jax.estimators.monitors import SeriesScorer
 from clipsgd_jax.estimators.series.clock import ClockState, Stamp
 from clipsgd_jax.estimators.settings import whole_number
 from clipsgd_jax.jobs import schedule
 from clipsgd_jax.jobs.results import Forecast
 from clipsgd_jax.state import parts
-from clipsgd_jax.state.held import Key, StreamState
+from clipsgd_jax.state.streams import Key, StreamState
 
 MOST_STEPS, MOST_VALUES = 100_000, 10**8
 _STEPS, _SERIES = 64, 32  # In one call of the compiled program.
@@ -51,7 +51,7 @@ def _in_key_order(state: StreamState) -> tuple[list[Key], np.ndarray]:
 
 
 def _bands(state: StreamState, stamps: np.ndarray) -> np.ndarray:
-    scorer = monitors.series_for(state.settings)
+    scorer = assembly.series_for(state.settings)
     arrays, (steps, count, _) = _per_series(state, scorer), stamps.shape
     found, width = np.empty((steps, count, 4)), 1 if count <= 4 else _SERIES
     for first in range(0, count, width):

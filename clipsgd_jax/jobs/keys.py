@@ -11,8 +11,8 @@ import numpy as np
 from clipsgd_jax.data import columns
 from clipsgd_jax.data.keys import Spellings, as_key, as_keys
 from clipsgd_jax.engine import tiles
-from clipsgd_jax.estimators import monitors
-from clipsgd_jax.state.held import Key, StreamState
+from clipsgd_jax.estimators import assembly
+from clipsgd_jax.state.streams import Key, StreamState
 
 
 class Numbered(NamedTuple):
@@ -91,6 +91,6 @@ def cleared(state: StreamState, numbers: Any) -> StreamState:
     settings = state.settings
     numbers = numbers[(numbers >= 0) & (numbers < settings.keys)]
     streams = (numbers[:, None] * settings.streams + np.arange(settings.streams)).ravel()
-    for name, first in tiles.first_state(monitors.for_settings(settings)).items():
+    for name, first in tiles.first_state(assembly.for_settings(settings)).items():
         state.arrays[name][streams] = first
     return state

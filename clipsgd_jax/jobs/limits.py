@@ -4,10 +4,10 @@ import math
 
 from clipsgd_jax.engine import tiles
 from clipsgd_jax.engine.paged import Paged
-from clipsgd_jax.estimators import monitors
+from clipsgd_jax.estimators import assembly
 from clipsgd_jax.estimators.settings import Settings
 from clipsgd_jax.state import parts
-from clipsgd_jax.state.held import StreamState
+from clipsgd_jax.state.streams import StreamState
 
 MOST_STATE_BYTES = 16 << 30
 _MANY_COLUMNS = 1000
@@ -21,7 +21,7 @@ def state_bytes(
     may_be_huge = settings.joint or settings.columns > _MANY_COLUMNS
     measure = parts.layout if may_be_huge else tiles.first_state
     whole = empty = 0
-    for name, one in measure(monitors.for_settings(settings, history)).items():
+    for name, one in measure(assembly.for_settings(settings, history)).items():
         size = math.prod(one.shape) * one.dtype.itemsize
         whole += size
         empty += Paged.zeros(one.shape).nbytes if tiles.is_table(name) else size

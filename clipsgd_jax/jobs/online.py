@@ -19,7 +19,7 @@ from clipsgd_jax.jobs import calls, reports
 from clipsgd_jax.jobs.reports import Incident
 from clipsgd_jax.jobs.results import Fitted, Tracked
 from clipsgd_jax.jobs.service import Job, Service, with_settings
-from clipsgd_jax.state.held import Key, in_column_order
+from clipsgd_jax.state.streams import Key, in_column_order
 
 
 class Row(types.SimpleNamespace):

@@ -17,7 +17,7 @@ from clipsgd_jax.engine.tiles import Arrays
 from clipsgd_jax.estimators.settings import Settings
 from clipsgd_jax.jobs.keys import Numbered, numbered
 from clipsgd_jax.jobs.reports import Incident, Log
-from clipsgd_jax.state.held import StreamState
+from clipsgd_jax.state.streams import StreamState
 
 
 class Plan(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 
 from clipsgd_jax.jobs.frames import PerRow
 from clipsgd_jax.jobs.reports import Incident, Log
-from clipsgd_jax.state.held import Key, StreamState
+from clipsgd_jax.state.streams import Key, StreamState
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)

@@ -12,11 +12,10 @@ import numpy as np
 from clipsgd_jax.data import events
 from clipsgd_jax.data.keys import Spellings, as_key
 from clipsgd_jax.engine import driver, single
-from clipsgd_jax.estimators import monitors
+from clipsgd_jax.estimators import assembly
 from clipsgd_jax.estimators.settings import Settings, settle, whole_number
 from clipsgd_jax.jobs import calls, limits
-from clipsgd_jax.state import parts
-from clipsgd_jax.state.held import Key, StreamState
+from clipsgd_jax.state.streams import Key, StreamState
 
 _OF_A_CALL = {"time", "keys", "state", "history", "in_place"}
 _LABELS = ("positive", "classes")
@@ -38,7 +37,7 @@ class Job(NamedTuple):
 
 
 def _program(settings: Settings) -> single.Program:
-    return single.program(monitors.for_settings(settings, True), settings.streams)
+    return single.program(assembly.for_settings(settings, True), settings.streams)
 
 
 def _job(settings: Settings, vectors: Vectors) -> Job:
@@ -48,7 +47,7 @@ def _job(settings: Settings, vectors: Vectors) -> Job:
 
 def _opened(state: StreamState) -> Job:
     settings = state.settings
-    arrays = driver.reserve(monitors.for_settings(settings, True), state.arrays, 0)
+    arrays = driver.reserve(assembly.for_settings(settings, True), state.arrays, 0)
     keys: Any = state.listed_keys() if settings.keyed else [None]
     vectors = _program(settings).vectors(arrays, len(keys))
     return _job(settings, Vectors(zip(keys, vectors, strict=True)))
@@ -67,9 +66,7 @@ def with_settings(job: Job, settings: Settings) -> Job:
     if settings.cycles == job.settings.cycles or not job.vectors:
         return _job(settings, job.vectors)
     limits.require_room(settings, len(job.vectors), True)
-    state = _state(job)
-    refitted = parts.refitted(state, dataclasses.replace(settings, keys=state.settings.keys))
-    return _opened(dataclasses.replace(refitted, key_numbers=state.key_numbers))
+    return _opened(_state(job).with_settings(settings))
 
 
 class Service:

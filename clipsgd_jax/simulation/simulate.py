@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from clipsgd_jax.core.checks import require_same_shapes
-from clipsgd_jax.core.estimators import ClippedSGD, Estimator, require_movable
+from clipsgd_jax.core.estimators import ClippedSGD, Estimator, require_movable, require_readable
 from clipsgd_jax.core.loops import Loop
 from clipsgd_jax.core.pytree import PyTree, as_floats, component
 from clipsgd_jax.core.sums import total
@@ -193,7 +193,9 @@ def _simulate(measure: Measure | None, *parts: Any, steps: int, points: int) -> 
     return run_seed(estimator, stream, adversary, params, seed, steps, points, measure)
 
 
-def require_start(estimator: Estimator, params: PyTree) -> None:
+def require_start(estimator: Estimator, stream: Stream, params: PyTree) -> None:
+    if isinstance(stream, Recorded):
+        require_readable(estimator, stream.samples)
     if params is not None and isinstance(estimator, ClippedSGD):
         require_movable(estimator, estimator.init(params))
 
@@ -231,7 +233,7 @@ def simulate(
     require_components(stream=stream, estimator=estimator, adversary=adversary)
     times = recording_times(steps_for(stream, steps), points)
     seed, measure = require_seeds("seed", seed), as_measure(measure)
-    require_start(estimator, params)
+    require_start(estimator, stream, params)
     parts = estimator, stream, adversary, params, seed
     return _simulate(measure, *parts, steps=int(times[-1]), points=len(times))
 

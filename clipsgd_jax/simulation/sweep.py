@@ -187,7 +187,7 @@ def sweep(
     for index, (name, parts) in enumerate(rivals.items()):
         job = Job(parts, params, list(filter(None, axes[name])), chosen)
         largest = jax.tree.map(lambda values: values.max(axis=0), job.axes)
-        require_start(substitute(parts, largest)["estimator"], params)
+        require_start(substitute(parts, largest)["estimator"], stream, params)
         one = compiled_run.eval_shape(**job.first_run(), steps=steps, points=points)
         works.append(_Work(job, steps, points, devices, batch_size))
         subfolder = "" if name is None else f"estimator-{index}"

@@ -7,7 +7,7 @@ from typing import Any
 
 from clipsgd_jax.io import checkpoint
 from clipsgd_jax.state import streams, trees
-from clipsgd_jax.state.held import StreamState
+from clipsgd_jax.state.streams import StreamState
 
 
 def save(path: str | os.PathLike[str], state: Any) -> None:

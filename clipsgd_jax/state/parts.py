@@ -14,10 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from clipsgd_jax.core.protocol import Monitor
+from clipsgd_jax.core.pytree import named
 from clipsgd_jax.engine import context, driver
 from clipsgd_jax.engine.paged import Paged
-from clipsgd_jax.engine.tiles import Arrays, named, named_arrays
-from clipsgd_jax.estimators import monitors
+from clipsgd_jax.engine.tiles import Arrays, named_arrays
+from clipsgd_jax.estimators import assembly
 from clipsgd_jax.estimators.alarms import detector
 from clipsgd_jax.estimators.alarms.joint import Joint
 from clipsgd_jax.estimators.alarms.slow import Offset
@@ -26,7 +27,6 @@ from clipsgd_jax.estimators.series.counter import Counter
 from clipsgd_jax.estimators.series.envelope import LARGEST
 from clipsgd_jax.estimators.series.frame import Frame
 from clipsgd_jax.estimators.settings import Settings
-from clipsgd_jax.state.held import StreamState
 from clipsgd_jax.stats.arithmetic import Limits, per
 
 Summary = dict[str, jax.Array]
@@ -81,7 +81,7 @@ def _clock(held: Arrays) -> Arrays:
 
 
 def _start_clock(settings: Settings, summary: Summary) -> Any:
-    return monitors.series_for(settings).clock.start(summary)
+    return assembly.series_for(settings).clock.start(summary)
 
 
 def _counter(held: Arrays) -> Arrays:
@@ -108,13 +108,13 @@ def _cycles(held: Arrays) -> Arrays:
 
 
 def _start_within_series(part: str) -> Callable[[Settings, Summary], Any]:
-    return lambda settings, summary: getattr(monitors.series_for(settings).series, part).start(
+    return lambda settings, summary: getattr(assembly.series_for(settings).series, part).start(
         summary
     )
 
 
 def _start_cycles(settings: Settings, summary: Summary) -> Any:
-    cycles = monitors.series_for(settings).series.cycles
+    cycles = assembly.series_for(settings).series.cycles
     return cycles and cycles.start(summary)
 
 
@@ -126,7 +126,7 @@ def _forecaster(held: Arrays) -> Arrays:
 
 def _start_forecaster(settings: Settings, summary: Summary) -> Any:
     """The level is that of the values less the shape that adds."""
-    series, level = monitors.series_for(settings).series, within("level", summary)
+    series, level = assembly.series_for(settings).series, within("level", summary)
     value, rest, level["scale"] = (
         jnp.clip(jnp.nan_to_num(each), -LARGEST, LARGEST)
         for each in (summary["estimate"], level["level"], level["scale"])
@@ -141,7 +141,7 @@ def _start_forecaster(settings: Settings, summary: Summary) -> Any:
 
 def _start_bias(settings: Settings, _: Summary) -> Any:
     """It is soon learned again, and until then the mean is the median."""
-    return monitors.series_for(settings).series.bias.init()
+    return assembly.series_for(settings).series.bias.init()
 
 
 def _detector(held: Arrays) -> Arrays:
@@ -166,7 +166,7 @@ def _start_detector(settings: Settings, summary: Summary) -> Any:
         # A series that strays further than its errors explain has a level that wanders.
         wandering = jnp.interp(per(reach, peak), *jnp.array(_WANDERING))
         summary |= {"offset": Offset.gaussian * wandering, "narrowing": jnp.zeros(())}
-    return monitors.series_for(settings).detector.start(summary)
+    return assembly.series_for(settings).detector.start(summary)
 
 
 def _joint(held: Arrays) -> Arrays:
@@ -185,7 +185,7 @@ def _incident(held: Arrays) -> Arrays:
 def _start_incident(settings: Settings, summary: Summary) -> Any:
     """Revision 1 did not count rows, so those that were judged stand in."""
     judged = summary.get("detector.rows", summary.get("mistakes.rows", 0))
-    return monitors.incidents_for(settings).start({"rows": jnp.max(judged)} | summary)
+    return assembly.incidents_for(settings).start({"rows": jnp.max(judged)} | summary)
 
 
 def _linear_model(held: Arrays) -> Arrays:
@@ -230,12 +230,12 @@ PARTS = {
     "incident": Part(3, _incident, _start_incident, also=("detector", "mistakes"), additions=(3,)),
     "band": Part(1, lambda held: {"multiples": held[""]}, lambda _, summary: summary["multiples"]),
     "regression": Part(
-        2, _regression, lambda settings, s: monitors.regression_for(settings).start(s)
+        2, _regression, lambda settings, s: assembly.regression_for(settings).start(s)
     ),
     "classification": Part(
         3,
         lambda held: _linear_model(held) | {"rows": held["learned.rows"]},
-        lambda settings, summary: monitors.classification_for(settings).start(summary),
+        lambda settings, summary: assembly.classification_for(settings).start(summary),
         additions=(3,),
     ),
 }
@@ -292,18 +292,15 @@ def layout(monitor: Monitor) -> dict[str, Any]:
         return named(jax.eval_shape(monitor.init))
 
 
-def refitted(state: StreamState, settings: Settings) -> StreamState:
-    """A series' state for settings that may give it cycles, as its first dates do."""
-    if settings.cycles == state.settings.cycles:
-        return StreamState(settings, state.arrays)
-    kept = state.arrays
+def refitted(kept: Arrays, settings: Settings) -> Arrays:
+    """A series' arrays for settings with other cycles, such as its first dates give it."""
     summary = summarise(kept)
     shape = np.nan_to_num(kept["params"] - summary["level.level"])
     summary["level.level"] = kept["params"]
     for name in ("detector.center", "forecaster.trend"):
         summary[name] = summary[name] + shape
     kept = {name: each for name, each in kept.items() if owner(name) not in ("detector", "bias")}
-    arrays = driver.reserve(monitors.for_settings(settings), {}, len(shape)) | kept
+    arrays = driver.reserve(assembly.for_settings(settings), {}, len(shape)) | kept
     for part in ["forecaster", "detector", *["level"] * bool(shape.any())]:
         arrays |= start(part, settings, summary)
-    return StreamState(settings, arrays)
+    return arrays

@@ -71,7 +71,7 @@ def _residual(chances: jax.Array, label: jax.Array) -> Residual:
 
 
 @component
-class Classification:
+class ClassificationModel:
     """Blends five experts by their Brier score. docs/models.md describes them.
 
     Two classes have one output. More have one each, under a softmax. The
@@ -102,7 +102,7 @@ class Classification:
     @classmethod
     def default(
         cls, numbers: int, texts: int, outputs: int, patience: float, spare: int = 0
-    ) -> "Classification":
+    ) -> "ClassificationModel":
         """The inputs have ``spare`` NaNs after the numbers."""
         numbers += spare
         width, vocabulary = numbers + texts, Vocabulary(texts)

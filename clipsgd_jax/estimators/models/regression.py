@@ -1,6 +1,6 @@
 """The predictor behind ``regress``: its experts, and what each of them is shown."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -70,7 +70,7 @@ class Regressed(NamedTuple):
 
 
 @component
-class Regression:
+class RegressionModel:
     """Blends seven experts. docs/models.md describes them.
 
     The inputs are the numeric features, then the hashes of the text ones. A far feature is taken
@@ -92,7 +92,7 @@ class Regression:
     confirmation: Scalar = 0.25
 
     @classmethod
-    def default(cls, numbers: int, texts: int, patience: float, spare: int = 0) -> "Regression":
+    def default(cls, numbers: int, texts: int, patience: float, spare: int = 0) -> Self:
         """The inputs have ``spare`` NaNs after the numbers."""
         numbers += spare
         width, scale, vocabulary = numbers + texts, Scale(patience), Vocabulary(texts)

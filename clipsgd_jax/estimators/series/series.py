@@ -55,7 +55,7 @@ def _regressors(expected: Expected) -> jax.Array:
 
 
 @component
-class Series:
+class SeriesModel:
     """The estimate is the robust level of the rows less their slowly learned shape, plus that.
 
     Attributes:

@@ -1,0 +1,96 @@
+"""Derivatives of code that marks what is missing with NaN, and what is unknown with infinity.
+
+``where`` keeps such a mark out of a result, but not out of its gradient: on the way back, the
+branch that was not taken is multiplied by zero, and 0 · NaN is NaN. The square root of zero does
+the same. Here an operation's slope counts as zero wherever it is not finite, so no statistic needs
+masks of its own. The function's values are not touched.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+_ELEMENTWISE = {
+    *("mul", "div", "rem", "square", "integer_pow", "pow", "sqrt", "rsqrt"),
+    *("exp", "exp2", "expm1", "log", "log1p", "logistic", "tanh"),
+}
+_ACROSS_AN_AXIS = {"dot_general", "reduce_max", "reduce_min", "reduce_prod"}
+_BODIES = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vmap_call": "call"}
+
+
+def _finite(array: jax.Array) -> jax.Array:
+    return jnp.where(jnp.isfinite(array), array, 0)
+
+
+def _by_slopes(operation: Callable[..., Any], point: Any, change: Any) -> jax.Array:
+    """The tangent of an elementwise operation: Σ slope · change, over the inputs that vary."""
+    terms = []
+    for at, (value, moved) in enumerate(zip(point, change, strict=True)):
+        if not isinstance(moved, jax.custom_derivatives.SymbolicZero):
+
+            def along(value: jax.Array, at: int = at) -> jax.Array:
+                return operation(*point[:at], value, *point[at + 1 :])
+
+            terms.append(_finite(jax.jvp(along, [value], [jnp.ones_like(value)])[1]) * moved)
+    return functools.reduce(jnp.add, terms)
+
+
+def _at_finite_point(operation: Callable[..., Any], point: Any, change: Any) -> jax.Array:
+    """The tangent of an operation across an axis, with zeros for what is not finite."""
+    return jax.jvp(operation, [*map(_finite, point)], [*change])[1]
+
+
+def _apply(equation: Any, inputs: list[Any]) -> Sequence[Any]:
+    name, params = equation.primitive.name, equation.params
+    if name in _BODIES:
+        return _evaluate(params[_BODIES[name]], *inputs)
+    if name == "cond":
+        branches = [functools.partial(_evaluate, each) for each in params["branches"]]
+        return jax.lax.switch(inputs[0], branches, *inputs[1:])
+    operation = functools.partial(equation.primitive.bind, **params)
+    is_real = all(jnp.issubdtype(each.aval.dtype, jnp.floating) for each in equation.outvars)
+    if not is_real or name not in _ELEMENTWISE | _ACROSS_AN_AXIS:
+        return jax.tree.leaves(operation(*inputs))
+    tangent = _by_slopes if name in _ELEMENTWISE else _at_finite_point
+    guarded = jax.custom_jvp(lambda *point: operation(*point))
+    guarded.defjvp(
+        lambda point, change: (operation(*point), tangent(operation, point, change)),
+        symbolic_zeros=name in _ELEMENTWISE,
+    )
+    return [guarded(*inputs)]
+
+
+def _evaluate(closed: Any, *inputs: Any) -> list[Any]:
+    jaxpr = closed.jaxpr
+    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *inputs], strict=True))
+
+    def read(variable: Any) -> Any:
+        if hasattr(variable, "val"):  # A literal.
+            return jnp.asarray(variable.val, variable.aval.dtype)
+        return known[variable]
+
+    for equation in jaxpr.eqns:
+        outputs = _apply(equation, [*map(read, equation.invars)])
+        known.update(zip(equation.outvars, outputs, strict=True))
+    return [*map(read, jaxpr.outvars)]
+
+
+def with_finite_derivatives(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The same function of pytrees of arrays, with slopes that are not finite taken for zero.
+
+    >>> root = with_finite_derivatives(lambda x: jnp.where(x > 0, jnp.sqrt(x), 0))
+    >>> [float(jax.grad(root)(x)) for x in (4.0, 0.0, jnp.nan)]
+    [0.25, 0.0, 0.0]
+    """
+
+    def guarded(*arguments: Any) -> Any:
+        closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        outputs = _evaluate(closed, *jax.tree.leaves(arguments))
+        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+
+    wrapped = jax.custom_jvp(function)
+    wrapped.defjvp(lambda point, change: jax.jvp(guarded, point, change))
+    return wrapped

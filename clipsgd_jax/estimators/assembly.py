@@ -1,0 +1,88 @@
+"""Put together the monitor that some settings call for."""
+
+from clipsgd_jax.core.protocol import Monitor
+from clipsgd_jax.estimators.alarms.detector import Detector
+from clipsgd_jax.estimators.alarms.incidents import Incidents
+from clipsgd_jax.estimators.alarms.joint import Joint
+from clipsgd_jax.estimators.alarms.mistakes import Mistakes
+from clipsgd_jax.estimators.alarms.noise_profile import NoiseProfile
+from clipsgd_jax.estimators.models.classification import ClassificationModel
+from clipsgd_jax.estimators.models.regression import RegressionModel
+from clipsgd_jax.estimators.monitors import (
+    ClassScorer,
+    JointScorer,
+    RegressionScorer,
+    Scorer,
+    SeriesScorer,
+    WithAlarms,
+)
+from clipsgd_jax.estimators.series.bias import Bias
+from clipsgd_jax.estimators.series.clock import Clock
+from clipsgd_jax.estimators.series.counter import Counter
+from clipsgd_jax.estimators.series.cycles import Cycles
+from clipsgd_jax.estimators.series.drift import Drift
+from clipsgd_jax.estimators.series.envelope import Envelope
+from clipsgd_jax.estimators.series.forecaster import Forecaster
+from clipsgd_jax.estimators.series.knots import CHANNELS, SLOW, Knots
+from clipsgd_jax.estimators.series.level import Level
+from clipsgd_jax.estimators.series.series import SeriesModel
+from clipsgd_jax.estimators.series.shrinkage import Shrinkage
+from clipsgd_jax.estimators.series.stamps import Stamps
+from clipsgd_jax.estimators.settings import Settings
+from clipsgd_jax.stats.band import Band
+
+
+def series_for(settings: Settings) -> SeriesScorer:
+    given, cycles = settings.period is not None, None
+    if settings.cycles:
+        dates = settings.time == "dates"
+        cycles = Cycles(
+            settings.cycles,
+            dates,
+            given,
+            Knots(tuple(each.minor for each in settings.cycles)),
+            Shrinkage(tuple(each == SLOW and not given for each in CHANNELS)),
+        )
+    forecaster = Forecaster.default(1 + len(CHANNELS) * bool(cycles), settings.coverage)
+    series = SeriesModel(
+        cycles,
+        Level(float(settings.patience)),
+        Drift(),
+        Envelope(),
+        forecaster,
+        Bias(len(settings.cycles)),
+    )
+    clock = Clock(settings.time, counts_rows=bool(cycles) or settings.counter)
+    stamps, detector = (
+        Stamps(settings.time == "dates"),
+        Detector(NoiseProfile() if cycles else None),
+    )
+    return SeriesScorer(clock, stamps, series, detector, Counter() if settings.counter else None)
+
+
+def regression_for(settings: Settings) -> RegressionModel:
+    shape = len(settings.numeric), len(settings.text)
+    return RegressionModel.default(*shape, float(settings.patience), settings.spare)
+
+
+def classification_for(settings: Settings) -> ClassificationModel:
+    shape = len(settings.numeric), len(settings.text), len(settings.classes or [None])
+    return ClassificationModel.default(*shape, float(settings.patience), settings.spare)
+
+
+def incidents_for(settings: Settings) -> Incidents:
+    columns = (settings.columns,) * settings.joint
+    return Incidents.at_rate(settings.false_alarm_rate, settings.direction, columns)
+
+
+def for_settings(settings: Settings, history: bool = False) -> Monitor:
+    """With ``history``, a model's outputs include its parameters."""
+    scorer: Scorer
+    if settings.kind == "regress":
+        scorer = RegressionScorer(regression_for(settings), Band(), Detector(), history)
+    elif settings.kind == "classify":
+        scorer = ClassScorer(classification_for(settings), Mistakes(), history)
+    else:
+        each = series_for(settings)
+        scorer = JointScorer(each, Joint(settings.columns)) if settings.joint else each
+    return WithAlarms(scorer, incidents_for(settings), settings.time is not None)

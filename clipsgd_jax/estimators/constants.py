@@ -1,0 +1,56 @@
+"""A monitor's constants by name, so that they can be set, swept and differentiated."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+
+from clipsgd_jax.core.checks import require
+from clipsgd_jax.core.protocol import SETTABLE, Monitor
+from clipsgd_jax.core.pytree import Scalar, named
+
+Constants = dict[str, Scalar]
+
+
+def _name(path: str) -> str:
+    """A constant's path, without the wrappers around the parts."""
+    return path.removeprefix("scorer.").removeprefix("each.")
+
+
+def _field(path: str) -> str:
+    return path.rpartition(".")[2]
+
+
+def _full_name(name: str, names: list[str]) -> str:
+    matches = [each for each in names if f".{each}".endswith(f".{name}")]
+    if len(matches) > 1:
+        raise ValueError(f"{name!r} is ambiguous; write one of {', '.join(matches)}")
+    if not matches:
+        close = difflib.get_close_matches(_field(name), [*map(_field, names)], n=1)
+        hint = f" (did you mean {close[0]!r}?)" if close else ""
+        raise ValueError(f"there is no constant {name!r}{hint}; an estimator's .constants has all")
+    return matches[0]
+
+
+def completed(given: Mapping[str, Scalar], monitor: Monitor) -> Constants:
+    """All of a monitor's constants. A given one is named by any end of its dotted path."""
+    constants: Constants = {
+        _name(path): float(value)
+        for path, value in named(monitor).items()
+        if _field(path) not in SETTABLE
+    }
+    for name, value in given.items():
+        require(name, value, lambda number: (number == number) & (number.ndim == 0), "one number")
+        full = name if name in constants else _full_name(name, list(constants))
+        constants[full] = float(value) if isinstance(value, int) else value
+    return constants
+
+
+def filled(monitor: Monitor, constants: Constants, **options: Any) -> Monitor:
+    """The monitor with these constants, and with each option in every field of its name."""
+    leaves = [
+        options.get(_field(path), constants.get(_name(path), value))
+        for path, value in named(monitor).items()
+    ]
+    return jax.tree.unflatten(jax.tree.structure(monitor), leaves)

@@ -1,0 +1,165 @@
+"""``Regression`` and ``Classification``: ``regress`` and ``classify`` as pure estimators."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from clipsgd_jax.core.pytree import Scalar, as_floats, component, static
+from clipsgd_jax.estimators.pure import Arrays, Options, advance, as_real, first_arrays
+from clipsgd_jax.estimators.settings import Settings, checked, whole_number
+
+_MOST_CLASSES = 1000
+
+
+@component
+class ModelState:
+    """
+    Attributes:
+        params, intercept: the linear model of the features, in their own units.
+        arrays: those of the method, under the names that ``regress`` and ``classify`` store. They
+            are not public.
+    """
+
+    params: jax.Array
+    intercept: jax.Array
+    arrays: Arrays
+
+
+@component
+class ModelInfo:
+    """One row of the result of ``regress`` or ``classify``, under the same names.
+
+    Attributes:
+        prediction: of the target; for two classes the probability of 1, and for more that of each.
+        loss: |target − prediction|, or the Brier score. It is zero where the row is skipped.
+        skipped: the target was missing, so the row was only predicted.
+    """
+
+    prediction: jax.Array
+    score: jax.Array
+    alarm: jax.Array
+    firing: jax.Array
+    memory: jax.Array
+    loss: jax.Array
+    skipped: jax.Array
+    lower: jax.Array | None = None
+    upper: jax.Array | None = None
+
+    @property
+    def expected(self) -> jax.Array:
+        """The prediction, under the name that it has for a series."""
+        return self.prediction
+
+
+class _Model(Options):
+    def _settings(self, features: int) -> Settings:
+        raise NotImplementedError
+
+    def _start(self, weights: jax.Array) -> ModelState:
+        arrays = first_arrays(self._monitor(self._settings(len(weights))))
+        return ModelState(weights, jnp.zeros(weights.shape[1:], weights.dtype), arrays)
+
+    def _advance(self, state: ModelState, features: Any, target: Any) -> tuple[ModelState, Arrays]:
+        settings, kind = self._settings(len(state.params)), state.params.dtype
+        row = jnp.concatenate([features, jnp.full(settings.spare, jnp.nan), target[None]])
+        arrays, outputs = advance(self._monitor(settings), state.arrays, row)
+        linear = arrays["params"].astype(kind)
+        return ModelState(linear[: settings.columns], linear[-1], arrays), outputs
+
+
+def _weights(params: Any, outputs: tuple[int, ...] = ()) -> jax.Array:
+    params = as_floats(jnp.asarray(params))
+    if not params.size or not params.ndim or params.shape[1:] not in ((), outputs):
+        raise ValueError(f"init takes a weight for each feature, got shape {params.shape}")
+    if params.shape[1:] == outputs:
+        return params
+    return jnp.broadcast_to(params[:, None], params.shape + outputs)
+
+
+def _parted(state: ModelState, sample: Any) -> tuple[jax.Array, jax.Array]:
+    if not isinstance(sample, tuple | list) or len(sample) != 2:
+        raise ValueError("a sample of a model is a pair (features, target)")
+    features, target = map(as_real, sample)
+    if features.shape != state.params.shape[:1] or target.shape:
+        raise ValueError(
+            f"expected {len(state.params)} features and one target, got shapes {features.shape} "
+            f"and {target.shape}"
+        )
+    return features, target
+
+
+@component
+class Regression(_Model):
+    """Predicts a target from numeric features, with a band and alarms, as ``regress`` does.
+
+    A sample is ``(x, y)``, in which what is not finite is missing. ``init`` takes a weight for each
+    feature, which stands as the estimate until the first row.
+
+    Args:
+        patience, false_alarm_rate, direction, coverage, constants: as for ``Series``.
+
+    >>> import clipsgd_jax as cs
+    >>> x = jax.random.normal(jax.random.key(0), (500, 1))
+    >>> model = Regression()
+    >>> state, info = cs.run(model, model.init(jnp.zeros(1)), (x, 3 * x[:, 0] + 100))
+    >>> round(float(state.params[0]), 1), round(float(state.intercept))
+    (3.0, 100)
+    """
+
+    _: dataclasses.KW_ONLY
+    coverage: Scalar = Settings.coverage
+    direction: str = static(default=Settings.direction)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "direction", checked("direction", self.direction))
+        self._check(self._settings(1))
+
+    def _settings(self, features: int) -> Settings:
+        return Settings(kind="regress", columns=features, direction=self.direction)
+
+    def init(self, params: Any) -> ModelState:
+        return self._start(_weights(params))
+
+    def step(self, state: ModelState, sample: Any) -> tuple[ModelState, ModelInfo]:
+        features, target = _parted(state, sample)
+        state, outputs = self._advance(state, features, target)
+        error = target - outputs["prediction"]
+        loss = jnp.abs(jnp.where(jnp.isfinite(error), error, 0))
+        return state, ModelInfo(**outputs, loss=loss, skipped=~jnp.isfinite(target))
+
+
+@component
+class Classification(_Model):
+    """Like ``Regression``, for labels, as ``classify`` does.
+
+    Args:
+        classes: how many there are. Two are labelled 0 and 1, or −1 and 1. More are numbered from
+            0, and each has a column of weights. Any other label is missing.
+        patience, false_alarm_rate, constants: as for ``Series``.
+    """
+
+    classes: int = static(default=2)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "classes", whole_number("classes", self.classes, 2, _MOST_CLASSES))
+        self._check(self._settings(1))
+
+    def _settings(self, features: int) -> Settings:
+        listed = tuple(range(self.classes)) if self.classes > 2 else None
+        return Settings(kind="classify", columns=features, classes=listed)
+
+    def init(self, params: Any) -> ModelState:
+        return self._start(_weights(params, (self.classes,) if self.classes > 2 else ()))
+
+    def step(self, state: ModelState, sample: Any) -> tuple[ModelState, ModelInfo]:
+        features, label = _parted(state, sample)
+        if self.classes == 2:
+            label = jnp.where(label == -1, 0, label)
+        is_class = label == jnp.arange(self.classes, dtype=float)
+        known = jnp.any(is_class)
+        state, outputs = self._advance(state, features, jnp.where(known, label, jnp.nan))
+        happened = (is_class if self.classes > 2 else is_class[1]).astype(float)
+        loss = jnp.where(known, jnp.sum((happened - outputs["prediction"]) ** 2), 0)
+        return state, ModelInfo(**outputs, loss=loss, skipped=~known)
