@@ -9,6 +9,7 @@ from river import base
 from clipsgd_jax.data import events
 from clipsgd_jax.estimators.settings import whole_number
 from clipsgd_jax.jobs import online
+from clipsgd_jax.jobs.results import Row
 
 __all__ = ["AnomalyDetector", "Classifier", "Regressor"]
 
@@ -34,7 +35,7 @@ class _Adapter:
 
     def _row(self, x: Features, columns: dict[Any, int], width: int) -> list[Any]:
         row = [self._absent] * len(columns) + [math.nan] * (width - len(columns))
-        for at in self._model._settings.text:
+        for at in self._model._job.settings.text:
             row[at] = math.nan
         for name in x.keys() & columns.keys():
             row[columns[name]] = x[name]
@@ -63,7 +64,7 @@ class _Adapter:
     def _new_model(self, width: int) -> Any:
         return self._model
 
-    def _preview(self, x: Features) -> online.Row | None:
+    def _preview(self, x: Features) -> Row | None:
         """None until something has been learned."""
         if not self._width:
             return None
@@ -105,7 +106,7 @@ class Classifier(_Adapter, base.Classifier):
         self._learn(x, y)
 
     def predict_proba_one(self, x: Features, **kwargs: Any) -> dict[Any, float]:
-        row, settings = self._preview(x), self._model._settings
+        row, settings = self._preview(x), self._model._job.settings
         if classes := settings.classes:
             chances = row.probabilities if row else [1 / len(classes)] * len(classes)
             return dict(zip(classes, chances, strict=True))

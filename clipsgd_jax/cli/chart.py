@@ -69,14 +69,19 @@ class Chart:
     def _score_panel(self, axes: Any, trace: Trace, column: int) -> None:
         from clipsgd_jax.plots import style
 
-        places, threshold = self._places(axes, trace), -math.log10(self._model.false_alarm_rate)
+        places, threshold = (
+            self._places(axes, trace),
+            -math.log10(self._model.settings.false_alarm_rate),
+        )
         score = np.minimum(trace.score[: len(places), column], _HIGHEST_SCORE * threshold)
         axes.plot(*panels.parted(places, score), color="#444444", linewidth=0.7)
         axes.axhline(threshold, color=style.RED, ls="--", linewidth=0.8, label="threshold")
         axes.set_ylim(0, 1.08 * np.fmax.reduce(score, initial=1.25 * threshold))
         axes.locator_params("y", nbins=3)
-        axes.set_ylabel("joint score" if self._model.is_joint else "score", fontsize=9)
-        marks = trace.in_incident.any(1) if self._model.is_joint else trace.in_incident[:, column]
+        axes.set_ylabel("joint score" if self._model.settings.joint else "score", fontsize=9)
+        marks = (
+            trace.in_incident.any(1) if self._model.settings.joint else trace.in_incident[:, column]
+        )
         panels.shade(axes, places, marks, style.RED, "incident")
 
     def _panel(self, axes: Any, trace: Trace, column: int) -> None:
@@ -100,7 +105,9 @@ class Chart:
         if self._classes:  # Nothing lies between two classes.
             look |= {"linestyle": "none", "marker": "|", "markersize": 10, "zorder": 1.8}
         axes.plot(*panels.parted(places, estimate), label=model.curve, **look)
-        panels.draw_band(axes, places, (lower, upper), style.SKY, panels.band_name(model.coverage))
+        panels.draw_band(
+            axes, places, (lower, upper), style.SKY, panels.band_name(model.settings.coverage)
+        )
         panels.mark_off_scale(axes, places, low, high)
         panels.shade(axes, places, trace.in_incident[:, column], style.RED, "incident")
         alarms = trace.alarms[column]
@@ -119,7 +126,7 @@ class Chart:
             axes.set_yticks(named, [label(self._classes[place], 26) for place in named])
 
     def draw(self, path: Path) -> None:
-        table, joint = self._table, self._model.is_joint
+        table, joint = self._table, self._model.settings.joint
         kept = list(itertools.product(range(len(self._traces)), range(self._columns)))
         busiest = sorted(kept, key=lambda each: -self._traces[each[0]].alarm_counts[each[1]])
         shown = sorted(busiest[:PANELS], key=lambda each: each if joint else each[::-1])

@@ -1,21 +1,20 @@
 """What ``clipsgd fit`` does with a batch of rows, and the columns that it writes."""
 
 import argparse
-import warnings
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from clipsgd_jax.cli.models import BAND_ENDINGS, Answer, Inputs, Model, finite, positive_label
+from clipsgd_jax.cli.models import BAND_ENDINGS, Answer, Model, finite, positive_label
 from clipsgd_jax.cli.options import say
-from clipsgd_jax.data import labels, tables
+from clipsgd_jax.data import labels
 from clipsgd_jax.data.words import label_text
 from clipsgd_jax.io.cells.columns import Roles
 from clipsgd_jax.io.cells.names import listed
 from clipsgd_jax.io.cells.time_column import TimeColumn
 from clipsgd_jax.io.tables.batch import Batch
 from clipsgd_jax.io.writers import numbers
-from clipsgd_jax.jobs import calls
 from clipsgd_jax.jobs.results import Fitted
 from clipsgd_jax.state.streams import StreamState
 
@@ -46,28 +45,20 @@ class Fitter(Model):
         if options.direction not in (None, "both") and roles.task == "classify":
             raise ValueError(f"--direction needs a quantity, and {roles.target} holds labels")
         self.series = [str(roles.target)]
-        held = state.settings.classes if state else None
-        self._classes = _listed_classes(options) or held
-        self._text = tuple(map(roles.values.index, roles.texts))
         self._scored, self._error = 0, 0.0
         self._may_be_codes = roles.task == "regress" and not (options.task or state)
         super().__init__(options, roles, state, unit, clock)
-        self._classes = held or self._classes  # They agree, and keep their first spelling.
 
-    def _call(self, state: StreamState | None, rows: Inputs) -> Fitted:
-        positive = positive_label(self.options, self.roles)
-        features, target = tables.Table(rows.values, text=self._text), rows.target
-        settings = {name: self._setting(name) for name in ("patience", "false_alarm_rate")}
-        settings |= {"state": state, "keys": rows.keys, "history": False, "in_place": True}
+    def _asked(self) -> tuple[str, dict[str, Any]]:
+        options, classes = self.options, _listed_classes(self.options)
+        positive = positive_label(options, self.roles)
+        shared = {"patience": options.patience, "false_alarm_rate": options.false_alarm_rate}
         if self.roles.task == "classify":
-            return calls.classify(
-                features, target, positive=positive, classes=self._classes, **settings
-            )
-        with warnings.catch_warnings(action="ignore", category=labels.ClassCodesWarning):
-            return calls.regress(features, target, direction=self._setting("direction"), **settings)
+            return "classify", shared | {"positive": positive, "classes": classes}
+        return "regress", shared | {"direction": options.direction}
 
     def names(self) -> list[str]:
-        chances = [f"_probability_{label}" for label in self._classes or ()]
+        chances = [f"_probability_{label}" for label in self.settings.classes or ()]
         edges = [*BAND_ENDINGS, "_firing"] * self.options.bands
         endings = ["", "_prediction", *chances, "_score", "_alarm", *edges]
         return [self.series[0] + ending for ending in endings]

@@ -84,7 +84,7 @@ class ForecastChart:
         some = f": the first {PANELS} of {keys * series:,} series" * (keys * series > PANELS)
         with panels.panels(path, [1.0] * len(shown), label(name) + some) as grid:
             for axes, (key, column) in zip(grid, shown, strict=True):
-                self._panel(axes, future, key, column, model.coverage)
+                self._panel(axes, future, key, column, model.settings.coverage)
                 title = series_name(model.series[column], future.keys[key] if future.keys else None)
                 axes.set_title(label(title), loc="left")
             for axes in grid[:-1]:

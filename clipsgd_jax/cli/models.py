@@ -1,35 +1,29 @@
-"""What the models of ``track`` and ``fit`` share: a state, and the checks around each batch."""
+"""What the models of ``track`` and ``fit`` share: a job, and its errors in the file's terms."""
 
 import argparse
+import contextlib
 import copy
 import dataclasses
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from clipsgd_jax.data import labels
+from clipsgd_jax.data import labels, tables
+from clipsgd_jax.data.times import Times
 from clipsgd_jax.io.cells.columns import Roles
 from clipsgd_jax.io.cells.names import fold, listed
-from clipsgd_jax.io.cells.problems import counted
-from clipsgd_jax.io.cells.time_column import RowTimes, TimeColumn
+from clipsgd_jax.io.cells.time_column import TimeColumn
 from clipsgd_jax.io.tables.batch import Batch
-from clipsgd_jax.jobs.keys import cleared
-from clipsgd_jax.jobs.limits import state_bytes
+from clipsgd_jax.jobs import limits
+from clipsgd_jax.jobs.job import Job
 from clipsgd_jax.jobs.reports import Log
+from clipsgd_jax.jobs.rows import Rows
 from clipsgd_jax.state.streams import StreamState
 
-MAX_STATE_BYTES = 16 << 30
+_WARM_KEYS = 32  # Enough to fill the narrow tile of the first keys, and to start a wide one.
 BAND_ENDINGS = ["_expected", "_lower", "_upper"]
-
-
-class Inputs(NamedTuple):
-    """What a model is given of some rows."""
-
-    values: np.ndarray
-    target: np.ndarray | None
-    keys: np.ndarray | None
-    times: RowTimes | None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -79,18 +73,17 @@ def positive_label(options: argparse.Namespace, roles: Roles) -> str | None:
 
 
 class Model:
-    """Holds the state, and checks it against the options before anything is written.
+    """Gives a job the file's rows, and checks it against the options before anything is written.
 
     Attributes:
-        log: the incidents of the latest call.
+        settings: the job's, for the file's columns.
+        log: the incidents of the latest rows.
     """
 
     series: list[str]
     curve: str
-    coverage = 0.95
     uses_times = False
     log: Log | None = None
-    _copies = 1
 
     def __init__(
         self,
@@ -100,54 +93,23 @@ class Model:
         unit: str,
         clock: TimeColumn | None = None,
     ) -> None:
-        self.options, self.roles, self.state, self.unit = options, roles, state, unit
+        self.options, self.roles, self.unit = options, roles, unit
+        self._job = Job(*self._asked(), state, in_place=True)
         self._times = clock.unknown(0) if clock and self.uses_times else None
-        if state and (kind := state.settings.time) and not self._times:
-            self._times = RowTimes(np.empty(0), np.empty(0), kind == "dates", state.settings.zone)
-        self._measure()
+        self.settings = self._job.settings_for(self._missing_rows(1))
+        self._require_room()
         if state is not None:
-            self._make_room(state.settings.keys)  # Given times, a state grows.
-            result = self._call(self.state, self._missing_rows(0))
-            self.state, self.log = result.state, result._log
             held = state.settings.names  # Those of a data frame, in a state from Python.
             if held and list(map(fold, held)) != list(map(fold, roles.values)):
                 raise ValueError(f"the state was made with other columns: {listed(list(held))}")
-
-    def _missing_rows(self, count: int) -> Inputs:
-        values = np.full((count, len(self.roles.values)), np.nan)
-        times = self._times and self._times._replace(instants=values[:, 0], offsets=np.zeros(count))
-        return Inputs(values, values[:, 0], np.arange(count) if self.roles.key else None, times)
-
-    def _measure(self) -> None:
-        """Make the state of one key, to know its size."""
-        self._sample: StreamState = self._call(None, self._missing_rows(1)).state
+            self.log = self._job.run(self._missing_rows(0), in_order=True)._log
 
     @property
-    def false_alarm_rate(self) -> float:
-        return self._sample.settings.false_alarm_rate
+    def state(self) -> StreamState | None:
+        return self._job.state
 
-    @property
-    def is_joint(self) -> bool:
-        return self._sample.settings.joint
-
-    def shadows(self, rates: list[float]) -> dict[float, Self]:
-        """Copies of the job as it is now, each with another false-alarm rate."""
-        self._copies = 1 + len(rates)
-        self._make_room(self.state.settings.keys if self.state else 1)
-        found = {rate: copy.copy(self) for rate in rates}
-        for rate, shadow in found.items():
-            shadow.options = argparse.Namespace(**vars(self.options) | {"false_alarm_rate": rate})
-            if self.state:
-                settings = dataclasses.replace(self.state.settings, false_alarm_rate=rate)
-                arrays = {name: array.copy() for name, array in self.state.arrays.items()}
-                shadow.state = StreamState(settings, arrays, copy.copy(self.state.key_numbers))
-        return found
-
-    def _setting(self, name: str) -> Any:
-        given = getattr(self.options, name)
-        return getattr(self.state.settings, name) if given is None and self.state else given
-
-    def _call(self, state: StreamState | None, rows: Inputs) -> Any:
+    def _asked(self) -> tuple[str, dict[str, Any]]:
+        """The kind of job, and its options."""
         raise NotImplementedError
 
     def _answer(self, batch: Batch, result: Any) -> Answer:
@@ -159,34 +121,55 @@ class Model:
     def summary(self) -> list[str]:
         return []
 
+    def _rows(self, values: np.ndarray, target: Any, times: Times | None, keys: Any) -> Rows:
+        table = tables.Table(values, text=tuple(map(self.roles.values.index, self.roles.texts)))
+        return (
+            Rows(table, times=times, keys=keys)
+            if self.uses_times
+            else Rows(table, target, keys=keys)
+        )
+
+    def _missing_rows(self, count: int) -> Rows:
+        nothing = np.full(count, np.nan)
+        values = np.full((count, len(self.roles.values)), np.nan)
+        times = self._times and self._times._replace(instants=nothing, offsets=np.zeros(count))
+        return self._rows(values, nothing, times, np.arange(count) if self.roles.key else None)
+
+    @contextlib.contextmanager
+    def _naming_options(self) -> Iterator[None]:
+        try:
+            yield
+        except limits.TooLargeError as error:
+            shadows = ", or leave out --labels" if self._job.copies > 1 else ""
+            raise ValueError(str(error).replace(" columns", " --columns") + shadows) from None
+
+    def _require_room(self) -> None:
+        with self._naming_options():
+            self._job.require_room(self.settings, max(self.settings.keys, 1))
+
+    def shadows(self, rates: list[float]) -> dict[float, Self]:
+        """Copies of the job as it is now, each with another false-alarm rate."""
+        self._job.copies = 1 + len(rates)
+        self._require_room()
+        found = {rate: copy.copy(self) for rate in rates}
+        for rate, shadow in found.items():
+            shadow._job = self._job.at_rate(rate)
+        return found
+
     def warm_up(self) -> None:
         """Compile for many keys as well as for few, so that no later row of a pipe waits."""
-        if 32 * state_bytes(self._sample.settings, 1) < MAX_STATE_BYTES / 64:
-            self._call(None, self._missing_rows(32))
-
-    def _make_room(self, keys: int) -> None:
-        if self._copies * state_bytes(self._sample.settings, keys, self.state) > MAX_STATE_BYTES:
-            raise ValueError(
-                f"the state of {counted(keys, 'key')} would pass the limit of "
-                f"{MAX_STATE_BYTES >> 30} GiB; use fewer keys or --columns"
-                + ", or leave out --labels"
-                * (self._copies > 1)
-            )
+        if _WARM_KEYS * limits.state_bytes(self.settings, 1) < limits.MOST_STATE_BYTES / 64:
+            self._job.afresh().run(self._missing_rows(_WARM_KEYS), in_order=True)
 
     def learn(self, batch: Batch) -> Any:
         """Learn from one of a batch's ``pieces``. After a ValueError, nothing was learned."""
-        if self.uses_times and batch.times and not self._times:  # A pipe's first were unreadable.
-            self._times = batch.times
-            self._measure()
-        self._make_room(batch.end.keys)
-        if self.state and len(batch.restarted):
-            cleared(self.state, batch.restarted)
-        rows = Inputs(batch.values, batch.target, batch.key_numbers, batch.times)
+        rows = self._rows(batch.values, batch.target, batch.times, batch.key_numbers)
         try:
-            result = self._call(self.state, rows)
+            with self._naming_options():
+                result = self._job.run(rows, in_order=True, restarted=batch.restarted)
         except labels.UnknownLabelError as error:
             raise unknown_label(error, batch, self.roles, self.unit) from None
-        self.state, self.log = result.state, result._log
+        self.log = result._log
         return result
 
     def step(self, batch: Batch) -> Answer:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from clipsgd_jax.cli.options import printable
+from clipsgd_jax.data.times import Times
 from clipsgd_jax.io.cells.columns import Roles
-from clipsgd_jax.io.cells.time_column import Reading, RowTimes
+from clipsgd_jax.io.cells.time_column import Reading
 
 PANELS = 8
 LARGEST = 1e300  # Beyond this, an axis's span overflows.
@@ -53,7 +54,7 @@ def panels(path: Path, heights: list[float], title: str) -> Iterator[list[Any]]:
         figure.legend(entries.values(), entries, loc=place, ncols=7)
 
 
-def wall_clock(times: RowTimes | None, rows: np.ndarray) -> np.ndarray:
+def wall_clock(times: Times | None, rows: np.ndarray) -> np.ndarray:
     """Some rows' local times in seconds, or their plain numbers; NaN where there is none."""
     return times.instants[rows] + times.offsets[rows] if times else np.full(len(rows), np.nan)
 

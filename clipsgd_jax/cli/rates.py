@@ -29,7 +29,7 @@ class Rates:
     """Runs a copy of the job at each other rate. Make it before the job learns a row."""
 
     def __init__(self, model: Model, column: str) -> None:
-        self._column, self._own = column, model.false_alarm_rate
+        self._column, self._own = column, model.settings.false_alarm_rate
         self._shadows = model.shadows([rate for rate in labelled.RATES if rate != self._own])
         self._labelled = _Places()
         self._firing = {rate: _Places() for rate in (self._own, *self._shadows)}

@@ -8,15 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from clipsgd_jax.cli.counters import Counters
-from clipsgd_jax.cli.models import BAND_ENDINGS, Answer, Inputs, Model, finite
+from clipsgd_jax.cli.models import BAND_ENDINGS, Answer, Model, finite
 from clipsgd_jax.cli.time_notes import time_note
-from clipsgd_jax.data.times import Times
 from clipsgd_jax.io.cells.columns import Roles
 from clipsgd_jax.io.cells.names import listed
 from clipsgd_jax.io.cells.time_column import TimeColumn
 from clipsgd_jax.io.tables.batch import Batch
 from clipsgd_jax.io.writers import number_columns, numbers
-from clipsgd_jax.jobs import calls
 from clipsgd_jax.jobs.results import Tracked
 from clipsgd_jax.state.streams import StreamState
 
@@ -44,26 +42,16 @@ class Tracker(Model):
         if state is None:
             _check_periods(options.period or [], clock)
         super().__init__(options, roles, state, unit, clock)
-        self.series = [name + " (increase)" * self._is_counter for name in roles.values]
-        self.coverage = self._sample.settings.coverage
+        suffix = " (increase)" if self.settings.counter else ""
+        self.series = [name + suffix for name in roles.values]
 
-    @property
-    def _is_counter(self) -> bool:
-        return bool(self._setting("counter"))
-
-    def _call(self, state: StreamState | None, rows: Inputs) -> Tracked:
-        settings: dict[str, Any] = {name: self._setting(name) for name in _SETTINGS}
-        if len(self.options.period or ()) == 1:
-            [settings["period"]] = self.options.period
-        time = rows.times and Times(*rows.times)
-        return calls.track(
-            rows.values, time=time, state=state, keys=rows.keys, in_place=True, **settings
-        )
+    def _asked(self) -> tuple[str, dict[str, Any]]:
+        return "track", {name: getattr(self.options, name) for name in _SETTINGS}
 
     def names(self) -> list[str]:
-        joint, firing = self._setting("joint"), ["_firing"] * self.options.bands
+        joint, firing = self.settings.joint, ["_firing"] * self.options.bands
         endings = ["", "_estimate", *([] if joint else ["_score", "_alarm"]), "_shift"]
-        endings += ["_rate"] * self._is_counter + BAND_ENDINGS * self.options.bands
+        endings += ["_rate"] * self.settings.counter + BAND_ENDINGS * self.options.bands
         endings += [] if joint else firing
         names = [name + ending for name in self.roles.values for ending in endings]
         shared = ["_score", "_alarm", "_causes", *firing] if joint else []

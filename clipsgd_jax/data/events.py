@@ -44,8 +44,8 @@ def is_text(cell: Any) -> bool:
     return isinstance(cell, str | bytes) and not tables.spells_number(cell)
 
 
-def shape_of(event: Any) -> tuple[tuple[str, ...] | None, list[Any]]:
-    """An event's names, if it has any, and its cells."""
+def as_table(event: Any, *, has_text: bool) -> tables.Table:
+    """A table with an event's columns, and no rows."""
     if not hasattr(event, "items"):
         names, cells = None, [event] if is_single(event) else list(event)
     else:
@@ -55,7 +55,8 @@ def shape_of(event: Any) -> tuple[tuple[str, ...] | None, list[Any]]:
             raise ValueError("an event's names must differ, also when written as text")
     if not cells:
         raise ValueError("the first event must have at least one value: it sets the columns")
-    return names, cells
+    text = tuple(at for at, cell in enumerate(cells) if has_text and is_text(cell))
+    return tables.Table(np.empty((0, len(cells))), names, text, is_single(event))
 
 
 class Reader:

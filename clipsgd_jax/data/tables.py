@@ -98,8 +98,6 @@ def _hashes(cells: np.ndarray) -> np.ndarray:
 
 def as_features(name: str, values: Any, text: tuple[int, ...] | None) -> Table:
     """Read a table that may have text. An earlier call may have settled which columns do."""
-    if isinstance(values, Table):
-        return values
     names, labels = None, list[Any]()
     if named := _named_columns(name, values):
         names, given = zip(*named, strict=True)

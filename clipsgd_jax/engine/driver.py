@@ -108,7 +108,7 @@ def _steps(monitor: Monitor, lanes: int, width: int) -> int:
     return max(int(np.clip(TILE_VALUES // (lanes * width), 16, 4096)), _numbers(monitor) // 64)
 
 
-def run_side_by_side(monitor: Monitor, arrays: Arrays, rows: np.ndarray) -> Arrays:
+def _side_by_side(monitor: Monitor, arrays: Arrays, rows: np.ndarray) -> Arrays:
     """Advance the states in place by (T, streams, width) rows; outputs are (T, streams, ...)."""
     length, streams, width = rows.shape
     lanes = min(1 << (streams - 1).bit_length(), _widest(monitor))
@@ -153,13 +153,11 @@ def _calls(lengths: np.ndarray, shape: Shape) -> Iterator[tuple[slice, np.ndarra
         done += len(steps)
 
 
-def run_interleaved(
-    monitor: Monitor, arrays: Arrays, rows: np.ndarray, streams: np.ndarray
-) -> Arrays:
+def _interleaved(monitor: Monitor, arrays: Arrays, rows: np.ndarray, streams: np.ndarray) -> Arrays:
     """Advance the states in place by (T, width) rows, each of the stream named beside it."""
     if not len(rows):  # One row of a spare state shows the outputs' shapes.
         spare = np.zeros((1, rows.shape[1])), np.zeros(1, int)
-        outputs = run_interleaved(monitor, reserve(monitor, {}, 1), *spare)
+        outputs = _interleaved(monitor, reserve(monitor, {}, 1), *spare)
         return {name: output[:0] for name, output in outputs.items()}
     order = np.argsort(streams.astype(np.min_scalar_type(streams.max())), kind="stable")
     grouped = streams[order]
@@ -207,3 +205,25 @@ def run_interleaved(
 
     _in_parallel(work, jobs)
     return results | _merged(found)
+
+
+def run(
+    monitor: Monitor, arrays: Arrays, rows: np.ndarray, keys: np.ndarray | None
+) -> tuple[Arrays, Arrays]:
+    """Advance the states in place by (T, streams, width) rows, each of the key numbered beside it.
+
+    Returns the (T, streams, ...) outputs, and the records of those named in ``SPARSE``: for each,
+    its row, its stream among all keys' streams, and its numbers.
+    """
+    if keys is None:
+        outputs = _side_by_side(monitor, arrays, rows)
+        return outputs, {name: outputs.pop(name) for name in SPARSE if name in outputs}
+    length, streams, width = rows.shape
+    owners = (keys[:, None] * streams + np.arange(streams)[None]).ravel()
+    flat = _interleaved(monitor, arrays, rows.reshape(-1, width), owners)
+    emitted = {name: flat.pop(name) for name in SPARSE if name in flat}
+    for records in emitted.values():
+        records[:, 0] //= streams
+    return {
+        name: out.reshape(length, streams, *out.shape[1:]) for name, out in flat.items()
+    }, emitted

@@ -142,7 +142,7 @@ def settle(held: Settings | None, facts: dict[str, Any], options: dict[str, Any]
         before = getattr(held, name)
         if name == "period" and value == 0 and not held.cycles:
             held = dataclasses.replace(held, period=0)
-        elif name != "flat" and before != value and (name != "names" or (before and value)):
+        elif before != value and (name != "names" or (before and value)):
             raise contradiction(name, before, value)
     return held
 
@@ -156,9 +156,11 @@ def require_dates(settings: Settings) -> None:
 
 def with_times(settings: Settings, times: Times | Time | None) -> Settings:
     """Add the kind of a call's times. A state without any may be given them at any point."""
-    if times is not None:
-        kind: Literal["numbers", "dates"] = "dates" if times.calendar else "numbers"
-        if settings.time not in (None, kind):
-            raise contradiction("time", settings.time, kind)
-        settings = dataclasses.replace(settings, time=kind, zone=times.zone)
-    return settings
+    if times is None:
+        return settings
+    kind: Literal["numbers", "dates"] = "dates" if times.calendar else "numbers"
+    if settings.time not in (None, kind):
+        raise contradiction("time", settings.time, kind)
+    if (settings.time, settings.zone) == (kind, times.zone):
+        return settings
+    return dataclasses.replace(settings, time=kind, zone=times.zone)

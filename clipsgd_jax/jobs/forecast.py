@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from clipsgd_jax.data.keys import Key
 from clipsgd_jax.engine import programs
 from clipsgd_jax.estimators import assembly
 from clipsgd_jax.estimators.monitors import SeriesScorer
@@ -14,7 +15,7 @@ from clipsgd_jax.estimators.settings import whole_number
 from clipsgd_jax.jobs import schedule
 from clipsgd_jax.jobs.results import Forecast
 from clipsgd_jax.state import parts
-from clipsgd_jax.state.streams import Key, StreamState
+from clipsgd_jax.state.streams import StreamState
 
 MOST_STEPS, MOST_VALUES = 100_000, 10**8
 _STEPS, _SERIES = 64, 32  # In one call of the compiled program.

@@ -24,11 +24,6 @@ class Axes(NamedTuple):
     omitted: tuple[str, ...] = ()
 
 
-def axes_of(settings: Settings, values: Any, target: Any = None) -> Axes:
-    columns = column_names(values) or settings.names or range(settings.columns)
-    return Axes(index_of(values, target), columns, settings.classes or ())
-
-
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class PerRow:
     """A result whose public arrays have an entry for each row."""
@@ -55,3 +50,10 @@ class PerRow:
             blocks.append(pandas.DataFrame(array.reshape(len(array), len(names)), columns=names))
         frame = pandas.concat(blocks, axis=1)
         return frame if axes.rows is None else frame.set_axis(axes.rows)
+
+
+def labelled(result: Any, settings: Settings, values: Any, target: Any = None) -> Any:
+    """A result whose ``to_frame`` has the index and the names of the call's input."""
+    columns = column_names(values) or settings.names or range(settings.columns)
+    axes = Axes(index_of(values, target), columns, settings.classes or (), result._axes.omitted)
+    return dataclasses.replace(result, _axes=axes)

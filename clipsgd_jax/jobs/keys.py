@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clipsgd_jax.data import columns
-from clipsgd_jax.data.keys import Spellings, as_key, as_keys
+from clipsgd_jax.data.keys import Key, Spellings, as_key, as_keys
 from clipsgd_jax.engine import tiles
 from clipsgd_jax.estimators import assembly
-from clipsgd_jax.state.streams import Key, StreamState
+from clipsgd_jax.state.streams import StreamState
 
 
 class Numbered(NamedTuple):
@@ -83,7 +83,7 @@ def numbered(keys: Any, rows: int, state: StreamState | None) -> Numbered:
     return Numbered(np.array(numbers, np.int64)[which], count + len(new), table, new)
 
 
-def cleared(state: StreamState, numbers: Any) -> StreamState:
+def clear(state: StreamState, numbers: Any) -> None:
     """Put the given integer keys back to their first state, in place. Unknown ones are skipped."""
     numbers, table = np.asarray(numbers, np.int64).ravel(), state.key_numbers
     if table is not None:
@@ -93,4 +93,3 @@ def cleared(state: StreamState, numbers: Any) -> StreamState:
     streams = (numbers[:, None] * settings.streams + np.arange(settings.streams)).ravel()
     for name, first in tiles.first_state(assembly.for_settings(settings)).items():
         state.arrays[name][streams] = first
-    return state

@@ -13,6 +13,10 @@ MOST_STATE_BYTES = 16 << 30
 _MANY_COLUMNS = 1000
 
 
+class TooLargeError(ValueError):
+    """A state would pass the limit."""
+
+
 def state_bytes(
     settings: Settings, keys: int, state: StreamState | None = None, history: bool = False
 ) -> int:
@@ -30,16 +34,22 @@ def state_bytes(
     return max(settings.streams * whole, keys * settings.streams * empty + filled)
 
 
-def require_bytes(size: int, settings: Settings) -> None:
+def require_bytes(size: int, settings: Settings, keys: int) -> None:
     if size > MOST_STATE_BYTES:
         shorter = ", or a shorter period" if settings.period else ""
-        raise ValueError(
-            f"the state would take {size / 2**30:,.1f} GiB, past the limit of "
+        whose = f" of {keys:,} keys" if keys > 1 else ""
+        raise TooLargeError(
+            f"the state{whose} would take {size / 2**30:,.1f} GiB, past the limit of "
             f"{MOST_STATE_BYTES / 2**30:g} GiB; use fewer keys or columns{shorter}"
         )
 
 
 def require_room(
-    settings: Settings, keys: int, history: bool = False, state: StreamState | None = None
+    settings: Settings,
+    keys: int,
+    state: StreamState | None = None,
+    *,
+    history: bool = False,
+    copies: int = 1,
 ) -> None:
-    require_bytes(state_bytes(settings, keys, state, history), settings)
+    require_bytes(copies * state_bytes(settings, keys, state, history), settings, keys)

@@ -32,6 +32,11 @@ class Plan(NamedTuple):
     rows: np.ndarray | None
     keys: Numbered
 
+    @property
+    def last_key(self) -> np.ndarray:
+        """The number of the key whose row is learned last, in an array that is empty if none is."""
+        return np.zeros(min(self.length, 1), int) if self.keys.rows is None else self.keys.rows[-1:]
+
     def arranged(self, given: np.ndarray) -> np.ndarray:
         return given if self.rows is None else given[self.rows]
 
@@ -53,7 +58,7 @@ def times_and_keys(
 ) -> tuple[Times | None, Any]:
     """Those that a call names, or else those in the index of its values."""
     if time is not None:
-        return time if isinstance(time, Times) else as_times(time, length), keys
+        return as_times(time, length), keys
     index = indexes.index_of(values)
     if (dates := indexes.dates_in(index)) is None:
         return None, keys

@@ -11,12 +11,13 @@ import numpy as np
 
 from clipsgd_jax.core.pytree import named
 from clipsgd_jax.data.durations import LEAP_STEPS
+from clipsgd_jax.data.keys import Key
 from clipsgd_jax.engine.tiles import Arrays
 from clipsgd_jax.estimators.alarms.evidence import Moment, Reason, Shown
 from clipsgd_jax.estimators.alarms.incidents import Record
 from clipsgd_jax.estimators.settings import Settings
 from clipsgd_jax.jobs import schedule
-from clipsgd_jax.state.streams import Key, StreamState
+from clipsgd_jax.state.streams import StreamState
 
 _ZERO: Any = 0
 _NEVER = Moment(_ZERO, _ZERO)

@@ -3,13 +3,23 @@
 import dataclasses
 import datetime
 import functools
+import types
 from typing import Any
 
 import numpy as np
 
+from clipsgd_jax.data.keys import Key
 from clipsgd_jax.jobs.frames import PerRow
 from clipsgd_jax.jobs.reports import Incident, Log
-from clipsgd_jax.state.streams import Key, StreamState
+from clipsgd_jax.state.streams import StreamState
+
+
+class Row(types.SimpleNamespace):
+    """One row of a batch call's result, under the same names, as Python numbers.
+
+    What has an entry for each column is a dict if the columns have names, and otherwise a list.
+    ``incidents`` lists those that this row has ended or begun.
+    """
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)

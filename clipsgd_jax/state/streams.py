@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from clipsgd_jax.data.keys import Key
 from clipsgd_jax.engine.paged import Paged
 from clipsgd_jax.estimators.settings import Settings
 from clipsgd_jax.io import checkpoint
 from clipsgd_jax.state import format1, parts
-
-Key = str | int
 
 _MOST_SPREAD_NUMBERS = 2**22  # In ``params`` as an array with gaps for the keys not seen.
 

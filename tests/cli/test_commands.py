@@ -11,7 +11,8 @@ import pytest
 from matplotlib.image import imread
 
 import clipsgd_jax as cs
-from clipsgd_jax.cli import chart, models
+from clipsgd_jax.cli import chart
+from clipsgd_jax.jobs import limits
 
 NOISE = np.random.default_rng(0).normal(size=(3, 1200))
 
@@ -188,9 +189,10 @@ def test_an_error_is_one_line_and_changes_nothing(clipsgd, write, line, message)
 
 
 def test_states_past_the_memory_limit_are_refused(clipsgd, write, monkeypatch):
-    monkeypatch.setattr(models, "MAX_STATE_BYTES", 10_000)
+    monkeypatch.setattr(limits, "MOST_STATE_BYTES", 10_000)
     write("m.csv", k=np.arange(1000), v=np.ones(1000))
-    assert "1,000 keys would pass the limit" in clipsgd("track m.csv --by k").err
+    message = clipsgd("track m.csv --by k").err
+    assert "of 1,000 keys would take" in message and "fewer keys or --columns" in message
 
 
 def test_a_long_plot_keeps_every_extreme_and_names_stay_text(clipsgd, write, monkeypatch):

@@ -10,7 +10,6 @@ import pytest
 from matplotlib.dates import date2num
 
 import clipsgd_jax as cs
-from clipsgd_jax.cli import models
 from clipsgd_jax.cli.counters import Counters
 from clipsgd_jax.cli.time_notes import duration
 from clipsgd_jax.estimators.settings import Settings
@@ -112,7 +111,7 @@ def test_a_duration_in_words(seconds, words):
 def test_the_limit_leaves_room_for_as_many_series_as_release_0_1_0():
     released = (4 << 30) // 1112  # Its limit, and the bytes of a series.
     settings = Settings(kind="track", columns=1, time="dates", period=0)
-    assert limits.state_bytes(settings, released) <= models.MAX_STATE_BYTES
+    assert limits.state_bytes(settings, released) <= limits.MOST_STATE_BYTES
 
 
 def test_a_forecast_continues_the_cycle(clipsgd, hourly, drawn):

@@ -64,7 +64,7 @@ def test_a_burst_of_keys_costs_a_steady_one_nothing(tmp_path):
     np.testing.assert_allclose(beside.expected, DAILY[300:], atol=0.5)
 
     tracker = cs.Tracker(state=crowded)
-    assert sum(vector.nbytes for vector in tracker._job.vectors.values()) < burst * 16_000
+    assert sum(vector.nbytes for vector in tracker._job.vectors().by_key.values()) < burst * 16_000
     np.testing.assert_array_equal(
         tracker.state.in_use("cycles.table.array"), crowded.in_use("cycles.table.array")
     )

@@ -173,7 +173,8 @@ def test_a_cleared_key_starts_again(order):
     keys = np.array(order)[WHICH]
     first = cs.track(VALUES, keys=keys)
     kept = cs.track(VALUES, keys=keys, state=first.state)
-    again = cs.track(VALUES, keys=keys, state=key_places.cleared(first.state, [1, 50]))
+    key_places.clear(first.state, [1, 50])
+    again = cs.track(VALUES, keys=keys, state=first.state)
     np.testing.assert_array_equal(again.score, np.where(keys == 1, first.score, kept.score))
 
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from clipsgd_jax.data import zones
+from clipsgd_jax.data.times import Times
 from clipsgd_jax.io.cells import spellings
 from clipsgd_jax.io.cells.abbreviations import UNPLACED, offsets_by_name
 from clipsgd_jax.io.cells.columns import WHOLE_HOURS, Request, Roles
@@ -33,15 +34,6 @@ _DAY = 86_400
 # Programs that have no type for a day write it with this time.
 _MIDNIGHT = r"[ T](?:0?0:00(?::00(?:\.0+)?)?|12:00(?::00)? AM)"
 _ORDERS = {"dmy": "day, month, year", "mdy": "month, day, year", "ymd": "year, month, day"}
-
-
-class RowTimes(NamedTuple):
-    """A batch's times, with the fields of the library's ``Times``."""
-
-    instants: np.ndarray
-    offsets: np.ndarray
-    calendar: bool
-    zone: str | None
 
 
 class Moments(NamedTuple):
@@ -251,7 +243,7 @@ class TimeColumn:
         is_same_kind = self.reading.calendar == (found != [NUMBER])
         return is_sure and is_same_kind and not self.reading.is_ignored
 
-    def unknown(self, count: int) -> RowTimes | None:
+    def unknown(self, count: int) -> Times | None:
         """Times of this column's kind that are all unknown, or None if rows are counted."""
         return self._on_the_wall(Stamps(*np.full((2, count), np.nan))) if self.is_used else None
 
@@ -266,17 +258,17 @@ class TimeColumn:
         instants, offsets = readings[spelling]
         return Stamps(np.where(np.arange(len(instants)) < row, np.nan, instants), offsets)
 
-    def _on_the_wall(self, stamps: Stamps) -> RowTimes:
+    def _on_the_wall(self, stamps: Stamps) -> Times:
         reading, (instants, offsets) = self.reading, stamps
         zone = reading.zone
         if not reading.calendar or (zone is None and not reading.has_zone):
-            return RowTimes(instants, np.zeros(len(instants)), bool(reading.calendar), None)
+            return Times(instants, np.zeros(len(instants)), bool(reading.calendar), None)
         if zone:
             offsets = zones.offsets(instants, zone)
         elif len(given := offsets[~np.isnan(instants)]):
             self._change(offset=zones.offset_name(given[-1]))
         offsets = np.where(np.isnan(instants), 0.0, offsets)
-        return RowTimes(instants, offsets, True, zone or self.reading.offset or "+00:00")
+        return Times(instants, offsets, True, zone or self.reading.offset or "+00:00")
 
     def _readings(self, cells: pa.Array, ragged: np.ndarray) -> dict[str, Stamps]:
         reading, readings = self.reading, {}
@@ -300,7 +292,7 @@ class TimeColumn:
 
     def read(
         self, rows: Rows, unread: Callable[[pa.Array, np.ndarray], None]
-    ) -> tuple[RowTimes | None, Moments]:
+    ) -> tuple[Times | None, Moments]:
         """The next rows' times, or None if rows are counted. ``unread`` is told of bad cells."""
         if self._source.live and not self.reading.spellings:
             self._try_cells(self._cells(rows))

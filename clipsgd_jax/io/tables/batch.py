@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from clipsgd_jax.data.times import Times
 from clipsgd_jax.io.cells.inputs import block_rows
 from clipsgd_jax.io.cells.records import as_text
-from clipsgd_jax.io.cells.time_column import RowTimes
 from clipsgd_jax.io.resuming.overlap import Learned
 
 
@@ -59,7 +59,7 @@ class Batch:
     files: np.ndarray | None = None
     target: np.ndarray | None
     time: pa.Array | None
-    times: RowTimes | None
+    times: Times | None
     day_and_time: pa.Array | None = None
     is_labelled: np.ndarray | None = None
     key: pa.Array | None

@@ -8,8 +8,8 @@ import numpy as np
 
 from clipsgd_jax.data import zones
 from clipsgd_jax.data.order import learning_order
+from clipsgd_jax.data.times import Times
 from clipsgd_jax.io.cells.keys import RowKeys
-from clipsgd_jax.io.cells.time_column import RowTimes
 from clipsgd_jax.io.resuming.by_key import pairs_of
 from clipsgd_jax.io.resuming.overlap import Learned, Stamped
 from clipsgd_jax.io.resuming.timeline import HIGHEST, LATEST, is_skipped
@@ -52,7 +52,7 @@ def _instants(block: Block, order: str) -> np.ndarray:
     return readings.get(order, next(iter(readings.values())))
 
 
-def _times(blocks: list[Block], instants: np.ndarray) -> RowTimes | None:
+def _times(blocks: list[Block], instants: np.ndarray) -> Times | None:
     """A file whose own dates do not show the order of day and month takes it from the others."""
     known = [block.batch.times for block in blocks if block.batch.times]
     if not known:
@@ -65,7 +65,7 @@ def _times(blocks: list[Block], instants: np.ndarray) -> RowTimes | None:
     offsets[lacking] = np.nan_to_num(zones.offsets(instants[lacking], zone or "UTC"))
     if zone and zone[0] in "+-" and not np.isnan(instants).all():  # That of the latest row.
         zone = zones.offset_name(offsets[np.nanargmax(instants)])
-    return RowTimes(instants, offsets, times.calendar, zone)
+    return Times(instants, offsets, times.calendar, zone)
 
 
 def _order(rows: Stamped, owners: np.ndarray) -> np.ndarray:
