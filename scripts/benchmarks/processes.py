@@ -34,7 +34,7 @@ X, y = X[:, 1:], X.sum(axis=1)
 """
 _CALLS = {
     "cs.track": "cs.track(y)",
-    "cs.track with dates": "cs.track(y, time=np.datetime64('2026-01-01T00') + np.arange(1000))",
+    "cs.track with dates": "cs.track(y, time=np.arange(490_896, 491_896).astype('M8[h]'))",
     "cs.regress": "cs.regress(X, y)",
     "cs.classify": "cs.classify(X, y > 0)",
 }

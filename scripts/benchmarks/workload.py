@@ -33,7 +33,7 @@ def series(count: int, rows: int = SERIES_ROWS, cycle: int = 0) -> np.ndarray:
 
 
 def hours(rows: int) -> np.ndarray:
-    return np.datetime64("2026-01-01T00") + np.arange(rows)
+    return np.datetime64("2026-01-01T00") + np.arange(rows) * np.timedelta64(1, "h")
 
 
 def table(width: int, rows: int) -> tuple[np.ndarray, np.ndarray]:

@@ -26,7 +26,7 @@ def test_the_standard_profile(rows, expected):
 
 
 def test_series_that_the_defaults_never_saw_are_scored_apart(tmp_path):
-    times = np.datetime64("2020-01-01T00:00:00") + 300 * np.arange(600)
+    times = np.datetime64("2020-01-01T00:00:00") + np.arange(600) * np.timedelta64(300, "s")
     stamps = [str(time).replace("T", " ") for time in times]
     values = np.random.default_rng(0).normal(size=600)
     values[400] = 1000

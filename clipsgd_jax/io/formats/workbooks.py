@@ -29,6 +29,13 @@ _HALF_A_SECOND = datetime.timedelta(milliseconds=500)
 Grid = list[list[Any]]
 
 
+def _sheet(book: calamine.CalamineWorkbook, name: str) -> calamine.CalamineSheet:
+    try:
+        return book.get_sheet_by_name(name, load_merged_cells=True)
+    except calamine.MergedCellsNotSupported:  # OpenDocument's cannot be read.
+        return book.get_sheet_by_name(name, load_merged_cells=False)
+
+
 def _grid(sheet: calamine.CalamineSheet) -> Grid:
     """The rows from the sheet's first. A cell that is merged downwards fills each of its rows."""
     top, left = sheet.start or (0, 0)
@@ -61,7 +68,10 @@ def _named_sheet(path: str, names: list[str], wanted: str) -> str:
 
 def _only_table(path: str, book: calamine.CalamineWorkbook, names: list[str]) -> str:
     """The sheet with the table. A cover or a page of notes may hold a few numbers beside it."""
-    counts = {name: _rows_of_numbers(book.get_sheet_by_name(name)) for name in names}
+    counts = {
+        name: _rows_of_numbers(book.get_sheet_by_name(name, load_merged_cells=False))
+        for name in names
+    }
     most = max(counts.values())
     # A sheet with few rows is a table too if the largest is not five times as long.
     tables = [name for name, count in counts.items() if count >= min(ENOUGH_CELLS, most / 5)]
@@ -96,7 +106,7 @@ def _read_sheet(path: str, wanted: str | None) -> tuple[str, list[str], Grid]:
         name = _named_sheet(path, names, wanted)
     else:
         name = _only_table(path, book, names) if len(names) > 1 else names[0]
-    return name, names, _grid(book.get_sheet_by_name(name))
+    return name, names, _grid(_sheet(book, name))
 
 
 def _spelled_moment(moment: datetime.datetime) -> str:
