@@ -13,10 +13,10 @@ figures: $(VENV)/installed
 	$(BIN)/clipsgd reproduce synthetic --out results/paper
 
 test: $(VENV)/installed
-	$(BIN)/pytest $(PYTEST_FLAGS) $(addprefix --ignore=,$(SLOW_TESTS)) $(TESTS)
+	$(BIN)/pytest $(PYTEST_FLAGS) -m "not slow" $(TESTS)
 
 test-slow: $(VENV)/installed
-	$(BIN)/pytest $(PYTEST_FLAGS) $(SLOW_TESTS)
+	$(BIN)/pytest $(PYTEST_FLAGS) -m slow $(TESTS)
 
 test-engine: $(VENV)/installed
 	$(BIN)/pytest $(PYTEST_FLAGS) $(ENGINE_TESTS)
@@ -24,18 +24,13 @@ test-engine: $(VENV)/installed
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 PYTEST_FLAGS ?= -q -n auto --dist loadfile
-# The command, the figures, the manual's examples, what earlier releases stored, real tables,
-# and the work with other programs and processes.
-SLOW_TESTS := tests/cli tests/experiments tests/test_docs.py tests/release \
-	tests/evaluation/test_scoreboard.py tests/jobs/test_real_tables.py \
-	tests/jobs/test_online.py tests/test_river.py tests/test_dask.py \
-	tests/simulation/test_distributed.py
 # What leans most on a version of JAX, optax or pyarrow, and one job of each kind.
 ENGINE_TESTS := tests/test_kernels.py tests/test_context.py tests/test_smoke.py \
-	tests/engine/test_lanes.py tests/engine/test_program_cache.py \
+	tests/engine/test_lanes.py tests/engine/test_program_cache.py tests/core/test_derivatives.py \
 	tests/core/test_transformation.py tests/io tests/data
 
 $(VENV)/installed: pyproject.toml $(CONSTRAINTS)

@@ -9,6 +9,8 @@ import pytest
 
 import clipsgd_jax as cs
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 PAGES = [
     page for each in ("*.md", "results/**/*.md", "docs/*.md") for page in sorted(ROOT.glob(each))

@@ -6,7 +6,7 @@ from river import anomaly, checks, datasets, evaluate, metrics, preprocessing
 
 from clipsgd_jax.river import AnomalyDetector, Classifier, Regressor
 
-pytestmark = pytest.mark.usefixtures("quick_event_programs")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_event_programs")]
 
 RANDOM = np.random.default_rng(0)
 FAULTS = np.arange(1000) % 97 == 96

@@ -14,6 +14,8 @@ import clipsgd_jax as cs
 from clipsgd_jax.cli import chart
 from clipsgd_jax.jobs import limits
 
+pytestmark = pytest.mark.slow
+
 NOISE = np.random.default_rng(0).normal(size=(3, 1200))
 
 

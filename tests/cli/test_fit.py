@@ -6,6 +6,8 @@ import pytest
 
 import clipsgd_jax as cs
 
+pytestmark = pytest.mark.slow
+
 RANDOM = np.random.default_rng(0)
 FEATURES = pd.DataFrame(
     {

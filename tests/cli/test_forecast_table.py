@@ -1,8 +1,11 @@
 import types
 
 import numpy as np
+import pytest
 
 from clipsgd_jax.cli.forecast_table import Future
+
+pytestmark = pytest.mark.slow
 
 
 def test_each_key_column_is_written_and_expired_keys_are_not(tmp_path):

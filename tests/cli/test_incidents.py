@@ -14,6 +14,8 @@ from clipsgd_jax.cli import saved
 from clipsgd_jax.io import checkpoint
 from clipsgd_jax.io.cells import inputs, keys
 
+pytestmark = pytest.mark.slow
+
 TIMES = np.arange(1500)
 HOSTS = np.array(["=a", "b\x1b[2J", "c"])[TIMES % 3]
 # The noise is bounded and has no long runs, so that only what is planted alarms.

@@ -8,6 +8,8 @@ import pytest
 
 from clipsgd_jax.io.cells import inputs
 
+pytestmark = pytest.mark.slow
+
 VALUES = np.random.default_rng(0).normal(100, 3, 300).round(2)
 LINES = [f"{n},k{n % 3},{900 if n == 250 else value}\n" for n, value in enumerate(VALUES)]
 SHUFFLED = np.random.default_rng(0).permutation(300).tolist()

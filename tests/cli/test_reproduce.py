@@ -10,6 +10,8 @@ import pytest
 from clipsgd_jax.cli import reproduce
 from clipsgd_jax.cli.main import execute
 
+pytestmark = pytest.mark.slow
+
 
 def test_an_experiment_without_its_data_does_not_stop_the_others(tmp_path, monkeypatch, capsys):
     def lacking(out, data_dir, progress):

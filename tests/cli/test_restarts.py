@@ -17,6 +17,8 @@ from clipsgd_jax.cli import saved
 from clipsgd_jax.io import checkpoint
 from clipsgd_jax.io.cells import inputs, keys
 
+pytestmark = pytest.mark.slow
+
 VALUES = np.random.default_rng(0).normal(100, 3, 4000).round(2)
 LINES = ["ts,k,v\n"] + [f"{n},k{n % 3},{value}\n" for n, value in enumerate(VALUES)]
 TRACK = [sys.executable, "-m", "clipsgd_jax", "track"]

@@ -6,6 +6,8 @@ import pytest
 from clipsgd_jax.cli.grid import Grid
 from clipsgd_jax.cli.standardiser import Standardiser
 
+pytestmark = pytest.mark.slow
+
 NOISE = np.random.default_rng(0).normal(size=(3, 3000))
 
 

@@ -17,6 +17,8 @@ from clipsgd_jax.io import checkpoint
 from clipsgd_jax.io.cells import inputs
 from clipsgd_jax.jobs import limits
 
+pytestmark = pytest.mark.slow
+
 HOUR = np.timedelta64(1, "h")
 TIMES = np.datetime64("2026-03-01T00:00") + HOUR * np.arange(24 * 28)
 NOISE = np.random.default_rng(0).normal(size=len(TIMES))

@@ -6,6 +6,9 @@ import tarfile
 from pathlib import Path
 
 import numpy as np
+import pytest
+
+pytestmark = pytest.mark.slow
 
 PAGE = (Path(__file__).parents[2] / "docs" / "walkthrough.md").read_text(encoding="utf-8")
 REAL, GENERATED = PAGE.split("## A job for several hosts")

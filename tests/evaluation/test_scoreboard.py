@@ -10,6 +10,8 @@ from evaluation.command import main
 from evaluation.rivals import river_models
 from evaluation.scoreboards import board, synthetic
 
+pytestmark = pytest.mark.slow
+
 ROWS = 300
 
 

@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from clipsgd_jax.experiments import classification, datasets, miniboone, tables
 
+pytestmark = pytest.mark.slow
+
 ELECTRICITY = (
     "date,day,period,nswprice,nswdemand,vicprice,vicdemand,transfer,class\n"
     "9,2,0.1,0.2,0.3,0.4,0.5,0.6,UP\n"

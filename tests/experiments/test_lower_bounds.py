@@ -4,6 +4,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from clipsgd_jax.experiments import lower_bounds, tables
 
+pytestmark = pytest.mark.slow
+
 T, SIZE = 10_000, 2.0
 HARMONIC = np.append(0, np.cumsum(1 / np.arange(1, T + 2)))
 

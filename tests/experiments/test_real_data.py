@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import clipsgd_jax as cs
 from clipsgd_jax.experiments import blocked_autoencoder, classification, datasets, mnist
 
+pytestmark = pytest.mark.slow
+
 
 def test_mistakes_match_a_numpy_loop_that_predicts_first():
     generator = np.random.default_rng(0)

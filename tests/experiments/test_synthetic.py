@@ -4,6 +4,8 @@ import pytest
 from clipsgd_jax.experiments import moving_mean, synthetic, tables
 from clipsgd_jax.experiments.regret import Setup
 
+pytestmark = pytest.mark.slow
+
 # From an independent implementation with other random numbers: κ = 0.5, 100 rows corrupted,
 # and α = 0, 0.2, 0.4, 0.6, 0.8.
 REFERENCE = {

@@ -1,10 +1,13 @@
 """The experiments on the theory, at a small size, against what can be worked out on paper."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 from clipsgd_jax.experiments import adversaries, dimension, rates, tables, tuning
 from clipsgd_jax.experiments.regret import Setup
+
+pytestmark = pytest.mark.slow
 
 
 def shrink(monkeypatch, module, **settings):

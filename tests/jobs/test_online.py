@@ -16,7 +16,7 @@ from clipsgd_jax.data.times import as_time
 from clipsgd_jax.engine.reductions import without_reductions
 from clipsgd_jax.jobs import limits
 
-pytestmark = pytest.mark.usefixtures("quick_event_programs")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_event_programs")]
 
 RANDOM = np.random.default_rng(0)
 VALUES = 50 + RANDOM.standard_t(3, 400) + 40 * (np.arange(400) > 300)

@@ -6,6 +6,8 @@ import pytest
 
 import clipsgd_jax as cs
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", ["steel_energy", "phishing", "football_result"])
 def test_better_than_the_last_target_and_the_running_mean(corpus, name):

@@ -15,6 +15,8 @@ import clipsgd_jax as cs
 from clipsgd_jax.cli.main import execute
 from clipsgd_jax.io import checkpoint
 
+pytestmark = pytest.mark.slow
+
 RELEASE = Path(__file__).parent / "a4147d0"
 pin = types.SimpleNamespace(**runpy.run_path(str(RELEASE.parent / "pin.py")))
 STREAMS = ["track", "keyed", "period", "joint", "dated", "dated_keys", "dated_joint", "counter"]

@@ -10,6 +10,8 @@ import pytest
 
 from clipsgd_jax.cli.main import execute
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 RELEASES = ["e15db01", "a4147d0"]
 SURFACES, MANUALS = (

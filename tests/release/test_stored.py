@@ -18,6 +18,8 @@ from clipsgd_jax.cli.main import execute
 from clipsgd_jax.io import checkpoint
 from clipsgd_jax.state import parts
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 RELEASE, FORMAT_2 = HERE / "e15db01", HERE / "format2"
 pin = types.SimpleNamespace(**runpy.run_path(str(HERE / "pin.py")))

@@ -13,6 +13,8 @@ import pytest
 import clipsgd_jax as cs
 from clipsgd_jax.experiments import tables
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = Path(__file__).parents[2] / "scripts" / "distributed_sweep.py"
 STEPS, SEEDS = 300, 21
 
