@@ -84,18 +84,9 @@ def execute(arguments: Sequence[str]) -> int:
         return 1
 
 
-class _NoPandas:
-    """Keeps pyarrow from importing pandas, a third of our start-up, to ask if a list is a frame."""
-
-    def find_spec(self, name: str, *_: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError("the command does not use pandas", name=name)
-
-
 def main() -> None:
     if sys.stderr is None:  # Closed, as by 2>&-. `print` would mix the notes into the rows.
         sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115
-    sys.meta_path.insert(0, _NoPandas())  # type: ignore[arg-type]
     # Imports leave millions of objects and next to no garbage: collect seldom, and skip the
     # interpreter's teardown. Together these save a third of the time of a short run.
     gc.set_threshold(100_000)

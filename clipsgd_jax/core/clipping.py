@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -109,20 +109,9 @@ def _shrink(leaf: jax.Array, finite: jax.Array, prescale: jax.Array, ratio: Scal
     return (wide * prescale * ratio).astype(jnp.result_type(leaf))
 
 
-@jax.custom_jvp
-def _ratio(limit: jax.Array, size: jax.Array) -> jax.Array:
-    """``limit / size``, kept finite."""
-    largest = jnp.finfo(limit.dtype).max
-    return jnp.where(size > 0, jnp.minimum(limit / jnp.where(size > 0, size, 1), largest), largest)
-
-
-@_ratio.defjvp
-def _ratio_derivative(point: Any, change: Any) -> tuple[jax.Array, jax.Array]:
-    """The quotient rule without ``limit / size²``, which overflows where nothing is clipped."""
-    ratio = _ratio(*point)
-    varies = ratio < jnp.finfo(ratio.dtype).max
-    slope, size = jnp.where(varies, ratio, 0), jnp.where(varies, point[1], jnp.inf)
-    return ratio, (change[0] - slope * change[1]) / size
+def _ratio(clipped: jax.Array, limit: jax.Array, size: jax.Array) -> jax.Array:
+    """``limit / size`` where something is clipped, and one elsewhere, with finite derivatives."""
+    return jnp.where(clipped, limit, 1) / jnp.where(clipped, size, 1)
 
 
 def _outer(features: jax.Array, residual: jax.Array) -> jax.Array:
@@ -143,7 +132,8 @@ def clip(gradient: PyTree | Outer | Difference, clip_norm: Scalar) -> Clipped:
     )
     dtype = whole.scaled.dtype
     level = jnp.asarray(clip_norm, dtype)
-    limit = jnp.minimum(level, jnp.finfo(dtype).max)
+    largest = jnp.finfo(dtype).max
+    limit = jnp.minimum(level, largest)
 
     def verdict(over: jax.Array) -> tuple[jax.Array, jax.Array]:
         # With no clip level, a norm past the largest float counts as not finite.
@@ -155,16 +145,19 @@ def clip(gradient: PyTree | Outer | Difference, clip_norm: Scalar) -> Clipped:
     if len(leaves) == 1 and jnp.size(leaves[0]) == 1:
         # One number is clamped. Each step then waits for no square root and no division.
         number = jnp.asarray(leaves[0], dtype).reshape(())
-        bound, prescale = limit, jnp.ones((), dtype)
+        bound, over = limit, jnp.abs(number) > limit
         if isinstance(gradient, Outer):
-            bound, prescale = _ratio(limit, lengths[0].scaled), lengths[0].prescale
-        clipped, finite = verdict(jnp.abs(number) > bound * prescale)
+            # The features' length is known before the step, so this division is not waited for.
+            size, prescale = lengths[0].scaled, lengths[0].prescale
+            bound = _ratio(size > limit / largest, limit, size)
+            over = (size > limit / largest) & (jnp.abs(number) > bound * prescale)
+        clipped, finite = verdict(over)
         number = jnp.where(clipped, jnp.where(number > 0, bound, -bound), number)
         number = jnp.where(finite, number, 0).reshape(jnp.shape(leaves[0]))
         result = jax.tree.map(lambda leaf: number.astype(jnp.result_type(leaf)), last)
     else:
         clipped, finite = verdict(whole.scaled > limit * whole.prescale)
-        ratio = jnp.where(clipped, _ratio(limit, whole.scaled), 1)
+        ratio = _ratio(clipped, limit, whole.scaled)
         prescale = jnp.where(clipped, lengths[-1].prescale, 1)
         result = jax.tree.map(lambda leaf: _shrink(leaf, finite, prescale, ratio), last)
     if isinstance(gradient, Outer):

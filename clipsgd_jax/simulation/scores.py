@@ -27,21 +27,11 @@ class Total(NamedTuple):
         return Total(value, jnp.where(jnp.isfinite(value), (value - self.value) - term, 0))
 
 
-@jax.custom_jvp
-def _root(squares: jax.Array) -> jax.Array:
-    return jnp.sqrt(squares)
-
-
-@_root.defjvp
-def _root_derivative(point: Any, change: Any) -> tuple[jax.Array, jax.Array]:
-    """Zero at zero, which is a subgradient of the norm. The square root's own is infinite."""
-    root = _root(*point)
-    return root, change[0] / jnp.where(root == 0, jnp.inf, 2 * root)
-
-
 def distance(a: PyTree, b: PyTree) -> jax.Array:
+    """The Euclidean distance. At zero its derivative is zero, where the root's own is infinite."""
     squares = jax.tree.map(lambda x, y: total(jnp.square(x - y)), a, b)
-    return _root(functools.reduce(jnp.add, jax.tree.leaves(squares)))
+    square = functools.reduce(jnp.add, jax.tree.leaves(squares))
+    return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))
 
 
 @component

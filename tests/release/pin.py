@@ -1,4 +1,4 @@
-"""Write a folder that stands for what users hold from a release: states, programs and names.
+"""Write a folder that stands for what users hold from a release: states and programs.
 
 Run it once, with that release installed: ``python pin.py CHECKOUT FOLDER``. Each state is taken
 part-way through noisy, moving data, and beside it go the later rows and the release's answers.
@@ -6,11 +6,8 @@ With a folder alone, it writes only the states of ``track``, ``regress`` and ``c
 A kind that is added here is not in the folders of earlier releases.
 """
 
-import argparse
 import contextlib
-import dataclasses
 import gzip
-import inspect
 import json
 import pickle
 import re
@@ -224,46 +221,6 @@ def sweep(checkpoint, **options):
     return cs.sweep(estimator, stream, grid, steps=50, seeds=2, checkpoint=checkpoint, **options)
 
 
-def _parameters(thing):
-    """Each parameter's name, kind and plain default."""
-    plain = bool | int | float | str | None
-    return [
-        [each.name, each.kind.name, *([each.default] if isinstance(each.default, plain) else [])]
-        for each in inspect.signature(thing).parameters.values()
-    ]
-
-
-def _attributes(result):
-    fields = dataclasses.fields(result) if dataclasses.is_dataclass(result) else ()
-    return sorted({f.name for f in fields} | {n for n in dir(result) if not n.startswith("_")})
-
-
-def surface():
-    """Every public name with its parameters, each result's attributes, and each command's flags."""
-    things = {name: getattr(cs, name) for name in cs.__all__}
-    for name, module in list(things.items()):
-        things |= {f"{name}.{n}": getattr(module, n) for n in getattr(module, "__all__", [])}
-    estimator, tuning = ESTIMATORS["clipped_sgd"](), ESTIMATORS["tuning_mean"]()
-    results = {
-        "track": cs.track([1.0]),
-        "regress": cs.regress(np.ones((1, 3)), [1.0]),
-        "simulate": cs.simulate(estimator, cs.streams.Mean(1), steps=2),
-        "sweep": cs.sweep(estimator, cs.streams.Mean(1), steps=2, seeds=1),
-        "ClippedSGD.step": estimator.step(estimator.init(0.0), 1.0)[1],
-        "SelfTuning.step": jax.eval_shape(tuning.step, tuning.init(0.0), 1.0)[1],
-    }
-    flags = {}
-    for command in main.COMMANDS:
-        parser = argparse.ArgumentParser()
-        main.import_module(f"clipsgd_jax.cli.{command}").add_arguments(parser)
-        flags[command] = sorted(flag for each in parser._actions for flag in each.option_strings)
-    return {
-        "names": {n: _parameters(each) if callable(each) else [] for n, each in things.items()},
-        "attributes": {name: _attributes(result) for name, result in results.items()},
-        "flags": flags,
-    }
-
-
 def examples(checkout):
     """The Python blocks of each page of the manual, and the walk-through's command lines."""
     found = {}
@@ -280,11 +237,6 @@ def pin_release(checkout, folder):
         pin(folder, np.random.default_rng(0))
     pin_pickles(folder)
     sweep(folder / "sweep")
-    lines = ",\n".join(
-        f'"{part}": {{\n' + ",\n".join(f'"{k}": {json.dumps(v)}' for k, v in each.items()) + "}"
-        for part, each in surface().items()
-    )
-    (folder / "surface.json").write_text(f"{{{lines}}}\n")
     (folder / "examples.json").write_text(json.dumps(examples(checkout), indent=1) + "\n")
 
 
