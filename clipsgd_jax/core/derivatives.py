@@ -25,22 +25,42 @@ def _finite(array: jax.Array) -> jax.Array:
     return jnp.where(jnp.isfinite(array), array, 0)
 
 
-def _by_slopes(operation: Callable[..., Any], point: Any, change: Any) -> jax.Array:
-    """The tangent of an elementwise operation: Σ slope · change, over the inputs that vary."""
-    terms = []
-    for at, (value, moved) in enumerate(zip(point, change, strict=True)):
-        if not isinstance(moved, jax.custom_derivatives.SymbolicZero):
+def _varies(change: Any) -> bool:
+    return not isinstance(change, jax.custom_derivatives.SymbolicZero)
 
-            def along(value: jax.Array, at: int = at) -> jax.Array:
-                return operation(*point[:at], value, *point[at + 1 :])
 
-            terms.append(_finite(jax.jvp(along, [value], [jnp.ones_like(value)])[1]) * moved)
+def _jvp(function: Callable[..., Any], point: Sequence[Any], changes: dict[int, Any]) -> Any:
+    """``jax.jvp`` in the arguments at some places. The others are held fixed."""
+
+    def along(moved: dict[int, Any]) -> Any:
+        return function(*(moved.get(at, value) for at, value in enumerate(point)))
+
+    return jax.jvp(along, [{at: point[at] for at in changes}], [changes])
+
+
+def _by_slopes(operation: Callable[..., Any], point: Any, changes: dict[int, Any]) -> jax.Array:
+    """The tangent of an elementwise operation: Σ slope · change."""
+    terms = [
+        _finite(_jvp(operation, point, {at: jnp.ones_like(point[at])})[1]) * change
+        for at, change in changes.items()
+    ]
     return functools.reduce(jnp.add, terms)
 
 
-def _at_finite_point(operation: Callable[..., Any], point: Any, change: Any) -> jax.Array:
+def _at_finite_point(operation: Callable[..., Any], point: Any, changes: dict[int, Any]) -> Any:
     """The tangent of an operation across an axis, with zeros for what is not finite."""
-    return jax.jvp(operation, [*map(_finite, point)], [*change])[1]
+    return _jvp(operation, [*map(_finite, point)], changes)[1]
+
+
+def _with_rule(function: Callable[..., Any], rule: Callable[..., Any]) -> Callable[..., Any]:
+    """``rule(point, changes)`` gives the value and the tangent, from the arguments that vary."""
+
+    def derivative(point: Any, changes: Any) -> Any:
+        return rule(point, {at: change for at, change in enumerate(changes) if _varies(change)})
+
+    wrapped = jax.custom_jvp(lambda *point: function(*point))
+    wrapped.defjvp(derivative, symbolic_zeros=True)
+    return wrapped
 
 
 def _apply(equation: Any, inputs: list[Any]) -> Sequence[Any]:
@@ -55,11 +75,7 @@ def _apply(equation: Any, inputs: list[Any]) -> Sequence[Any]:
     if not is_real or name not in _ELEMENTWISE | _ACROSS_AN_AXIS:
         return jax.tree.leaves(operation(*inputs))
     tangent = _by_slopes if name in _ELEMENTWISE else _at_finite_point
-    guarded = jax.custom_jvp(lambda *point: operation(*point))
-    guarded.defjvp(
-        lambda point, change: (operation(*point), tangent(operation, point, change)),
-        symbolic_zeros=name in _ELEMENTWISE,
-    )
+    guarded = _with_rule(operation, lambda at, by: (operation(*at), tangent(operation, at, by)))
     return [guarded(*inputs)]
 
 
@@ -86,11 +102,16 @@ def with_finite_derivatives(function: Callable[..., Any]) -> Callable[..., Any]:
     [0.25, 0.0, 0.0]
     """
 
-    def guarded(*arguments: Any) -> Any:
-        closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        outputs = _evaluate(closed, *jax.tree.leaves(arguments))
-        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+    def wrapped(*arguments: Any) -> Any:
+        leaves, structure = jax.tree.flatten(arguments)
 
-    wrapped = jax.custom_jvp(function)
-    wrapped.defjvp(lambda point, change: jax.jvp(guarded, point, change))
+        def flat(*leaves: Any) -> Any:
+            return function(*structure.unflatten(leaves))
+
+        def guarded(*leaves: Any) -> Any:
+            closed, shapes = jax.make_jaxpr(flat, return_shape=True)(*leaves)
+            return jax.tree.structure(shapes).unflatten(_evaluate(closed, *leaves))
+
+        return _with_rule(flat, functools.partial(_jvp, guarded))(*leaves)
+
     return wrapped

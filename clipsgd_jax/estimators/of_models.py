@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.core.pytree import Scalar, as_floats, component, static
+from clipsgd_jax.data.labels import MOST_CLASSES
 from clipsgd_jax.estimators.pure import Arrays, Options, advance, as_real, first_arrays
 from clipsgd_jax.estimators.settings import Settings, checked, whole_number
-
-_MOST_CLASSES = 1000
 
 
 @component
@@ -143,7 +142,7 @@ class Classification(_Model):
     classes: int = static(default=2)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "classes", whole_number("classes", self.classes, 2, _MOST_CLASSES))
+        object.__setattr__(self, "classes", whole_number("classes", self.classes, 2, MOST_CLASSES))
         self._check(self._settings(1))
 
     def _settings(self, features: int) -> Settings:
