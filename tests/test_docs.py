@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -22,8 +23,12 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
+    if any('"cpu.csv"' in example for example in examples(page)):  # The walk-through's download.
+        name = re.search(r"data/real\S+\.csv", (ROOT / "docs/walkthrough.md").read_text("utf-8"))[0]
+        with tarfile.open(request.getfixturevalue("data_dir") / "nab.tar.gz") as archive:
+            Path("cpu.csv").write_bytes(archive.extractfile(f"nab/{name}").read())
     names = {"__name__": "__main__"}
     for example in examples(page):
         exec(compile(example, page.name, "exec"), names)
