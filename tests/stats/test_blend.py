@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clipsgd_jax.estimators.models.least_squares import LeastSquares, Target
+from clipsgd_jax.estimators.models.least_squares import FitTarget, HuberRidge
 from clipsgd_jax.stats.arithmetic import modulo, power
 from clipsgd_jax.stats.band import Band
 from clipsgd_jax.stats.ml_poly import MLPoly
@@ -80,11 +80,11 @@ def test_an_expert_without_clip_or_ridge_is_weighted_least_squares():
     random = np.random.default_rng(0)
     X = random.normal(size=(400, 3)) * [[1e-3, 1, 1e3]] + 5
     y = X @ [1e3, -2, 1e-3] + random.normal(size=400)
-    expert = LeastSquares(3, (50.0,), Scale(20.0), steps=30, clip=1e9, ridge=0.0, least_ridge=0.0)
+    expert = HuberRidge(3, (50.0,), Scale(20.0), steps=30, clip=1e9, ridge=0.0, least_ridge=0.0)
 
     def step(state, row):
-        target = Target(row[1], jnp.array(True), jnp.array(True))
-        return expert.update(state, expert.predict(state, row[0]), target)
+        target = FitTarget(row[1], jnp.array(True), jnp.array(True))
+        return expert.update(state, expert.predict(state, row[0]), target), None
 
     with jax.enable_x64():
         state = jax.lax.scan(step, expert.init(), (X, y))[0]

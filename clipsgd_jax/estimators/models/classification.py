@@ -1,146 +1,151 @@
-"""The predictor behind ``classify``: its experts, and what each of them is shown."""
+"""The predictor behind ``classify``: its experts, and what they are shown."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.core.pytree import Scalar, component, select
-from clipsgd_jax.estimators.models.additive import Additive, AdditiveState, Correction, Residual
-from clipsgd_jax.estimators.models.calibration import Calibration, Offsets
-from clipsgd_jax.estimators.models.gap_blend import Feedback, GapBlend, GapPrediction, GapState
-from clipsgd_jax.estimators.models.logistic import FilterState, LogisticFilter, Logits
-from clipsgd_jax.estimators.models.persistence import Persistence, Transitions
-from clipsgd_jax.estimators.models.ranges import Ranges, RangesState, Sighting, bounded
-from clipsgd_jax.estimators.models.regression import LAGS, MOST_DENSE
-from clipsgd_jax.estimators.models.relation import Coefficients
-from clipsgd_jax.estimators.models.target_encoding import Encoded, EncoderState, TargetEncoder
+from clipsgd_jax.estimators.models.additive import Additive
+from clipsgd_jax.estimators.models.calibration import Calibration
+from clipsgd_jax.estimators.models.curves import LogisticCurves
+from clipsgd_jax.estimators.models.experts import ByName, Expert, ExpertDict, Opinion
+from clipsgd_jax.estimators.models.gap_blend import Feedback, GapBlend, GapPrediction
+from clipsgd_jax.estimators.models.least_squares import MOST_DENSE
+from clipsgd_jax.estimators.models.logistic import LogisticFilter
+from clipsgd_jax.estimators.models.logistic_experts import (
+    FilterBlend,
+    LaggedLogistic,
+    LinearLogistic,
+)
+from clipsgd_jax.estimators.models.losses import brier_gradient, log_loss_residual, proper
+from clipsgd_jax.estimators.models.persistence import Persistence
+from clipsgd_jax.estimators.models.ranges import Ranges, RangesState, bounded
+from clipsgd_jax.estimators.models.target_encoding import Encoded, TargetEncoder
+from clipsgd_jax.estimators.models.views import LAGS, ClassificationRow, Coefficients
 from clipsgd_jax.estimators.models.vocabulary import Vocabulary
-from clipsgd_jax.stats.arithmetic import Limits, per
-from clipsgd_jax.stats.ml_poly import Blended, MLPoly, Regrets, weighted
+from clipsgd_jax.stats.arithmetic import per
+from clipsgd_jax.stats.ml_poly import MLPoly, weighted
+from clipsgd_jax.stats.running import ema
 
 MOST_DENSE_CLASSES = 16  # At MOST_DENSE features; with fewer features, more.
 
 
-class Learned(NamedTuple):
-    """All that needs a label. The filters have one copy for each output."""
+def _label_blend(experts: int) -> MLPoly:
+    """A label says little, so its blends need a longer memory than a quantity's."""
+    return MLPoly(experts, discount=0.9999)
 
-    encoder: EncoderState
-    linear: FilterState
-    lagged: FilterState
-    curves: AdditiveState
-    lagged_curves: AdditiveState
-    regrets: Regrets
-    blend: GapState
-    calibration: Offsets
-    previous: jax.Array  # The standardised features of the last row that had a label.
-    labels: jax.Array  # (LAGS, outputs): the last, the one before, and their recent mean.
-    rows: jax.Array
-    transitions: Transitions
+
+def classification_experts(
+    numbers: int, vocabulary: Vocabulary, outputs: int, spare: int
+) -> dict[str, Expert]:
+    """The experts of ``classify``. Their keys name their stored arrays, and so must not change."""
+    width = numbers + vocabulary.columns
+    dense = max(outputs / MOST_DENSE_CLASSES, 1) * (width - spare) ** 2 <= MOST_DENSE**2
+    most_step = 10.0 if outputs > 1 else jnp.inf  # Two classes gain by unlimited steps.
+
+    def filters(features: int, drifts: tuple[float, ...], spare: float) -> LogisticFilter:
+        return LogisticFilter(features, drifts, dense, most_step=most_step, spare=spare)
+
+    linear = filters(width, (0.0, 1e-3, 1e-1), float(spare))
+    lagged = filters(width + numbers + LAGS, (0.0, 1e-3), 2.0 * spare)
+    additive = Additive(numbers, vocabulary.shape, outputs, knots=25, memory=200.0)
+    return {
+        # The linear filters reach the final blend only through the next two experts.
+        "linear": LinearLogistic(linear, outputs, count=0, looks_back=False),
+        "regrets": FilterBlend(
+            _label_blend(len(linear.drifts)), builds_on="linear", looks_back=False
+        ),
+        "curves": LogisticCurves(additive, which=0, builds_on="linear", looks_back=False),
+        "lagged_curves": LogisticCurves(additive, which=1, builds_on="lagged"),
+        "lagged": LaggedLogistic(lagged, outputs),
+        "transitions": Persistence(outputs),
+    }
 
 
 class ClassificationState(NamedTuple):
     ranges: RangesState
-    learned: Learned
+    learned: ByName  # All that needs a label, with the view's "previous", "labels" and "rows".
 
 
-class Classified(NamedTuple):
-    """Each output's probability, and the working behind it."""
-
-    mean: jax.Array
-    numbers: jax.Array
-    limits: Limits
-    scores: jax.Array
+class ClassificationPrediction(NamedTuple):
+    mean: jax.Array  # Each output's probability.
+    numbers: jax.Array  # The numeric features, in their own units.
     encoded: Encoded
-    linear: Logits
-    lagged: Logits
-    curves: Correction
-    lagged_curves: Correction
-    corrected: jax.Array
-    relation: Blended
+    row: ClassificationRow
+    opinions: dict[str, Opinion]
     blend: GapPrediction
-
-
-def _link(logits: jax.Array) -> jax.Array:
-    """Probabilities from (outputs, experts) logits."""
-    return jax.nn.softmax(logits, axis=0) if len(logits) > 1 else jax.nn.sigmoid(logits)
-
-
-def _residual(chances: jax.Array, label: jax.Array) -> Residual:
-    return Residual(label - chances, chances * (1 - chances))
 
 
 @component
 class ClassificationModel:
-    """Blends five experts by their Brier score. docs/models.md describes them.
+    """Blends experts by their Brier score. docs/models.md describes them.
 
-    Two classes have one output. More have one each, under a softmax. The
-    inputs are the numeric features, then the hashes of the text ones. A row in which most
-    numbers, and at least two, are far is taken for corrupt, and is not learned.
+    Two classes have one output. More have one each, under a softmax. The inputs are the numeric
+    features, then the hashes of the text ones.
 
     Attributes:
-        absurd: in spreads. A far feature is clipped, and beyond this it is taken for missing.
+        experts: the first two are "linear" and "regrets", which also give the coefficients.
+        spare: how many of the numeric features are always missing.
+        missing_beyond: in spreads. A far feature is clipped, and beyond this is taken for missing.
+        corrupt_share: a row is not learned if more than this share of its numbers are far, and at
+            least two are.
         level_rate: of the running mean of the labels.
-        least_share: added to both sides of a text value's odds.
-        surest: no probability comes closer than this to 0 or 1.
+        least_share: added to both sides of a text value's odds, so that they are finite.
+        least_probability: no probability comes closer than this to 0 or 1.
+        usual_curvature: about p(1 − p) on a row of a useful model. It turns rows into information.
+        most_stored_rows: a stored summary counts for no more rows than this.
     """
 
     ranges: Ranges
     encoder: TargetEncoder
-    linear: LogisticFilter
-    lagged: LogisticFilter
-    curves: Additive
-    relation: MLPoly
+    experts: ExpertDict
     blend: GapBlend
     calibration: Calibration
-    persistence: Persistence
-    absurd: Scalar = 30.0
+    spare: Scalar = 0.0
+    missing_beyond: Scalar = 30.0
+    corrupt_share: Scalar = 0.5
     level_rate: Scalar = 0.05
     least_share: Scalar = 0.01
-    surest: Scalar = 1e-6
+    least_probability: Scalar = 1e-6
+    usual_curvature: Scalar = 0.1
+    most_stored_rows: Scalar = 1000.0
 
     @classmethod
     def default(
-        cls, numbers: int, texts: int, outputs: int, patience: float, spare: int = 0
-    ) -> "ClassificationModel":
-        """The inputs have ``spare`` NaNs after the numbers."""
+        cls,
+        numbers: int,
+        texts: int,
+        outputs: int,
+        patience: float,
+        spare: int = 0,
+        extra: Mapping[str, Expert] | None = None,
+    ) -> Self:
+        """The inputs have ``spare`` NaNs after the numbers. ``extra`` experts join the others."""
         numbers += spare
-        width, vocabulary = numbers + texts, Vocabulary(texts)
-        dense = max(outputs / MOST_DENSE_CLASSES, 1) * (width - spare) ** 2 <= MOST_DENSE**2
-        # A label says little, so its blends need a longer memory than a quantity's.
-        relation, everyone, memoryless = (MLPoly(count, discount=0.9999) for count in (3, 5, 2))
-        most_step = 10.0 if outputs > 1 else jnp.inf  # Two classes gain by leaping.
+        vocabulary = Vocabulary(texts)
+        usual = classification_experts(numbers, vocabulary, outputs, spare)
+        experts = ExpertDict(usual, **extra or {})
+        everyone, memoryless = experts.counts()
         return cls(
-            Ranges(numbers, patience),
-            TargetEncoder(vocabulary, outputs),
-            LogisticFilter(
-                width, (0.0, 1e-3, 1e-1), dense, most_step=most_step, spare=float(spare)
-            ),
-            LogisticFilter(
-                width + numbers + LAGS, (0.0, 1e-3), dense, most_step=most_step, spare=2.0 * spare
-            ),
-            Additive(numbers, vocabulary, outputs, knots=25, memory=200.0),
-            relation,
-            GapBlend(everyone, memoryless),
-            Calibration(outputs),
-            Persistence(outputs),
+            ranges=Ranges(numbers, patience),
+            encoder=TargetEncoder(vocabulary, outputs),
+            experts=experts,
+            blend=GapBlend(_label_blend(everyone), _label_blend(memoryless)),
+            calibration=Calibration(outputs),
+            spare=float(spare),
         )
 
     def init(self) -> ClassificationState:
         outputs = self.encoder.outputs
-        learned = Learned(
-            self.encoder.init(),
-            jax.vmap(self.linear.init, axis_size=outputs)(),
-            jax.vmap(self.lagged.init, axis_size=outputs)(),
-            self.curves.init(),
-            self.curves.init(),
-            self.relation.init(),
-            self.blend.init((outputs,)),
-            self.calibration.init(),
-            jnp.zeros(self.ranges.columns),
-            jnp.full((LAGS, outputs), 1 / max(outputs, 2)),
-            jnp.zeros(()),
-            self.persistence.init(),
+        learned = self.experts.init(
+            encoder=self.encoder.init(),
+            blend=self.blend.init((outputs,)),
+            calibration=self.calibration.init(),
+            previous=jnp.zeros(self.ranges.columns),
+            labels=jnp.full((LAGS, outputs), 1 / max(outputs, 2)),
+            rows=jnp.zeros(()),
         )
         return ClassificationState(self.ranges.init(), learned)
 
@@ -151,112 +156,101 @@ class ClassificationModel:
         texts = jnp.zeros((self.encoder.vocabulary.columns, params.shape[1]))
         intercept = params[-1] + weighted(center, params[:-1])
         weights = jnp.concatenate([params[:-1] * spread[:, None], texts, intercept[None]])
-        # A row of a useful model has a curvature of about a tenth.
-        linear = jax.vmap(self.linear.start, (1, None))(weights, jnp.minimum(rows, 1000) / 10)
-        learned = self.init().learned._replace(
-            linear=linear,
-            regrets=self.relation.favouring(1, rows),
-            blend=self.blend.start(rows, 1.0, intercept.shape),
-            rows=rows,
-        )
+        information = self.usual_curvature * jnp.minimum(rows, self.most_stored_rows)
+        start_filters = jax.vmap(self.experts["linear"].filters.start, (1, None))
+        learned = self.init().learned | {
+            "linear": start_filters(weights, information),
+            "regrets": self.experts["regrets"].blend.favouring(1, rows),  # The slow drift.
+            "blend": self.blend.start(rows, 1.0, intercept.shape),
+            "rows": rows,
+        }
         return ClassificationState(self.ranges.start(center, spread, rows), learned)
 
     def _log_odds(self, share: jax.Array) -> jax.Array:
         share = jnp.clip(share, 0, 1)
         return jnp.log((share + self.least_share) / (1 - share + self.least_share))
 
-    def _probabilities(self, chances: jax.Array) -> jax.Array:
-        """Keep (experts, outputs) chances from 0 and 1, and make each expert's add up."""
-        chances = jnp.clip(chances, self.surest, 1 - self.surest)
-        return chances / jnp.sum(chances, 1, keepdims=True) if chances.shape[1] > 1 else chances
-
-    def predict(self, state: ClassificationState, inputs: jax.Array) -> Classified:
-        learned, count, reach = state.learned, self.ranges.columns, self.ranges.reach
-        numbers, limits = bounded(inputs[:count]), self.ranges.predict(state.ranges)
-        standard = self.ranges.standardise(state.ranges, numbers)
-        scores = jnp.where(jnp.abs(standard) < self.absurd, jnp.clip(standard, -reach, reach), 0)
-        encoded = self.encoder.predict(learned.encoder, inputs[count:])
-        usual = jnp.where(learned.encoder.rows > 0, learned.encoder.usual, learned.labels[0])[None]
-        texts = self._log_odds(usual + encoded.offsets) - self._log_odds(usual)
-
-        def for_each_output(values: jax.Array) -> jax.Array:
-            return jnp.broadcast_to(values[:, None], (count, self.encoder.outputs))
-
-        features = jnp.concatenate([for_each_output(scores), texts])
-        moves = for_each_output(jnp.clip(scores - learned.previous, -reach, reach))
-        history = jnp.concatenate([features, moves, 2 * (learned.labels - usual)])
-        linear = jax.vmap(self.linear.predict, (0, 1))(learned.linear, features)
-        lagged = jax.vmap(self.lagged.predict, (0, 1))(learned.lagged, history)
-        linear_chances, lagged_chances = _link(linear.mean), _link(lagged.mean)
-        curves = self.curves.predict(learned.curves, (standard, encoded.slots))
-        lagged_curves = self.curves.predict(learned.lagged_curves, (standard, encoded.slots))
-
-        chances = self._probabilities(linear_chances.T)
-        relation = self.relation.predict(learned.regrets, chances)
-        logits = [linear.mean[:, 0] + curves.mean, lagged.mean[:, -1] + lagged_curves.mean]
-        corrected = _link(jnp.stack(logits, axis=1)).T
-        repeated = self.persistence.predict(
-            learned.transitions, learned.labels[0], usual[0], learned.rows
+    def _row(
+        self, state: ClassificationState, numbers: jax.Array, encoded: Encoded
+    ) -> ClassificationRow:
+        learned, most = state.learned, self.ranges.far_beyond
+        standardised = self.ranges.standardise(state.ranges, numbers)
+        usable = jnp.abs(standardised) < self.missing_beyond
+        clipped = jnp.where(usable, jnp.clip(standardised, -most, most), 0)
+        encoder = learned["encoder"]
+        usual = jnp.where(encoder.rows > 0, encoder.usual, learned["labels"][0])
+        texts = self._log_odds(usual[None] + encoded.offsets) - self._log_odds(usual[None])
+        for_each_output = jnp.broadcast_to(clipped[:, None], (len(clipped), len(usual)))
+        return ClassificationRow(
+            features=jnp.concatenate([for_each_output, texts]),
+            clipped=clipped,
+            previous=learned["previous"],
+            changes=jnp.clip(clipped - learned["previous"], -most, most),
+            standardised=standardised,
+            slots=encoded.slots,
+            labels=learned["labels"],
+            usual=usual,
+            rows=learned["rows"],
+            least_probability=self.least_probability,
         )
-        others = [corrected, lagged_chances.T[:1], repeated[None]]
-        experts = jnp.concatenate(
-            [relation.mean[None], self._probabilities(jnp.concatenate(others))]
-        )
-        blend = self.blend.predict(learned.blend, experts)
-        working = linear, lagged, curves, lagged_curves, corrected, relation, blend
-        mean = self._probabilities(self.calibration.predict(learned.calibration, blend.mean)[None])
-        return Classified(mean[0], numbers, limits, scores, encoded, *working)
 
-    def _learn(self, before: Learned, made: Classified, label: jax.Array) -> Learned:
-        def gradient(blended: Blended) -> jax.Array:
-            """Of the Brier score, in units of a coin's: a quarter."""
-            return 8 * (blended.mean - label)
+    def predict(self, state: ClassificationState, inputs: jax.Array) -> ClassificationPrediction:
+        learned, count = state.learned, self.ranges.columns
+        numbers = bounded(inputs[:count])
+        encoded = self.encoder.predict(learned["encoder"], inputs[count:])
+        row = self._row(state, numbers, encoded)
+        opinions = self.experts.predict(learned, row)
+        values = self.experts.stack(opinions)
+        # The first is a blend of probabilities that are already proper.
+        values = jnp.concatenate([values[:1], proper(values[1:], self.least_probability)])
+        blend = self.blend.predict(learned["blend"], values)
+        calibrated = self.calibration.predict(learned["calibration"], blend.mean)
+        mean = proper(calibrated[None], self.least_probability)[0]
+        return ClassificationPrediction(mean, numbers, encoded, row, opinions, blend)
 
-        residuals = [_residual(chances, label) for chances in made.corrected]
-        everyone, memoryless = made.blend.everyone, made.blend.memoryless
-        feedback = Feedback(gradient(everyone), gradient(memoryless), label - memoryless.mean)
-        last, _, level = before.labels
-        return Learned(
-            self.encoder.update(before.encoder, made.encoded, label)[0],
-            jax.vmap(self.linear.update)(
-                before.linear, made.linear, _residual(_link(made.linear.mean), label[:, None])
-            )[0],
-            jax.vmap(self.lagged.update)(
-                before.lagged, made.lagged, _residual(_link(made.lagged.mean), label[:, None])
-            )[0],
-            self.curves.update(before.curves, made.curves, residuals[0])[0],
-            self.curves.update(before.lagged_curves, made.lagged_curves, residuals[1])[0],
-            self.relation.update(before.regrets, made.relation, gradient(made.relation))[0],
-            self.blend.update(before.blend, made.blend, feedback)[0],
-            self.calibration.update(before.calibration, made.mean, label)[0],
-            made.scores,
-            jnp.stack([label, last, level + self.level_rate * (label - level)]),
-            before.rows + 1,
-            self.persistence.update(
-                before.transitions, (last, label), (before.previous, made.scores)
-            ),
+    def _learn(self, before: ByName, made: ClassificationPrediction, label: jax.Array) -> ByName:
+        everyone, memoryless = made.blend.everyone.mean, made.blend.memoryless.mean
+        feedback = Feedback(
+            brier_gradient(everyone, label), brier_gradient(memoryless, label), label - memoryless
         )
+        residual = log_loss_residual(made.mean, label)
+        last, _, level = before["labels"]
+        return self.experts.learn(before, made.row, made.opinions, label) | {
+            "encoder": self.encoder.update(before["encoder"], made.encoded, label),
+            "blend": self.blend.update(before["blend"], made.blend, feedback),
+            "calibration": self.calibration.update(before["calibration"], residual),
+            "previous": made.row.clipped,
+            "labels": jnp.stack([label, last, ema(level, label, self.level_rate)]),
+            "rows": before["rows"] + 1,
+        }
+
+    def _is_corrupt(self, ranges: RangesState, numbers: jax.Array) -> jax.Array:
+        far = self.ranges.limits(ranges).exclude(numbers) & (ranges.spread > 0)
+        return jnp.sum(far) > jnp.maximum(self.corrupt_share * (len(numbers) - self.spare), 1)
+
+    def _coefficients(self, state: ClassificationState) -> Coefficients:
+        """The blend of the linear filters, in the numeric features' own units."""
+        ranges, learned = state
+        weights = self.experts["regrets"].blend.weights(learned["regrets"])
+        blended = weighted(weights, learned["linear"].mean.transpose(1, 2, 0))
+        slopes = per(blended[: self.ranges.columns], ranges.spread[:, None])
+        # A Kalman filter with drift q and curvature h averages 1/√(qh) rows.
+        drifts = jnp.array(self.experts["linear"].filters.drifts)
+        memories = jnp.minimum((drifts * self.usual_curvature) ** -0.5, learned["rows"])
+        memory = jnp.maximum(weighted(weights, memories), 1)
+        return Coefficients(slopes, blended[-1] - weighted(ranges.center, slopes), memory)
 
     def update(
-        self, state: ClassificationState, made: Classified, target: jax.Array
+        self, state: ClassificationState, made: ClassificationPrediction, target: jax.Array
     ) -> tuple[ClassificationState, Coefficients]:
         """Learn a class's number, or NaN. The coefficients have the outputs on their last axis."""
-        outputs, count = self.encoder.outputs, self.ranges.columns
+        outputs, before = self.encoder.outputs, state.learned
         label = (target == (jnp.arange(outputs) if outputs > 1 else jnp.ones(1))).astype(float)
-        seen = Sighting(made.numbers, jnp.zeros(count, bool))
-        # The weights are in spreads, so they outlast a feature's change of units.
-        ranges, _ = self.ranges.update(state.ranges, made.limits, seen)
-        waiting = state.learned._replace(blend=self.blend.skip(state.learned.blend))
-        far = made.limits.exclude(made.numbers) & (state.ranges.spread > 0)
-        given = jnp.maximum(count - self.linear.spare, 2)
-        sound = jnp.isfinite(target) & (2 * jnp.sum(far) <= given)
-        learned = select(sound, self._learn(state.learned, made, label), waiting)
-
-        weights = self.relation.weights(learned.regrets)
-        blended = weighted(weights, learned.linear.mean.transpose(1, 2, 0))
-        slopes = per(blended[:count], ranges.spread[:, None])
-        # A Kalman filter with drift q and curvature h, here a tenth, averages 1/√(qh) rows.
-        memories = jnp.minimum((jnp.array(self.linear.drifts) / 10) ** -0.5, learned.rows)
-        memory = jnp.maximum(weighted(weights, memories), 1)
-        model = Coefficients(slopes, blended[-1] - weighted(ranges.center, slopes), memory)
-        return ClassificationState(ranges, learned), model
+        # The weights are in spreads, so they outlast a feature's restart in other units.
+        unconfirmed = jnp.zeros(self.ranges.columns, bool)
+        ranges, _ = self.ranges.update(state.ranges, made.numbers, unconfirmed)
+        counts = jnp.isfinite(target) & ~self._is_corrupt(state.ranges, made.numbers)
+        waiting = before | {"blend": self.blend.skip(before["blend"])}
+        learned = select(counts, self._learn(before, made, label), waiting)
+        after = ClassificationState(ranges, learned)
+        return after, self._coefficients(after)

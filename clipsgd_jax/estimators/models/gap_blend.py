@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from clipsgd_jax.core.pytree import Scalar, component
 from clipsgd_jax.stats.arithmetic import per
 from clipsgd_jax.stats.ml_poly import Blended, MLPoly, Regrets
+from clipsgd_jax.stats.running import ema
 
 
 class GapState(NamedTuple):
@@ -19,8 +20,8 @@ class GapState(NamedTuple):
     products: jax.Array  # Running means of its errors times the one before, and times themselves.
 
     @property
-    def absent(self) -> jax.Array:
-        """How many targets are overdue."""
+    def overdue(self) -> jax.Array:
+        """How many targets have failed to come."""
         return jnp.maximum((self.idle + 1) / self.interval - 1, 0)
 
 
@@ -41,18 +42,23 @@ class Feedback(NamedTuple):
 
 @component
 class GapBlend:
-    """Blends all the experts, and apart from that the first few, which use no earlier row.
+    """Blends all the experts, and apart from that the first few, which do not look back.
 
-    Looking back helps as far as the second blend's errors persist. With their autocorrelation ρ,
-    the prediction after n absent targets is memoryless + ρⁿ · (everyone − memoryless).
+    Looking back helps as far as the second blend's errors persist. Our own rule treats those errors
+    as autoregressive of order 1. With their autocorrelation ρ, and n overdue targets::
+
+        prediction = memoryless + ρⁿ · (everyone − memoryless)
 
     Attributes:
-        rate: of the running means behind ρ and the usual interval.
+        rate: of the running means behind ρ and the usual interval. ρ is at most 1 − rate.
+        longest_gap: in usual intervals. A longer one counts as this, so that a single outage does
+            not make rare targets seem usual.
     """
 
     everyone: MLPoly
     memoryless: MLPoly
     rate: Scalar = 0.02
+    longest_gap: Scalar = 4.0
 
     def init(self, shape: tuple[int, ...] = ()) -> GapState:
         regrets = self.everyone.init(), self.memoryless.init()
@@ -70,7 +76,7 @@ class GapBlend:
         everyone = self.everyone.predict(state.everyone, experts)
         memoryless = self.memoryless.predict(state.memoryless, experts[: self.memoryless.experts])
         correlation = jnp.clip(per(*state.products), 0, 1 - self.rate)
-        freshness = correlation**state.absent
+        freshness = correlation**state.overdue
         mean = everyone.mean + (1 - freshness) * (memoryless.mean - everyone.mean)
         return GapPrediction(mean, freshness, everyone, memoryless)
 
@@ -78,22 +84,18 @@ class GapBlend:
         """Note a row without a target."""
         return state._replace(idle=state.idle + 1)
 
-    def update(
-        self, state: GapState, prediction: GapPrediction, feedback: Feedback
-    ) -> tuple[GapState, None]:
-        everyone, _ = self.everyone.update(state.everyone, prediction.everyone, feedback.everyone)
+    def update(self, state: GapState, made: GapPrediction, feedback: Feedback) -> GapState:
+        everyone, _ = self.everyone.update(state.everyone, made.everyone, feedback.everyone)
         memoryless, _ = self.memoryless.update(
-            state.memoryless, prediction.memoryless, feedback.memoryless
+            state.memoryless, made.memoryless, feedback.memoryless
         )
-        gap = jnp.minimum(state.idle + 1, 4 * state.interval)  # One outage is no new habit.
-        error = feedback.error
+        gap, error = jnp.minimum(state.idle + 1, self.longest_gap * state.interval), feedback.error
         products = jnp.stack([jnp.sum(error * state.error), jnp.sum(error * error)])
-        after = GapState(
-            everyone,
-            memoryless,
-            jnp.zeros(()),
-            state.interval + self.rate * (gap - state.interval),
-            error,
-            state.products + self.rate * (products - state.products),
+        return GapState(
+            everyone=everyone,
+            memoryless=memoryless,
+            idle=jnp.zeros(()),
+            interval=ema(state.interval, gap, self.rate),
+            error=error,
+            products=ema(state.products, products, self.rate),
         )
-        return after, None

@@ -1,101 +1,93 @@
 """Today's linear relation between the features and the target: the weights that users see."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.core.branching import rarely
-from clipsgd_jax.core.pytree import component
+from clipsgd_jax.core.pytree import Scalar, component
+from clipsgd_jax.estimators.models.experts import Expert, Opinion
 from clipsgd_jax.estimators.models.least_squares import (
-    LeastSquares,
-    LeastSquaresState,
-    Linear,
-    Target,
+    FitPrediction,
+    FitState,
+    FitTarget,
+    HuberRidge,
 )
+from clipsgd_jax.estimators.models.losses import absolute_gradient
+from clipsgd_jax.estimators.models.views import Coefficients, RegressionRow, RegressionTarget
 from clipsgd_jax.stats import skew
-from clipsgd_jax.stats.arithmetic import per
 from clipsgd_jax.stats.ml_poly import Blended, MLPoly, Regrets, weighted
 from clipsgd_jax.stats.scale import ScaleState
 from clipsgd_jax.stats.skew import Skew
 
 
 class RelationState(NamedTuple):
-    experts: LeastSquaresState
+    experts: FitState
     regrets: Regrets
     scale: ScaleState
     skew: Skew
 
 
-class Related(NamedTuple):
-    experts: Linear
+class RelationDetails(NamedTuple):
+    fits: FitPrediction
     blended: Blended
     scale: jax.Array  # The mean size of its errors.
 
 
-class Coefficients(NamedTuple):
-    slopes: jax.Array
-    intercept: jax.Array
-    memory: jax.Array  # About how many rows they rest on.
-
-
 @component
-class Relation:
-    """A blend of least-squares fits at several memories, which use no earlier row as a feature.
+class Relation(Expert):
+    """A blend of linear fits at several memories, from the shortest to the longest.
 
     A burst of far errors is not learned. If it outlasts the patience, the relation has changed,
     and the fits start again.
+
+    Attributes:
+        tail: in multiples of the fits' ``outlying``. The mean of the errors within it is added to
+            the intercept, which clipping would otherwise leave near the median.
     """
 
-    experts: LeastSquares
+    fits: HuberRidge
     blend: MLPoly
+    tail: Scalar = 2.0
 
-    def init(self) -> RelationState:
-        zero = jnp.zeros(())
-        scale = self.experts.scale.init()
-        return RelationState(self.experts.init(), self.blend.init(), scale, skew.init(zero))
+    def init(self, level: Scalar = 0.0) -> RelationState:
+        fits, scale = self.fits.init(level), self.fits.scale.init()
+        return RelationState(fits, self.blend.init(), scale, skew.init(jnp.zeros(())))
 
-    def around(self, level: jax.Array) -> RelationState:
-        """A first state that predicts a level."""
-        zero, zeros = jnp.zeros(()), jnp.zeros(self.experts.features)
-        return self.init()._replace(
-            experts=self.experts.start(zeros, level, zeros, zeros, zero, zero)
-        )
-
-    def predict(self, state: RelationState, inputs: tuple[jax.Array, jax.Array]) -> Related:
-        """The inputs are the features, and how many targets are overdue.
-
-        A fit whose memory is shorter than that is stale, and the next longer one answers for it.
-        """
-        features, absent = inputs
-        experts = self.experts.predict(state.experts, features)
-        stale = jnp.array(self.experts.memories) < jnp.minimum(absent, self.experts.memories[-1])
+    def predict(self, state: RelationState, row: RegressionRow) -> Opinion:
+        """A fit with a shorter memory than the overdue targets gives way to the next longer one."""
+        fits, memories = self.fits.predict(state.experts, row.features), self.fits.memories
+        stale = jnp.array(memories) < jnp.minimum(row.overdue, memories[-1])
         stand_in = jnp.arange(len(stale)) == jnp.sum(stale)
-        means = jnp.where(stale, weighted(stand_in, experts.mean), experts.mean)
+        means = jnp.where(stale, weighted(stand_in, fits.mean), fits.mean)
         scale = jnp.where(stale[0], weighted(stand_in, state.experts.scale.size), state.scale.size)
-        return Related(experts, self.blend.predict(state.regrets, means), scale)
+        blended = self.blend.predict(state.regrets, means)
+        return Opinion(blended.mean[None], RelationDetails(fits, blended, scale))
 
     def update(
-        self, state: RelationState, prediction: Related, target: Target
-    ) -> tuple[RelationState, None]:
-        error, unit = target.value - prediction.blended.mean, state.scale.size
-        scale, run = self.experts.scale.update(state.scale, error, target.counts & target.moved)
-        counts = target.counts & ~run.in_burst
-        experts, _ = self.experts.update(
-            state.experts, prediction.experts, target._replace(counts=counts)
-        )
-        gradient = -counts.astype(float) * per(jnp.sign(error), unit)
-        regrets, _ = self.blend.update(state.regrets, prediction.blended, gradient)
-        # What clipping cuts off is added back to the intercept, or it would not be a mean.
-        in_tail = counts & (jnp.abs(error) < 2 * self.experts.outlying * unit)
-        gap = skew.update(state.skew, jnp.where(in_tail, error, 0), unit)
-        after = RelationState(experts, regrets, scale, skew.rescaled(gap, scale.size))
-        return rarely(run.outgrown, lambda: self.around(target.value), after), None
+        self, state: RelationState, row: Any, opinion: Opinion, target: RegressionTarget
+    ) -> RelationState:
+        made, unit = opinion.details, state.scale.size
+        error = target.value - made.blended.mean
+        scale, run = self.fits.scale.update(state.scale, error, target.moved)
+        counts = ~run.in_burst
+        fitted = FitTarget(target.value, counts, target.moved)
+        fits = self.fits.update(state.experts, made.fits, fitted)
+        gradient = counts * absolute_gradient(error, unit)
+        regrets, _ = self.blend.update(state.regrets, made.blended, gradient)
+        in_tail = counts & (jnp.abs(error) < self.tail * self.fits.outlying * unit)
+        mean_error = skew.update(state.skew, jnp.where(in_tail, error, 0), unit)
+        after = RelationState(fits, regrets, scale, skew.rescaled(mean_error, scale.size))
+        return rarely(run.outgrown, lambda: self.init(target.value), after)
+
+    def forget(self, state: RelationState, stale: jax.Array, center: jax.Array) -> RelationState:
+        return state._replace(experts=self.fits.forget(state.experts, stale, center))
 
     def coefficients(self, state: RelationState) -> Coefficients:
-        weights, experts = self.blend.weights(state.regrets), state.experts
+        weights, fits = self.blend.weights(state.regrets), state.experts
         return Coefficients(
-            weighted(weights, experts.slopes),
-            weighted(weights, experts.intercepts) + skew.correction(state.skew),
-            jnp.maximum(weighted(weights, experts.moments.rows), 1),
+            slopes=weighted(weights, fits.slopes),
+            intercept=weighted(weights, fits.intercepts) + skew.correction(state.skew),
+            memory=jnp.maximum(weighted(weights, fits.moments.rows), 1),
         )

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from clipsgd_jax.core.pytree import Scalar, component, static
 from clipsgd_jax.estimators.models.vocabulary import Slots, Vocabulary, VocabularyState
+from clipsgd_jax.stats.running import ema
 
 
 class EncoderState(NamedTuple):
@@ -23,10 +24,13 @@ class Encoded(NamedTuple):
 
 @component
 class TargetEncoder:
-    """Ordered target encoding: a value met n times gets n/(n + prior) of its mean offset.
+    """Ordered target encoding, as in CatBoost (Prokhorenkova et al., 2018).
+
+    Only earlier rows count, so a row's own target never leaks into its feature. A value that they
+    had n times is encoded as n/(n + prior) · mean(target − usual target).
 
     Attributes:
-        prior: in rows.
+        prior: in rows. It shrinks the encoding of a rare value toward zero.
         memory: in rows, of the usual target.
     """
 
@@ -36,22 +40,17 @@ class TargetEncoder:
     memory: Scalar = 1000.0
 
     def init(self) -> EncoderState:
-        table = self.vocabulary.table(self.outputs)
+        table = jnp.zeros((*self.vocabulary.shape, self.outputs))
         return EncoderState(self.vocabulary.init(), table, jnp.zeros(self.outputs), jnp.zeros(()))
 
     def predict(self, state: EncoderState, hashes: jax.Array) -> Encoded:
-        slots = self.vocabulary.predict(state.vocabulary, hashes)
+        slots = self.vocabulary.find(state.vocabulary, hashes)
         met = slots.read(state.vocabulary.counts)[:, None]
         return Encoded(slots.read(state.offsets) * met / (met + self.prior), slots)
 
-    def update(
-        self, state: EncoderState, encoded: Encoded, target: jax.Array
-    ) -> tuple[EncoderState, None]:
+    def update(self, state: EncoderState, encoded: Encoded, target: jax.Array) -> EncoderState:
         vocabulary, met = self.vocabulary.update(state.vocabulary, encoded.slots)
         rows = jnp.minimum(state.rows + 1, self.memory)
-        usual = state.usual + (target - state.usual) / rows
-        before = encoded.slots.read(state.offsets)
-        offsets = before + ((target - usual)[None] - before) / met[:, None]
-        return EncoderState(
-            vocabulary, encoded.slots.write(state.offsets, offsets), usual, rows
-        ), None
+        usual = ema(state.usual, target, 1 / rows)
+        offsets = ema(encoded.slots.read(state.offsets), (target - usual)[None], 1 / met[:, None])
+        return EncoderState(vocabulary, encoded.slots.write(state.offsets, offsets), usual, rows)

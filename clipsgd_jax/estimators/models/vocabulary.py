@@ -16,7 +16,7 @@ class VocabularyState(NamedTuple):
 
 
 class Slots(NamedTuple):
-    """Where each column's value is kept, in any table that ``Vocabulary.table`` made."""
+    """Where each column's value is kept, in any table that begins with ``Vocabulary.shape``."""
 
     hashes: jax.Array
     sets: jax.Array
@@ -29,9 +29,8 @@ class Slots(NamedTuple):
 
     def read(self, table: jax.Array) -> jax.Array:
         """Each column's entry; zero for a new value."""
-        return jnp.where(
-            jnp.expand_dims(self.known, range(1, table.ndim - 2)), table[self._place], 0
-        )
+        known = jnp.expand_dims(self.known, range(1, table.ndim - 2))
+        return jnp.where(known, table[self._place], 0)
 
     def write(self, table: jax.Array, entries: jax.Array) -> jax.Array:
         return table.at[self._place].set(entries, mode="promise_in_bounds")
@@ -55,25 +54,24 @@ class Vocabulary:
     most_count: Scalar = 300.0
     ageing: Scalar = 0.95
 
-    def table(self, *shape: int) -> jax.Array:
-        """Zeros of a shape, for each value."""
-        return jnp.zeros((self.columns, self.sets, self.ways, *shape))
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.columns, self.sets, self.ways
 
     def init(self) -> VocabularyState:
-        return VocabularyState(self.table() - 1, self.table())
+        return VocabularyState(jnp.zeros(self.shape) - 1, jnp.zeros(self.shape))
 
-    def predict(self, state: VocabularyState, hashes: jax.Array) -> Slots:
+    def find(self, state: VocabularyState, hashes: jax.Array) -> Slots:
         """``hashes`` are whole numbers from 0 to 2⁵³. A missing value is one more value."""
         hashes = jnp.nan_to_num(hashes)
         sets = (hashes % self.sets).astype(int)
         place = jnp.arange(self.columns), sets
         found = state.hashes[place] == hashes[:, None]
+        # A new value takes the way of the least used one in its set.
         ways = jnp.argmin(jnp.where(found, -1, state.counts[place]), axis=1)
         return Slots(hashes, sets, ways, jnp.any(found, axis=1))
 
-    def update(
-        self, state: VocabularyState, slots: Slots, _: None = None
-    ) -> tuple[VocabularyState, jax.Array]:
+    def update(self, state: VocabularyState, slots: Slots) -> tuple[VocabularyState, jax.Array]:
         """Enter a row's values, and return how often each has now been met."""
         met = jnp.minimum(slots.read(state.counts) + 1, self.most_count)
         ageing = jnp.where(slots.known, 1, self.ageing)[:, None]
