@@ -196,7 +196,7 @@ class ClassificationModel:
 
     def predict(self, state: ClassificationState, inputs: jax.Array) -> ClassificationPrediction:
         learned, count = state.learned, self.ranges.columns
-        numbers = bounded(inputs[:count])
+        numbers = bounded(inputs[:count], squared=False)
         encoded = self.encoder.predict(learned["encoder"], inputs[count:])
         row = self._row(state, numbers, encoded)
         opinions = self.experts.predict(learned, row)

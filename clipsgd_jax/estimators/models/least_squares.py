@@ -11,6 +11,10 @@ from clipsgd_jax.stats.arithmetic import per
 from clipsgd_jax.stats.scale import Scale, ScaleState
 
 MOST_DENSE = 64  # With more features, a cost of O(d²) a row is too much.
+# In float32, underflow or rounding can give Σxxᵀ a negative eigenvalue, along which the solver
+# would diverge. These floors keep the ridge above both errors.
+_LEAST_VARIANCE_32 = 1e-30
+_LEAST_RIDGE_PER_ROW_32 = 1e-5
 
 
 class CrossProducts(NamedTuple):
@@ -144,7 +148,9 @@ class HuberRidge:
 
     def _variances(self, moments: CrossProducts) -> jax.Array:
         """The largest among the fits, so that a feature at rest gets no slope from its jitter."""
-        return jnp.max(per(self._squares(moments), moments.rows[:, None]), axis=0, keepdims=True)
+        each = per(self._squares(moments), moments.rows[:, None])
+        largest = jnp.max(each, axis=0, keepdims=True)
+        return jnp.maximum(largest, _LEAST_VARIANCE_32) if each.dtype == jnp.float32 else largest
 
     def _add_row(
         self, past: CrossProducts, x: jax.Array, target: FitTarget, weight: jax.Array
@@ -172,7 +178,10 @@ class HuberRidge:
         noise = jnp.minimum(per(scale**2 * moments.rows, moments.target), 1)
         used = self.features - self.spare
         fading = used / (1 + moments.rows / (self.ridge_halved * used))
-        return (self.least_ridge + self.ridge * noise * fading)[:, None] * self._variances(moments)
+        strength = self.least_ridge + self.ridge * noise * fading
+        if strength.dtype == jnp.float32:
+            strength = jnp.maximum(strength, _LEAST_RIDGE_PER_ROW_32 * moments.rows)
+        return strength[:, None] * self._variances(moments)
 
     def _nesterov_steps(
         self, state: FitState, moments: CrossProducts, penalty: jax.Array

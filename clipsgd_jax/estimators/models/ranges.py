@@ -27,9 +27,10 @@ class RangesState(NamedTuple):
     window: jax.Array  # The last values, with the newest first.
 
 
-def bounded(values: jax.Array) -> jax.Array:
-    """Clip numbers so that long sums of their products are finite. Infinities become NaN."""
-    largest = 1e100 if values.dtype == jnp.float64 else 1e15
+def bounded(values: jax.Array, *, squared: bool = True) -> jax.Array:
+    """Clip numbers so that their sums are finite, also if ``squared``. Infinities become NaN."""
+    largest_32 = 1e15 if squared else 1e35
+    largest = largest_32 if values.dtype == jnp.float32 else 1e100
     return jnp.where(jnp.isfinite(values), jnp.clip(values, -largest, largest), jnp.nan)
 
 
