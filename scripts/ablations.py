@@ -40,7 +40,7 @@ _AS_BUILT = assembly.for_settings
 
 def _altered(changes: dict[str, float], *settings: Any) -> Any:
     def constant(path: Any, value: float) -> float:
-        name = jax.tree_util.keystr(path)
+        name = jax.tree_util.keystr(path, simple=True, separator=".")
         return next((float(new) for end, new in changes.items() if name.endswith(end)), value)
 
     return jax.tree.map_with_path(constant, _AS_BUILT(*settings))

@@ -1,6 +1,7 @@
 """Put together the monitor that some settings call for."""
 
 from clipsgd_jax.core.protocol import Monitor
+from clipsgd_jax.estimators.alarms.detection import SeriesDetector
 from clipsgd_jax.estimators.alarms.detector import Detector
 from clipsgd_jax.estimators.alarms.incidents import Incidents
 from clipsgd_jax.estimators.alarms.joint import Joint
@@ -22,42 +23,53 @@ from clipsgd_jax.estimators.series.counter import Counter
 from clipsgd_jax.estimators.series.cycles import Cycles
 from clipsgd_jax.estimators.series.drift import Drift
 from clipsgd_jax.estimators.series.envelope import Envelope
-from clipsgd_jax.estimators.series.forecaster import Forecaster
+from clipsgd_jax.estimators.series.forecaster import Forecaster, SeriesExperts
 from clipsgd_jax.estimators.series.knots import CHANNELS, SLOW, Knots
 from clipsgd_jax.estimators.series.level import Level
 from clipsgd_jax.estimators.series.series import SeriesModel
 from clipsgd_jax.estimators.series.shrinkage import Shrinkage
-from clipsgd_jax.estimators.series.stamps import Stamps
+from clipsgd_jax.estimators.series.smoothers import Smoothers
+from clipsgd_jax.estimators.series.stamps import StampCheck
 from clipsgd_jax.estimators.settings import Settings
 from clipsgd_jax.stats.band import Band
+from clipsgd_jax.stats.gate import Gate
+
+# A series' experts. Their states are stored by position, so a new one goes at the end.
+EXPERTS: SeriesExperts = (Smoothers(),)
+
+
+def detectors_for(settings: Settings) -> dict[str, SeriesDetector]:
+    """A series' detectors, by the names under which their states are stored."""
+    return {
+        "detector": Detector(NoiseProfile() if settings.cycles else None),
+    }
+
+
+def _cycles_for(settings: Settings) -> Cycles:
+    given = settings.period is not None
+    knots = Knots(steady=tuple(each.minor for each in settings.cycles))
+    shrinkage = Shrinkage(tested=tuple(each == SLOW and not given for each in CHANNELS))
+    return Cycles(settings.cycles, settings.time == "dates", given, knots, shrinkage)
 
 
 def series_for(settings: Settings) -> SeriesScorer:
-    given, cycles = settings.period is not None, None
-    if settings.cycles:
-        dates = settings.time == "dates"
-        cycles = Cycles(
-            settings.cycles,
-            dates,
-            given,
-            Knots(tuple(each.minor for each in settings.cycles)),
-            Shrinkage(tuple(each == SLOW and not given for each in CHANNELS)),
-        )
-    forecaster = Forecaster.default(1 + len(CHANNELS) * bool(cycles), settings.coverage)
+    cycles = _cycles_for(settings) if settings.cycles else None
+    shapes = 1 + len(CHANNELS) if cycles else 1
     series = SeriesModel(
         cycles,
-        Level(float(settings.patience)),
+        Level(Gate(float(settings.patience))),
         Drift(),
         Envelope(),
-        forecaster,
+        Forecaster.default(EXPERTS, shapes, settings.coverage),
         Bias(len(settings.cycles)),
     )
-    clock = Clock(settings.time, counts_rows=bool(cycles) or settings.counter)
-    stamps, detector = (
-        Stamps(settings.time == "dates"),
-        Detector(NoiseProfile() if cycles else None),
+    return SeriesScorer(
+        Clock(settings.time, counts_rows=bool(cycles) or settings.counter),
+        StampCheck(settings.time == "dates"),
+        series,
+        detectors_for(settings),
+        Counter() if settings.counter else None,
     )
-    return SeriesScorer(clock, stamps, series, detector, Counter() if settings.counter else None)
 
 
 def regression_for(settings: Settings) -> RegressionModel:
@@ -71,7 +83,7 @@ def classification_for(settings: Settings) -> ClassificationModel:
 
 
 def incidents_for(settings: Settings) -> Incidents:
-    columns = (settings.columns,) * settings.joint
+    columns = (settings.columns,) if settings.joint else ()
     return Incidents.at_rate(settings.false_alarm_rate, settings.direction, columns)
 
 

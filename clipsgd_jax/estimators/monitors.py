@@ -6,6 +6,7 @@ hashes of the text ones, and the target. Each scorer gives its evidence of the r
 makes incidents of that.
 """
 
+import dataclasses
 from typing import Any, Protocol
 
 import jax
@@ -13,7 +14,12 @@ import jax.numpy as jnp
 
 from clipsgd_jax.core.fusion import computed_once
 from clipsgd_jax.core.pytree import component, select, static
-from clipsgd_jax.estimators.alarms.detector import Detector, Judged, of_residual
+from clipsgd_jax.estimators.alarms.detection import (
+    Detection,
+    SeriesDetector,
+    strongest,
+)
+from clipsgd_jax.estimators.alarms.detector import Detector, of_residual
 from clipsgd_jax.estimators.alarms.evidence import Evidence, Shown
 from clipsgd_jax.estimators.alarms.incidents import Incidents, Timing
 from clipsgd_jax.estimators.alarms.joint import Joint
@@ -22,8 +28,8 @@ from clipsgd_jax.estimators.models.classification import ClassificationModel
 from clipsgd_jax.estimators.models.regression import RegressionModel
 from clipsgd_jax.estimators.series.clock import Clock, ClockState, Stamp, Tick
 from clipsgd_jax.estimators.series.counter import Counter
-from clipsgd_jax.estimators.series.series import SeriesModel, Trial
-from clipsgd_jax.estimators.series.stamps import Stamps
+from clipsgd_jax.estimators.series.series import SeriesModel, SeriesReport, Trial
+from clipsgd_jax.estimators.series.stamps import StampCheck
 from clipsgd_jax.stats.band import Band
 
 State = dict[str, Any]
@@ -42,14 +48,25 @@ def _without(part: str, state: State) -> State:
 
 @component
 class SeriesScorer:
+    """Places a row in time, predicts it, and scores it by the strongest of its detectors.
+
+    Attributes:
+        detectors: by the names of their parts of the state.
+    """
+
     clock: Clock
-    stamps: Stamps
+    stamps: StampCheck
     series: SeriesModel
-    detector: Detector
+    detectors: dict[str, SeriesDetector] = dataclasses.field(hash=False)  # A dict has no hash.
     counter: Counter | None
 
     def init(self) -> State:
-        state = self.series.init() | {"clock": self.clock.init(), "detector": self.detector.init()}
+        state = self.series.init() | {"clock": self.clock.init()}
+        if taken := self.detectors.keys() & {*state, "counter", "cycles", "incident", "joint"}:
+            raise ValueError(
+                f"a detector cannot be named {min(taken)!r}: another part has the name"
+            )
+        state |= {name: detector.init() for name, detector in self.detectors.items()}
         return state | ({"counter": self.counter.init()} if self.counter else {})
 
     def _placed(self, clock: ClockState, row: jax.Array) -> tuple[ClockState, Tick, Trial]:
@@ -57,20 +74,31 @@ class SeriesScorer:
         present = jnp.isfinite(row[0])
         if not self.clock.time:
             tick, no = self.clock.predict(clock, Stamp(*jnp.array([jnp.nan, 0]))), jnp.array(False)
-            return self.clock.update(clock, tick, present)[0], tick, Trial(no, no, no)
+            return self.clock.update(clock, tick, present), tick, Trial(no, no, no)
         vetted = computed_once(self.stamps.vet(clock, Stamp(*row[1:])))
         tick = self.clock.predict(vetted.clock, vetted.stamp)
-        after, _ = self.clock.update(
+        after = self.clock.update(
             vetted.clock, tick, present, near=vetted.near, on_trial=vetted.on_trial
         )
         believed = present & ~vetted.on_trial & jnp.isfinite(vetted.stamp.instant)
         after = after._replace(
             stamped=jnp.where(believed, vetted.given, clock.stamped),
-            doubt=self.stamps.doubt(vetted, tick, present),
+            review=self.stamps.review(vetted, tick, present),
         )
-        return after, tick, Trial(vetted.on_trial, clock.doubt.on_trial, vetted.corrected)
+        return after, tick, Trial(vetted.on_trial, clock.review.on_trial, vetted.corrected)
 
-    def judge(self, state: State, row: jax.Array) -> tuple[State, Outputs, Judged]:
+    def _detect(
+        self, state: State, report: SeriesReport, learns: jax.Array
+    ) -> tuple[State, Detection]:
+        after, detections = {}, []
+        for name, detector in sorted(self.detectors.items()):  # JAX keeps no other order.
+            after[name], detection = detector.step(state[name], report.reading, learns)
+            if report.settled is not None:
+                after[name] = select(report.settled, detector.init(), after[name])
+            detections.append(detection)
+        return after, strongest(detections)
+
+    def judge(self, state: State, row: jax.Array) -> tuple[State, Outputs, Detection]:
         value, (clock, tick, trial) = row[0], self._placed(state["clock"], row)
         timing: State = {"clock": clock}
         outputs: Outputs = {}
@@ -78,17 +106,15 @@ class SeriesScorer:
             timing["counter"], rate = self.counter.step(state["counter"], clock, tick, value)
             value = outputs["rate"] = jnp.where(trial.corrected, jnp.nan, rate)
         after, info = self.series.update(state, self.series.predict(state, tick), value, trial)
-        watching, judged = self.detector.step(state["detector"], info.reading, ~trial.is_open)
-        if info.settled is not None:
-            watching = select(info.settled, self.detector.init(), watching)
+        detectors, detection = self._detect(state, info, ~trial.is_open)
         _, expected, lower, upper = info.reading.shown
         outputs |= {"expected": expected, "lower": lower, "upper": upper, "memory": info.memory}
         outputs |= {"estimate": after["params"], "shift": info.reading.shift}
-        return after | timing | {"detector": watching}, outputs, judged
+        return after | timing | detectors, outputs, detection
 
     def step(self, state: State, row: jax.Array) -> tuple[State, Outputs, Evidence]:
-        after, outputs, judged = self.judge(state, row)
-        return after, outputs, judged.evidence
+        after, outputs, detection = self.judge(state, row)
+        return after, outputs, detection.evidence
 
 
 @component
@@ -105,11 +131,11 @@ class JointScorer:
     def step(self, state: State, row: jax.Array) -> tuple[State, Outputs, Evidence]:
         row, stamp = row[: self.joint.columns], row[self.joint.columns :]
 
-        def column(state: State, value: jax.Array) -> tuple[State, Outputs, Judged]:
+        def column(state: State, value: jax.Array) -> tuple[State, Outputs, Detection]:
             return self.each.judge(state, jnp.append(value, stamp))
 
-        after, outputs, judged = jax.vmap(column)(_without("joint", state), row)
-        together, evidence = self.joint.step(state["joint"], judged)
+        after, outputs, detection = jax.vmap(column)(_without("joint", state), row)
+        together, evidence = self.joint.step(state["joint"], detection)
         return after | {"joint": together}, outputs, evidence
 
 
@@ -131,13 +157,13 @@ class RegressionScorer:
         edges = self.band.predict(state["band"], (made.mean, width))
         judged_target = jnp.where(made.settled, target, jnp.nan)
         reading = of_residual(Shown(judged_target, made.mean, *edges), made.scale)
-        watching, judged = self.detector.step(state["detector"], reading)
+        watching, detection = self.detector.step(state["detector"], reading)
         model, linear = self.model.update(state["regression"], made, target)
         band, _ = self.band.update(state["band"], edges, jnp.where(made.informed, target, jnp.nan))
         params = jnp.append(linear.slopes, linear.intercept)
         after = {"regression": model, "band": band, "detector": watching, "params": params}
         outputs = {"prediction": made.mean, **edges._asdict(), "memory": linear.memory}
-        return after, outputs | ({"params": params} if self.history else {}), judged.evidence
+        return after, outputs | ({"params": params} if self.history else {}), detection.evidence
 
 
 @component
@@ -169,10 +195,10 @@ class ClassScorer:
 
 def _timing(clocks: ClockState, present: jax.Array) -> Timing:
     """A row's time, by the clock of its series or by those of a joint stream's columns."""
-    step, doubt = jnp.max(clocks.step), clocks.doubt
-    speaks = (clocks.step > 0) | (step == 0)  # A column without a step believes any stamp.
-    latest = jnp.where(doubt.set_aside, jnp.maximum(doubt.other, clocks.now), clocks.now)
-    now, latest = (jnp.nanmin(jnp.where(speaks, each, jnp.nan)) for each in (clocks.now, latest))
+    step, review = jnp.max(clocks.step), clocks.review
+    counts = (clocks.step > 0) | (step == 0)  # A column without a step believes any stamp.
+    latest = jnp.where(review.set_aside, jnp.maximum(review.other, clocks.now), clocks.now)
+    now, latest = (jnp.nanmin(jnp.where(counts, each, jnp.nan)) for each in (clocks.now, latest))
     return Timing(now, latest, step, present)
 
 

@@ -82,7 +82,7 @@ def forecast(state: StreamState, steps: int) -> Forecast:
         raise ValueError(f"a forecast of {count:,} values is past the limit of {MOST_VALUES:,}")
 
     # A key's columns share their rows. The one with the shortest step speaks for them.
-    unused: dict[str, Any] = dict.fromkeys(["intervals", "doubt"])
+    unused: dict[str, Any] = dict.fromkeys(["intervals", "review"])
     held = {
         name: state.in_use(f"clock.{name}").reshape(-1, settings.columns)
         for name in ClockState._fields

@@ -161,9 +161,9 @@ def _stopped(state: StreamState) -> Records:
     overdue = np.zeros(0, int)
     if state.settings.time:
         now, before, step = (
-            state.in_use(f"clock.{name}") for name in ("now", "doubt.other", "step")
+            state.in_use(f"clock.{name}") for name in ("now", "review.other", "step")
         )
-        leapt = ~state.in_use("clock.doubt.set_aside") & (now - before > LEAP_STEPS * step)
+        leapt = ~state.in_use("clock.review.set_aside") & (now - before > LEAP_STEPS * step)
         settled = ~np.isnan(state.in_use("clock.intervals")[..., 1])
         reached = np.where(leapt, before, now)
         latest = np.fmax.reduce(reached, axis=None, where=settled, initial=-np.inf)

@@ -1,8 +1,9 @@
 """The parts of a stream's state: each one's revision, its summary, and its start from that.
 
-Whoever adds, removes or reinterprets one of a part's arrays raises its revision. Stored states then
-start that part from the summary. So a summary's names and meanings never change; it may only gain
-entries that a start can do without. If a revision only adds arrays, only those are started.
+A stored part resumes exactly if its arrays fit today's, and otherwise starts from its summary. So a
+summary's names and meanings never change; it may only gain entries that a start can do without.
+A revision needs raising only if arrays keep their shapes and change their meaning. A part with no
+entry in ``PARTS`` has no summary, and starts afresh.
 """
 
 import functools
@@ -17,22 +18,22 @@ from clipsgd_jax.core.protocol import Monitor
 from clipsgd_jax.core.pytree import named
 from clipsgd_jax.engine import context, driver
 from clipsgd_jax.engine.paged import Paged
-from clipsgd_jax.engine.tiles import Arrays, named_arrays
+from clipsgd_jax.engine.tiles import Arrays, first_state, named_arrays
 from clipsgd_jax.estimators import assembly
 from clipsgd_jax.estimators.alarms import detector
 from clipsgd_jax.estimators.alarms.joint import Joint
 from clipsgd_jax.estimators.alarms.slow import Offset
 from clipsgd_jax.estimators.series import knots
 from clipsgd_jax.estimators.series.counter import Counter
-from clipsgd_jax.estimators.series.envelope import LARGEST
-from clipsgd_jax.estimators.series.frame import Frame
+from clipsgd_jax.estimators.series.frame import ADDITIVE, Frame
 from clipsgd_jax.estimators.settings import Settings
-from clipsgd_jax.stats.arithmetic import Limits, per
+from clipsgd_jax.stats.arithmetic import Limits, bounded, per
 
 Summary = dict[str, jax.Array]
 
 _PEAK_OF_RECORD = 0.75  # The usual peak of a hundred Gaussian rows, over that of thousands.
-# From a series' reach over its errors' to its chart's unit over noise's. At 4 the chart is mute.
+# A series whose range is 1.2 to 1.5 times the peak of its errors has a level that wanders. The unit
+# of its offset chart is then widened by 1 to 4 times, and at 4 that chart finds nothing.
 _WANDERING = (1.2, 1.5), (1.0, 4.0)
 # A model's summary has these for each feature, and then so many more entries: the intercept.
 _BY_FEATURE = {"feature_center": 0, "feature_spread": 0, "params": 1}
@@ -76,7 +77,7 @@ def _as_held(held: Arrays) -> Arrays:
 
 
 def _clock(held: Arrays) -> Arrays:
-    passing = ("intervals", "doubt")  # They are of the last few rows only.
+    passing = ("intervals", "review")  # They are of the last few rows only.
     return {name: each for name, each in _as_held(held).items() if owner(name) not in passing}
 
 
@@ -120,7 +121,7 @@ def _start_cycles(settings: Settings, summary: Summary) -> Any:
 
 def _forecaster(held: Arrays) -> Arrays:
     """The trend is that of the values less the slow shape that adds, if there is one."""
-    trend, slope = (held[f"experts.{name}"][..., :2][..., -1] for name in ("trend", "slope"))
+    trend, slope = (held[f"experts.0.{name}"][..., :2][..., -1] for name in ("trend", "slope"))
     return {"estimate": held["params"], "trend": trend, "slope": slope}
 
 
@@ -128,20 +129,15 @@ def _start_forecaster(settings: Settings, summary: Summary) -> Any:
     """The level is that of the values less the shape that adds."""
     series, level = assembly.series_for(settings).series, within("level", summary)
     value, rest, level["scale"] = (
-        jnp.clip(jnp.nan_to_num(each), -LARGEST, LARGEST)
+        bounded(jnp.nan_to_num(each))
         for each in (summary["estimate"], level["level"], level["scale"])
     )
-    shapes = jnp.zeros(series.forecaster.shapes).at[1:3].set(value - rest)
+    shapes = jnp.zeros(series.forecaster.shapes).at[1:ADDITIVE].set(value - rest)
     floor, limits = series.floor * summary["envelope.size"], Limits(value, value)
     frame = Frame(shapes, floor, summary["envelope.positive"], limits)
     lead = jnp.clip(summary["trend"] - rest, -level["scale"], level["scale"])
     trend = {"lead": lead, "slope": summary["slope"]}
     return series.forecaster.start(frame.reduce(value), level | trend)
-
-
-def _start_bias(settings: Settings, _: Summary) -> Any:
-    """It is soon learned again, and until then the mean is the median."""
-    return assembly.series_for(settings).series.bias.init()
 
 
 def _detector(held: Arrays) -> Arrays:
@@ -166,7 +162,8 @@ def _start_detector(settings: Settings, summary: Summary) -> Any:
         # A series that strays further than its errors explain has a level that wanders.
         wandering = jnp.interp(per(reach, peak), *jnp.array(_WANDERING))
         summary |= {"offset": Offset.gaussian * wandering, "narrowing": jnp.zeros(())}
-    return assembly.series_for(settings).detector.start(summary)
+    first: Any = assembly.detectors_for(settings)["detector"]
+    return first.start(summary)
 
 
 def _joint(held: Arrays) -> Arrays:
@@ -221,7 +218,6 @@ PARTS = {
     "drift": Part(1, _as_held, _start_within_series("drift"), True),
     "envelope": Part(2, _as_held, _start_within_series("envelope"), True, additions=(2,)),
     "forecaster": Part(1, _forecaster, _start_forecaster, True, ("level", "envelope")),
-    "bias": Part(1, lambda held: {}, _start_bias, True, ("level",), additions=(1,)),
     "detector": Part(2, _detector, _start_detector, True),
     "joint": Part(2, _joint, lambda settings, _: Joint(settings.columns).init()),
     "mistakes": Part(
@@ -246,10 +242,8 @@ def owner(name: str) -> str:
 
 
 def parts_in(arrays: Arrays) -> list[str]:
-    """The parts of a state that has these arrays, with any that have since joined them."""
+    """The parts of a state that have a summary."""
     owners = {owner(name) for name in arrays}
-    if "forecaster" in owners:
-        owners.add("bias")
     return [part for part in PARTS if part in owners]
 
 
@@ -285,6 +279,44 @@ def start(part: str, settings: Settings, summary: Arrays) -> Arrays:
     return {name: array.copy() for name, array in started.items()}
 
 
+def _owned(part: str, arrays: Arrays) -> Arrays:
+    return {name: array for name, array in arrays.items() if owner(name) == part}
+
+
+def _fit(arrays: Arrays, first: Arrays) -> bool:
+    """Whether each of some streams' arrays has its like in one stream's first state."""
+    return all(
+        name in first and (array.shape[1:], array.dtype) == (first[name].shape, first[name].dtype)
+        for name, array in arrays.items()
+    )
+
+
+def resumed(
+    settings: Settings, stored: Arrays, revisions: dict[str, int], summary: Arrays
+) -> tuple[Arrays, list[str]]:
+    """Today's arrays from stored ones, and the parts that could not resume exactly."""
+    first, streams = first_state(assembly.for_settings(settings)), len(stored["params"])
+    arrays, started = {"params": stored["params"]}, []
+    for part in sorted({owner(name) for name in first} - {"params"}):
+        held, wanted, known = _owned(part, stored), _owned(part, first), PARTS.get(part)
+        complete, revision = held.keys() == wanted.keys(), revisions.get(part)
+        usable = _fit(held, first) and (known is None or known.keeps(revision))
+        # Arrays may be lacking only where a later revision is known to have just added them.
+        usable &= complete or (known is not None and revision != known.revision)
+        has_summary = known is not None and bool(_owned(part, summary))
+        if not (usable and complete) and has_summary:
+            arrays |= start(part, settings, summary)
+        elif not (usable and complete):
+            arrays |= {name: np.repeat(one[None], streams, axis=0) for name, one in wanted.items()}
+        if usable:
+            arrays |= held
+        elif held or has_summary:
+            started.append(part)
+    if not _fit(arrays, first):
+        raise ValueError("some have other shapes or types")
+    return arrays, started
+
+
 @functools.lru_cache(maxsize=64)
 def layout(monitor: Monitor) -> dict[str, Any]:
     """The shape of each array of one stream's state."""
@@ -299,8 +331,10 @@ def refitted(kept: Arrays, settings: Settings) -> Arrays:
     summary["level.level"] = kept["params"]
     for name in ("detector.center", "forecaster.trend"):
         summary[name] = summary[name] + shape
-    kept = {name: each for name, each in kept.items() if owner(name) not in ("detector", "bias")}
+    dropped = "bias", *assembly.detectors_for(settings)
+    kept = {name: each for name, each in kept.items() if owner(name) not in dropped}
     arrays = driver.reserve(assembly.for_settings(settings), {}, len(shape)) | kept
-    for part in ["forecaster", "detector", *["level"] * bool(shape.any())]:
-        arrays |= start(part, settings, summary)
+    arrays |= start("forecaster", settings, summary) | start("detector", settings, summary)
+    if shape.any():  # The level left out the old shapes, and must now include them.
+        arrays |= start("level", settings, summary)
     return arrays

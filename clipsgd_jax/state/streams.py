@@ -11,7 +11,7 @@ import numpy as np
 from clipsgd_jax.engine.paged import Paged
 from clipsgd_jax.estimators.settings import Settings
 from clipsgd_jax.io import checkpoint
-from clipsgd_jax.state import format1, parts
+from clipsgd_jax.state import format1, former_names, parts
 
 Key = str | int
 
@@ -121,22 +121,15 @@ def _rebuild(document: dict[str, Any], stored: list[np.ndarray]) -> tuple[Stream
     stream = document["stream"]
     settings, count = Settings.from_json(stream["settings"]), len(stream["names"])
     stored = _with_pages(stored, stream.get("paged", []))
-    arrays = dict(zip(stream["names"], stored[:count], strict=True))
+    arrays = dict(zip(map(former_names.renamed, stream["names"]), stored[:count], strict=True))
     if document["version"] == 1:
         arrays, revisions, summary = format1.migrate(settings.kind, arrays)
     else:
         revisions = stream["revisions"]
         summary = dict(zip(stream["summary"], stored[count:], strict=True))
-    whole, started = {"params": arrays["params"]}, []
     if settings.kind != "track":
-        whole["params"] = parts.with_spares(arrays["params"], settings, after=1)
-    for part in parts.parts_in(summary):
-        if revisions.get(part) != parts.PARTS[part].revision:
-            whole |= parts.start(part, settings, summary)
-        if parts.PARTS[part].keeps(revisions.get(part)):
-            whole |= {name: each for name, each in arrays.items() if parts.owner(name) == part}
-        else:
-            started.append(part)
+        arrays["params"] = parts.with_spares(arrays["params"], settings, after=1)
+    whole, started = parts.resumed(settings, arrays, revisions, summary)
     numbers = {key: at for at, key in enumerate(stream["keys"])} if "keys" in stream else None
     if numbers is not None and len(numbers) != settings.keys:
         raise ValueError(f"it names {len(numbers)} of its {settings.keys} keys")
@@ -146,7 +139,7 @@ def _rebuild(document: dict[str, Any], stored: list[np.ndarray]) -> tuple[Stream
 def unpack(
     path: Path, document: dict[str, Any], stored: list[np.ndarray], say: Callable[[str], None]
 ) -> StreamState:
-    """Resume each part exactly if its revision is today's, and otherwise from the summary."""
+    """Resume each part exactly if it is still today's, and otherwise from the summary."""
     try:
         state, started = _rebuild(document, stored)
     except (KeyError, IndexError, TypeError, ValueError) as error:

@@ -12,13 +12,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from clipsgd_jax.state import former_names
+
 # Loading imports these alone. A class of any other package must be imported already.
 _OWN_PACKAGES = ("clipsgd_jax", "optax")
 # The classes in our own states are stored by name alone, so their modules may move.
 _HOMES = {
-    "Bank": "stats.bank",
-    "Gate": "stats.gate",
-    "Skew": "stats.skew",
+    "BankState": "stats.bank",
+    "GateState": "stats.gate",
+    "SkewState": "stats.skew",
     "LevelState": "estimators.series.level",
     "GeneralState": "estimators.tuning.general",
     "LinearState": "estimators.tuning.linear",
@@ -96,6 +98,9 @@ def _build(outline: Any, leaves: list[Any]) -> Any:
         return {"list": list, "tuple": tuple}[kind](_build(child, leaves) for child in children)
     module, name = outline["class"]
     stored = outline["fields"]
+    if _is_ours(module, former_names.CLASSES.get(name, "")):
+        stored = {former_names.renamed_field(name, field): each for field, each in stored.items()}
+        name = former_names.CLASSES[name]
     if _is_ours(module, name):
         module = f"clipsgd_jax.{_HOMES[name]}"
         stored = {
@@ -138,10 +143,11 @@ def _in_use(paths: list[str]) -> list[bool]:
 def unpack(path: Path, tree: dict[str, Any], arrays: list[np.ndarray], like: Any) -> Any:
     leaves = [_unpack_leaf(entry, arrays) for entry in tree["leaves"]]
     if like is not None:
-        pairs = zip(tree["paths"], leaves, strict=True)
+        expected = dict(zip(_paths(like), map(np.shape, jax.tree.leaves(like)), strict=True))
+        paths = [each if each in expected else former_names.renamed(each) for each in tree["paths"]]
+        pairs = zip(paths, leaves, strict=True)
         kept = dict(itertools.compress(pairs, _in_use(tree["paths"])))
         found = {name: np.shape(leaf) for name, leaf in kept.items()}
-        expected = dict(zip(_paths(like), map(np.shape, jax.tree.leaves(like)), strict=True))
         for name in found | expected:
             if found.get(name) != expected.get(name):
                 raise ValueError(

@@ -1,43 +1,13 @@
-"""Clipped-SGD experts on a ladder of rates, blended by how well each predicted.
+"""Clipped-SGD experts on a ladder of rates, blended by how well each has predicted."""
 
-An expert's *gain* G is its uncertainty in units of the noise, as in a scalar Kalman filter: its
-rate is G/(1+G), G falls like 1/t, and each rung of the ladder has its own floor. A little weight
-is moved between the experts on every row, and the parameters and the gain travel with it. So
-after a jump the slow experts start again from the fast one that found it.
-"""
-
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from clipsgd_jax.core.clipping import Outer, clipped_step
 from clipsgd_jax.core.fusion import computed_once
 from clipsgd_jax.core.pytree import Scalar, component
-
-FLOORS = np.array([4.0, 0.7, 0.19, 0.052, 0.013, 0.003, 6.5e-4, 1.3e-4])  # Each rung's least gain.
-EXPERTS = len(FLOORS)
-SHARES = 1e-4 * 0.5 ** np.arange(EXPERTS)[::-1]  # The weight that each expert is given on a row.
-MOST_GAIN = 4.0
-INFORMATION = 0.8  # A clipped residual says less than a whole one, so gains fall slower than 1/t.
-
-
-@component
-class Bank:
-    """Expert k is at ``center + offsets[k]``, and the blend is at ``center``."""
-
-    center: jax.Array
-    offsets: jax.Array
-    gains: jax.Array
-    weights: jax.Array
-
-
-def start(center: jax.Array, gain: Scalar) -> Bank:
-    """Put all experts at one point, with most of the weight on the slow ones."""
-    ones = jnp.ones(EXPERTS, center.dtype)
-    offsets = jnp.zeros((EXPERTS, *center.shape), center.dtype)
-    return Bank(center, offsets, gain * ones, jnp.asarray(SHARES / SHARES.sum(), center.dtype))
 
 
 def _along_experts(values: jax.Array, like: jax.Array) -> jax.Array:
@@ -46,60 +16,110 @@ def _along_experts(values: jax.Array, like: jax.Array) -> jax.Array:
 
 def _total(values: jax.Array) -> jax.Array:
     """Sum over the experts."""
-    return computed_once(sum((values[k] for k in range(1, EXPERTS)), values[0]))
+    return computed_once(sum((values[k] for k in range(1, len(values))), values[0]))
 
 
-def gain(bank: Bank) -> jax.Array:
-    return _total(bank.weights * bank.gains)
+class BankState(NamedTuple):
+    """Expert k is at ``center + offsets[k]``, and the blend is at ``center``."""
+
+    center: jax.Array
+    offsets: jax.Array
+    gains: jax.Array
+    weights: jax.Array
+
+    @property
+    def gain(self) -> jax.Array:
+        return _total(self.weights * self.gains)
+
+    @property
+    def rate(self) -> jax.Array:
+        """The share of a residual that the blend takes in."""
+        gain = self.gain
+        return gain / (1 + gain)
 
 
-def rate(bank: Bank) -> jax.Array:
-    """The share of a residual that the blend takes in."""
-    return gain(bank) / (1 + gain(bank))
+@component
+class Bank:
+    """Exponential weights with fixed share (Herbster and Warmuth, 1998) over clipped SGD.
 
+    Each expert's rate η is the gain of a scalar Kalman filter for a random walk. G, which is
+    called the *gain* here, is that filter's variance in units of the noise's. It falls like 1/t
+    to the expert's floor F::
 
-def huber(size: jax.Array, corner: Scalar) -> jax.Array:
-    """½·size² up to the corner, and a straight line beyond it."""
-    inner = jnp.minimum(size, corner)
-    return inner * (size - inner / 2)
+        η = G / (1 + G)      θ ← θ − η · clip(gradient)      G ← G + F²/(1 + F) − ηG
+        w ∝ w · exp(−loss)   w ← (1 − Σ shares) · w + share
 
+    Our own addition is that the shared weight carries the blend's parameters and gain with it. So
+    after a jump the slow experts start again from the fast one that found it.
 
-def learn(
-    bank: Bank,
-    gradients: jax.Array | Outer,
-    surprises: jax.Array,
-    clip_norm: Scalar,
-    *,
-    unit: Scalar = 1.0,
-    curvature: Scalar = 1.0,
-    dilution: Scalar = 1.0,
-) -> Bank:
-    """Reweigh the experts by one sample, give each its clipped step, and blend them.
-
-    Args:
-        gradients: one for each expert. An ``Outer`` has shared features and stacked residuals.
-        surprises: each expert's loss before the step, in nats.
-        unit: the rate that would fit a typical sample exactly.
-        curvature: this sample's curvature over a typical one's. No step passes its solution.
-        dilution: how many samples it takes to see every direction of the parameters once.
+    Attributes:
+        floors: each expert's least gain. They give memories from about 1 to 8,000 rows.
+        share, share_ratio: the weight that the slowest expert is given on each row, and what each
+            faster one is given over the one before.
+        most_gain: no gain grows past this.
+        information: multiplies the change in G. A clipped residual says less than a whole one, so
+            gains fall more slowly than 1/t.
+        most_loss: in nats, over the best expert's. It keeps the weights from underflowing.
     """
-    dtype = bank.center.dtype
-    weights = bank.weights * jnp.exp(-jnp.minimum(surprises - jnp.min(surprises), 30))
-    weights = weights * (1 / _total(weights))
 
-    rates = bank.gains / (1 + bank.gains * curvature)
-    axes: Any = Outer(None, 0) if isinstance(gradients, Outer) else 0  # type: ignore[arg-type]
-    step = jax.vmap(clipped_step, in_axes=(0, axes, 0, None))
-    offsets, _ = step(bank.offsets, gradients, unit * rates, clip_norm)
-    forgotten = jnp.asarray(FLOORS**2 / (1 + FLOORS), dtype)
-    learned = bank.gains * rates * curvature
-    gains = bank.gains + INFORMATION * (forgotten - learned) / dilution
-    offsets, gains = computed_once((offsets, jnp.minimum(gains, MOST_GAIN)))
+    floors: tuple[Scalar, ...] = (4.0, 0.7, 0.19, 0.052, 0.013, 0.003, 6.5e-4, 1.3e-4)
+    share: Scalar = 1e-4
+    share_ratio: Scalar = 0.5
+    most_gain: Scalar = 4.0
+    information: Scalar = 0.8
+    most_loss: Scalar = 30.0
 
-    center = bank.center + _total(_along_experts(weights, offsets) * offsets)
-    offsets = offsets - (center - bank.center)[None]  # What rounding lost stays in the offsets.
-    shares = jnp.asarray(SHARES, dtype)
-    kept = weights * (1 - float(SHARES.sum()))
-    own = kept / (kept + shares)
-    gains = own * gains + (1 - own) * _total(weights * gains)
-    return Bank(center, _along_experts(own, offsets) * offsets, gains, kept + shares)
+    def _shares(self) -> list[Scalar]:
+        return [self.share * self.share_ratio**k for k in reversed(range(len(self.floors)))]
+
+    def init(self, center: jax.Array, gain: Scalar) -> BankState:
+        """Put all experts at one point, with most of the weight on the slow ones."""
+        shares, dtype = self._shares(), center.dtype
+        whole = sum(shares)
+        weights = jnp.array([share / whole for share in shares], dtype)
+        offsets = jnp.zeros((len(shares), *center.shape), dtype)
+        return BankState(center, offsets, gain * jnp.ones(len(shares), dtype), weights)
+
+    def update(
+        self,
+        state: BankState,
+        gradients: jax.Array | Outer,
+        losses: jax.Array,
+        clip_norm: Scalar,
+        *,
+        unit: Scalar = 1.0,
+        curvature: Scalar = 1.0,
+        dilution: Scalar = 1.0,
+    ) -> BankState:
+        """Reweigh the experts by one sample, give each its clipped step, and blend them.
+
+        Args:
+            gradients: one for each expert. An ``Outer`` has shared features and stacked residuals.
+            losses: each expert's before the step, in nats.
+            unit: the rate that would fit a typical sample exactly.
+            curvature: this sample's curvature over a typical one's. No step passes its solution.
+            dilution: how many samples it takes to see every direction of the parameters once.
+        """
+        weights = state.weights * jnp.exp(-jnp.minimum(losses - jnp.min(losses), self.most_loss))
+        weights = weights * (1 / _total(weights))
+
+        rates = state.gains / (1 + state.gains * curvature)
+        axes: Any = Outer(None, 0) if isinstance(gradients, Outer) else 0  # type: ignore[arg-type]
+        step = jax.vmap(clipped_step, in_axes=(0, axes, 0, None))
+        offsets, _ = step(state.offsets, gradients, unit * rates, clip_norm)
+        forgotten = jnp.array([floor**2 / (1 + floor) for floor in self.floors], state.center.dtype)
+        learned = state.gains * rates * curvature
+        gains = state.gains + self.information * (forgotten - learned) / dilution
+        offsets, gains = computed_once((offsets, jnp.minimum(gains, self.most_gain)))
+        return self._mixed(BankState(state.center, offsets, gains, weights))
+
+    def _mixed(self, state: BankState) -> BankState:
+        """Move the centre to the blend, and give each expert its share of the blend."""
+        _, offsets, gains, weights = state
+        center = state.center + _total(_along_experts(weights, offsets) * offsets)
+        offsets = offsets - (center - state.center)[None]  # What rounding lost stays in these.
+        shares = jnp.array(self._shares(), center.dtype)
+        kept = weights * (1 - sum(self._shares()))
+        own = kept / (kept + shares)
+        gains = own * gains + (1 - own) * state.gain
+        return BankState(center, _along_experts(own, offsets) * offsets, gains, kept + shares)

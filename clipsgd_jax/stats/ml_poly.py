@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.core.pytree import Scalar, component, static
-from clipsgd_jax.stats.arithmetic import per
+from clipsgd_jax.stats.arithmetic import bounded, per
 
 
 class Regrets(NamedTuple):
@@ -76,7 +76,7 @@ class MLPoly:
     ) -> tuple[Regrets, None]:
         """``gradient`` is the loss's, at the blend, in units that make a typical loss about 1."""
         terms = gradient[None] * (prediction.mean[None] - prediction.experts)
-        regrets = jnp.sum(terms.reshape(self.experts, -1), axis=1)
+        regrets = bounded(jnp.sum(terms.reshape(self.experts, -1), axis=1))
         regrets = regrets / jnp.maximum(jnp.max(jnp.abs(regrets)) / self.limit, 1)
         total = self.discount * state.total + regrets
         return Regrets(total, self.discount**2 * state.squares + regrets**2), None

@@ -18,6 +18,17 @@ def ema(mean: jax.Array, value: Scalar, rate: Scalar) -> jax.Array:
     return mean + rate * (value - mean)
 
 
+def running_mean(mean: jax.Array, value: Scalar, rows: Scalar) -> jax.Array:
+    """One step of the mean of some rows, the present one included: m ← m + (x − m) / rows.
+
+    With ``rows`` held at a limit, it becomes an exponential average with that memory.
+
+    >>> float(running_mean(jnp.array(2.0), 10.0, 4.0))
+    4.0
+    """
+    return mean + (value - mean) / rows
+
+
 def warm_rate(rate: Scalar, rows: Scalar) -> jax.Array:
     """The rate that makes an average the plain mean of its first 1/rate rows: max(rate, 1/rows).
 

@@ -7,14 +7,14 @@ import jax.numpy as jnp
 
 from clipsgd_jax.core.pytree import Scalar, component, select
 from clipsgd_jax.stats import window
-from clipsgd_jax.stats.running import run_length
+from clipsgd_jax.stats.running import RUN_DECAY, run_length, running_mean
 
 
 class ScaleState(NamedTuple):
     size: jax.Array  # Zero until there has been an error.
     rows: jax.Array
-    large: jax.Array  # The length of the current run of far errors,
-    small: jax.Array  # and of negligible ones.
+    large: jax.Array  # The length of the current run of far errors.
+    small: jax.Array  # The same for negligible ones.
     backoff: jax.Array  # Doubles whenever such a run has caused a new start.
 
 
@@ -30,12 +30,15 @@ class Scale:
     That can follow only a factor of a few in ``memory`` rows. So after more than ``patience``
     errors in succession that are far above it or far below, it starts again from the last. Each
     start of the second kind needs a run twice as long, so that quiet nights stop causing them.
+    These restarts are our own rule.
 
     Attributes:
         memory: in rows.
         clip: in scales. Outliers on under 1/clip of the rows cannot take the scale over.
-        far: in scales; 4.8 standard deviations of Gaussian noise. Half of it continues a run.
+        far: in scales; 4.8 standard deviations of Gaussian noise.
         negligible: in scales.
+        still_far, burst: this share of ``far`` continues a run of more than ``burst`` rows.
+        run_decay: an error that breaks a run multiplies its length by this.
     """
 
     patience: Scalar
@@ -43,6 +46,9 @@ class Scale:
     clip: Scalar = 3.0
     far: Scalar = 6.0
     negligible: Scalar = 0.01
+    still_far: Scalar = 0.5
+    burst: Scalar = 2.0
+    run_decay: Scalar = RUN_DECAY
 
     def init(self) -> ScaleState:
         zero = jnp.zeros(())
@@ -56,18 +62,16 @@ class Scale:
     ) -> tuple[ScaleState, ScaleInfo]:
         """Take in an error if it ``counts``. Repeats should not, or sparse data has no scale."""
         size, settled = jnp.abs(error), state.rows >= window.ROWS
-        bar = jnp.where(state.large > 2, self.far / 2, self.far)
+        bar = jnp.where(state.large > self.burst, self.far * self.still_far, self.far)
         far = settled & (size > bar * state.size) & (state.size > 0)
-        large = run_length(state.large, far)
-        small = run_length(state.small, size < self.negligible * state.size)
+        large = run_length(state.large, far, self.run_decay)
+        small = run_length(state.small, size < self.negligible * state.size, self.run_decay)
         outgrown = counts & (large > self.patience)
         in_burst = far & (state.large >= 1) & ~outgrown
 
         rows = jnp.minimum(state.rows + 1, self.memory)
-        step = (jnp.minimum(size, self.clip * state.size) - state.size) / rows
-        after = ScaleState(
-            state.size + jnp.where(in_burst, 0, step), rows, large, small, state.backoff
-        )
+        mean = running_mean(state.size, jnp.minimum(size, self.clip * state.size), rows)
+        after = ScaleState(jnp.where(in_burst, state.size, mean), rows, large, small, state.backoff)
         shrunk = small > jnp.maximum(self.patience, window.ROWS) * state.backoff
         anew = self.start(size, jnp.ones(()))._replace(backoff=state.backoff * (1 + shrunk))
         after = select((state.size == 0) | outgrown | shrunk, anew, after)

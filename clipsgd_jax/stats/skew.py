@@ -1,52 +1,62 @@
-"""What clipping cuts off, averaged slowly and added back, so that the estimate is a mean.
+"""What clipping cuts off, averaged slowly and added back, so that the estimate is a mean."""
 
-Tight clipping follows drift with little noise but sits near the median. The gap to the mean is
-a property of the noise, not of the level, so it can be averaged over thousands of rows.
-"""
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.core.pytree import component
+from clipsgd_jax.core.pytree import Scalar, component
 from clipsgd_jax.core.sums import total
+from clipsgd_jax.stats.arithmetic import james_stein
+from clipsgd_jax.stats.running import ema
 
-MEMORY = 5000
-UNIT_RATE = 0.003
-DOUBT = 2.0  # The gap counts once its square is this many times its sampling variance.
+
+class SkewState(NamedTuple):
+    gap: jax.Array  # The mean of what was cut off, in units.
+    power: jax.Array  # Its mean square.
+    rows: jax.Array
+    unit: jax.Array  # A slow copy of the noise's scale.
 
 
 @component
 class Skew:
-    """The mean and mean square of what was cut off, in ``unit``s: a slow copy of the scale."""
+    """Tight clipping follows drift with little noise, but sits near the median.
 
-    gap: jax.Array
-    power: jax.Array
-    rows: jax.Array
-    unit: jax.Array
+    The gap to the mean belongs to the noise and not to the level, so it can be averaged over
+    thousands of rows. That correction is our own. It is shrunk by ``james_stein``::
 
+        correction = gap · max(1 − chance · power / (rows · ‖gap‖²), 0)
 
-def init(like: jax.Array) -> Skew:
-    zero = jnp.zeros((), like.dtype)
-    return Skew(jnp.zeros_like(like), zero, zero, zero)
+    Attributes:
+        memory: in rows.
+        unit_rate: per row.
+        unit_slack: the unit stays within this factor of the scale.
+        chance: the gap counts once its square is this many times its sampling variance.
+    """
 
+    memory: Scalar = 5000.0
+    unit_rate: Scalar = 0.003
+    unit_slack: Scalar = 2.0
+    chance: Scalar = 2.0
 
-def rescaled(skew: Skew, scale: jax.Array) -> Skew:
-    """Keep the unit within a factor of two of the scale."""
-    return Skew(skew.gap, skew.power, skew.rows, jnp.clip(skew.unit, scale / 2, scale * 2))
+    def init(self, like: jax.Array) -> SkewState:
+        zero = jnp.zeros((), like.dtype)
+        return SkewState(jnp.zeros_like(like), zero, zero, zero)
 
+    def rescaled(self, state: SkewState, scale: jax.Array) -> SkewState:
+        """Keep the unit near a scale that may have jumped."""
+        low, high = scale / self.unit_slack, scale * self.unit_slack
+        return state._replace(unit=jnp.clip(state.unit, low, high))
 
-def update(skew: Skew, cut_off: jax.Array, scale: jax.Array) -> Skew:
-    rows = jnp.minimum(skew.rows + (scale > 0), MEMORY)
-    rate = (scale > 0) / jnp.maximum(rows, 1)
-    unit = rescaled(skew, scale).unit
-    unit = unit + jnp.maximum(UNIT_RATE, rate) * (scale - unit)
-    part = cut_off / jnp.where(unit > 0, unit, 1)
-    power = skew.power + rate * (total(part * part) - skew.power)
-    return Skew(skew.gap + rate * (part - skew.gap), power, rows, unit)
+    def update(self, state: SkewState, cut_off: jax.Array, scale: jax.Array) -> SkewState:
+        rows = jnp.minimum(state.rows + (scale > 0), self.memory)
+        rate = (scale > 0) / jnp.maximum(rows, 1)
+        unit = ema(self.rescaled(state, scale).unit, scale, jnp.maximum(self.unit_rate, rate))
+        part = cut_off / jnp.where(unit > 0, unit, 1)
+        power = ema(state.power, total(part * part), rate)
+        return SkewState(ema(state.gap, part, rate), power, rows, unit)
 
-
-def correction(skew: Skew) -> jax.Array:
-    """The gap in the data's units, shrunk to zero where it could be chance."""
-    signal = skew.rows * total(skew.gap * skew.gap)
-    trusted = jnp.maximum(signal - DOUBT * skew.power, 0) / jnp.where(signal > 0, signal, 1)
-    return trusted * skew.unit * skew.gap
+    def correction(self, state: SkewState) -> jax.Array:
+        """The gap in the data's units, shrunk to zero where it could be chance."""
+        signal = state.rows * total(state.gap * state.gap)
+        return james_stein(signal, self.chance * state.power) * state.unit * state.gap

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from clipsgd_jax.core.pytree import Scalar
 
 ROWS = 11
-CAP = 5.0
+CAP, INFLATION = 5.0, 1.0731  # The defaults of ``typical``.
 
 
 def empty(like: jax.Array) -> jax.Array:
@@ -37,8 +37,11 @@ def median(window: jax.Array) -> jax.Array:
     return jnp.where(present[0] > 0, lower / 2 + upper / 2, jnp.nan)
 
 
-def typical(sizes: jax.Array) -> jax.Array:
-    """The mean of some magnitudes, each capped at a few medians; zero if there are none."""
-    capped = jnp.minimum(sizes, CAP * median(sizes)[None]) / ROWS
-    # The last factor keeps whole-number data off the thresholds, where rounding would decide.
-    return jnp.nan_to_num(jnp.nanmean(capped, axis=0) * ROWS * 1.0731)
+def typical(sizes: jax.Array, cap: Scalar = CAP, inflation: Scalar = INFLATION) -> jax.Array:
+    """The mean of some magnitudes, each held to ``cap`` medians; zero if there are none.
+
+    It is multiplied by ``inflation``, which is no simple fraction. That keeps whole-number data
+    off the thresholds, where rounding would decide.
+    """
+    capped = jnp.minimum(sizes, cap * median(sizes)[None]) / ROWS  # Their sum cannot overflow.
+    return jnp.nan_to_num(jnp.nanmean(capped, axis=0) * ROWS * inflation)

@@ -5,7 +5,8 @@ import optax
 import pytest
 
 import clipsgd_jax as cs
-from clipsgd_jax.stats import bank, window
+from clipsgd_jax.stats import window
+from clipsgd_jax.stats.bank import Bank, BankState
 
 
 def squared(params, sample):
@@ -138,14 +139,14 @@ def test_bad_patience_is_refused():
 
 @pytest.mark.parametrize("size", [1e-30, 1.0, 1e30, np.inf, np.nan])
 def test_no_expert_steps_further_than_its_rate_times_its_clip(size):
-    gains = jnp.asarray(bank.FLOORS, float)
-    gradients = size * np.random.default_rng(0).normal(size=(bank.EXPERTS, 5))
-    for expert, gain in enumerate(bank.FLOORS):
+    gains = jnp.asarray(Bank.floors, float)
+    gradients = size * np.random.default_rng(0).normal(size=(len(gains), 5))
+    for expert, gain in enumerate(Bank.floors):
         # With all the weight on one expert, the blend shows that expert's step.
-        only = bank.Bank(
+        only = BankState(
             jnp.zeros(5), jnp.zeros_like(gradients), gains, jnp.eye(len(gains))[expert]
         )
-        after = bank.learn(only, jnp.asarray(gradients, float), 0 * gains, 0.5)
+        after = Bank().update(only, jnp.asarray(gradients, float), 0 * gains, 0.5)
         assert np.linalg.norm(after.center) <= gain / (1 + gain) * 0.5 * (1 + 1e-5)
 
 

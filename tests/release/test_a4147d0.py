@@ -14,6 +14,7 @@ import pytest
 import clipsgd_jax as cs
 from clipsgd_jax.cli.main import execute
 from clipsgd_jax.io import checkpoint
+from clipsgd_jax.state.former_names import renamed
 
 RELEASE = Path(__file__).parent / "a4147d0"
 pin = types.SimpleNamespace(**runpy.run_path(str(RELEASE.parent / "pin.py")))
@@ -31,7 +32,7 @@ def test_a_state_opens_whole_and_predicts_as_well(name):
     rows, state = case(name), cs.load(RELEASE / f"{name}.state")
     document, stored = checkpoint.read(RELEASE / f"{name}.state")
     for array_name, array in zip(document["stream"]["names"], stored, strict=False):
-        np.testing.assert_array_equal(state.arrays[array_name], array, err_msg=array_name)
+        np.testing.assert_array_equal(state.arrays[renamed(array_name)], array, err_msg=array_name)
     result = pin.call(rows, state=state)
     ours = result.expected if "values" in rows else result.prediction
     if name == "classes":

@@ -17,6 +17,7 @@ import clipsgd_jax as cs
 from clipsgd_jax.cli.main import execute
 from clipsgd_jax.io import checkpoint
 from clipsgd_jax.state import parts
+from clipsgd_jax.state.former_names import renamed
 
 HERE = Path(__file__).parent
 RELEASE, FORMAT_2 = HERE / "e15db01", HERE / "format2"
@@ -79,12 +80,12 @@ def test_a_part_that_is_unchanged_is_taken_whole(name):
     arrays = cs.load(RELEASE / f"{name}.state").arrays
     assert len(level) > 10
     for name, each in level.items():
-        np.testing.assert_array_equal(arrays[name], each, err_msg=name)
+        np.testing.assert_array_equal(arrays[renamed(name)], each, err_msg=name)
 
 
 @pytest.mark.parametrize("name", SERIES + MODELS)
 def test_a_state_of_format_2_carries_on(name):
-    """A part whose arrays changed without a new revision fails here."""
+    """A part whose arrays changed their meaning without a new revision fails here."""
     check_that_it_carries_on(cs.load(FORMAT_2 / f"{name}.state"), case(name, FORMAT_2))
 
 

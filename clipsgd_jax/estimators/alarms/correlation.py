@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from clipsgd_jax.core.branching import rarely
 from clipsgd_jax.core.pytree import Scalar, component
 from clipsgd_jax.stats.arithmetic import per
-from clipsgd_jax.stats.running import root_mean_square
+from clipsgd_jax.stats.running import ema, root_mean_square
 
 MOST_COLUMNS = 256  # With more, the n×n matrices cost too much, and are left out.
 FILL_STEPS = 8
@@ -110,7 +110,7 @@ class Correlation:
         unseen = jnp.where(missing, 1 / jnp.diagonal(state.inverse), ~known)
         products = weight * filled[:, None] * filled[None] + jnp.eye(columns) * unseen[None]
         rate = jnp.any(used) / jnp.minimum(rows, self.memory)
-        matrix = state.matrix + rate * (products - state.matrix)
+        matrix = ema(state.matrix, products, rate)
         ridge = self.ridge + jnp.minimum(self.youth * columns / rows**2, 1)
         due = rows % jnp.where(rows < 2 * self.refresh, self.refresh / 8, self.refresh) == 0
         due &= jnp.any(used)

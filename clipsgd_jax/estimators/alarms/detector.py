@@ -15,6 +15,7 @@ import jax.numpy as jnp
 
 from clipsgd_jax.core.fusion import computed_once
 from clipsgd_jax.core.pytree import Scalar, component, select
+from clipsgd_jax.estimators.alarms.detection import Detection, SeriesReading
 from clipsgd_jax.estimators.alarms.evidence import (
     NOTABLE,
     Course,
@@ -23,50 +24,22 @@ from clipsgd_jax.estimators.alarms.evidence import (
     Shown,
     score_of,
 )
-from clipsgd_jax.estimators.alarms.maxima import BlockMaxima, MaximaState
-from clipsgd_jax.estimators.alarms.noise_profile import NoiseProfile, Phase, Profile
+from clipsgd_jax.estimators.alarms.maxima import BlockMaxima, MaximaState, capped
+from clipsgd_jax.estimators.alarms.noise_profile import NoiseProfile, NoiseProfileState
 from clipsgd_jax.estimators.alarms.slow import Offset, OffsetState, Steps, StepsState
 from clipsgd_jax.stats import window
-from clipsgd_jax.stats.arithmetic import Limits, per
+from clipsgd_jax.stats.arithmetic import Limits, bounded, by_precision, per
 
 RISE, FALL, ERROR, OFFSET, NARROWING = range(5)
 GAUSSIAN_PEAK = 3.5  # The usual peak of Gaussian errors, in their mean size.
-_LARGEST = 1e290
-_ROUNDING = 1e-13  # Of a value: a smaller distance from it is none.
 
 
-class Reading(NamedTuple):
-    """A row, and what a predictor made of it.
-
-    Attributes:
-        noise: the mean size of errors, in ``shown``'s unit. The rest may be in another.
-        rest: the value less its repeating shape; NaN where the row is not to be judged.
-        before, level: the robust level of those, before the row and after it.
-        scale: the mean size of their distances from it.
-        jump, error: the value less the last estimate, and less the prediction.
-        shift: the level has just been moved to a new one.
-        phase: None without cycles.
-    """
-
-    shown: Shown
-    noise: jax.Array
-    value: jax.Array
-    rest: jax.Array
-    before: jax.Array
-    level: jax.Array
-    scale: jax.Array
-    jump: jax.Array
-    error: jax.Array
-    shift: jax.Array
-    phase: Phase | None = None
-
-
-def of_residual(shown: Shown, scale: jax.Array) -> Reading:
+def of_residual(shown: Shown, scale: jax.Array) -> SeriesReading:
     """A model's residual in scales, so that its early, large errors do not hide later ones."""
     error, zero = shown.value - shown.expected, jnp.zeros_like(scale)
-    size = jnp.where(scale > 0, jnp.clip(per(error, scale), -1e100, 1e100), jnp.sign(error) * 1e9)
+    size = jnp.where(scale > 0, capped(per(error, scale)), jnp.sign(error) * 1e9)
     size = jnp.where(jnp.isfinite(shown.value), size, jnp.nan)
-    return Reading(shown, scale, size, size, zero, zero, zero + 1, size, size, zero > 0)
+    return SeriesReading(shown, scale, size, size, zero, zero, zero + 1, size, size, zero > 0)
 
 
 def _inside(shown: Shown) -> jax.Array:
@@ -79,12 +52,7 @@ class DetectorState(NamedTuple):
     extent: Limits
     offset: OffsetState
     steps: StepsState
-    profile: Profile | None
-
-
-class Judged(NamedTuple):
-    evidence: Evidence
-    ratio: jax.Array
+    profile: NoiseProfileState | None
 
 
 @component
@@ -107,7 +75,9 @@ class Detector:
     """
 
     profile: NoiseProfile | None = None
-    maxima: BlockMaxima = BlockMaxima(haste=(1.0, 1.0, 3.0, 1.0, 1.0), echo=(*[0.5] * 4, 0.25))
+    maxima: BlockMaxima = BlockMaxima(
+        early_forgetting=(1.0, 1.0, 3.0, 1.0, 1.0), echo=(*[0.5] * 4, 0.25)
+    )
     offset: Offset = Offset()
     steps: Steps = Steps()
     other_side: Scalar = 0.3
@@ -146,23 +116,23 @@ class Detector:
         jumps = (jnp.maximum(self.other_side * other, noise) for other in (fall, rise))
         return jnp.stack([*jumps, self.least_peak if self.profile else noise, *slow])
 
-    def _sudden(self, state: DetectorState, reading: Reading, ratios: jax.Array) -> jax.Array:
+    def _sudden(self, state: DetectorState, reading: SeriesReading, ratios: jax.Array) -> jax.Array:
         """The ratio of the row by itself."""
         low, high = state.extent
         beyond = jnp.maximum(jnp.maximum(reading.value - high, low - reading.value), 0)
         novelty = jnp.minimum(1 + self.novelty * per(beyond, high - low), self.most_novelty)
         novelty = jnp.where(state.maxima.rows > self.maxima.block, novelty, 1)
         jump = novelty * jnp.maximum(ratios[RISE], ratios[FALL])
-        stirred = jnp.minimum(self.steps.gain(state.steps) * ratios[ERROR], NOTABLE)
+        while_quiet = jnp.minimum(self.steps.gain(state.steps) * ratios[ERROR], NOTABLE)
         lowest = (novelty > 1) & (reading.value < low) & bool(self.profile)
         weight = jnp.where(lowest, self.outage_weight, self.error_weight)
-        error = jnp.maximum(weight * ratios[ERROR], stirred)
+        error = jnp.maximum(weight * ratios[ERROR], while_quiet)
         # A new shape explains a row before the prediction has come to trust it.
         usual = jnp.abs(reading.rest - reading.before) <= GAUSSIAN_PEAK * reading.scale
         ratio = jnp.maximum(jnp.where(usual, jnp.minimum(jump, self.ordinary), jump), error)
         return jnp.where(_inside(reading.shown), jnp.minimum(ratio, self.ordinary), ratio)
 
-    def _extended(self, extent: Limits, reading: Reading, peak: jax.Array) -> Limits:
+    def _extended(self, extent: Limits, reading: SeriesReading, peak: jax.Array) -> Limits:
         """The range leaves out gross outliers, and moves with a level that has left it."""
         left = reading.shift & extent.exclude(reading.value)
         value, move = reading.value, jnp.where(left, reading.level - reading.before, 0)
@@ -172,13 +142,14 @@ class Detector:
         return select(gross & ~left, extent, widened)
 
     def step(
-        self, state: DetectorState, reading: Reading, learns: jax.Array | bool = True
-    ) -> tuple[DetectorState, Judged]:
+        self, state: DetectorState, reading: SeriesReading, learns: jax.Array | bool = True
+    ) -> tuple[DetectorState, Detection]:
         """Score a row, then learn from it. A missing row scores zero and changes nothing."""
         present, value, scale = jnp.isfinite(reading.rest), reading.value, reading.scale
         active, profile = present & (state.seen >= window.ROWS), state.profile
+        rounding = by_precision(value, 1e-13, 1e-6)  # A smaller share of the value is no distance.
         jump, error = (
-            jnp.where(jnp.abs(each) > _ROUNDING * jnp.abs(value), each, 0)
+            jnp.where(jnp.abs(each) > rounding * jnp.abs(value), each, 0)
             for each in (reading.jump, reading.error)
         )
         # A row that only its hour's own noise shows to be unusual just alarms, and no more.
@@ -189,7 +160,7 @@ class Detector:
         offset = self.offset.update(state.offset, reading.rest, scale)
         steps = self.steps.update(state.steps, reading.shown.value, reading.noise)
         signed = jnp.maximum(jump, 0), jnp.minimum(jump, 0), error, self.offset.size(offset)
-        sizes = jnp.minimum(jnp.abs(jnp.stack([*signed, self.steps.narrowing(steps)])), _LARGEST)
+        sizes = bounded(jnp.abs(jnp.stack([*signed, self.steps.narrowing(steps)])))
         offset, steps, sizes = computed_once((offset, steps, sizes))
         ratios = computed_once(self.maxima.ratios(state.maxima, sizes, self._least(state, scale)))
 
@@ -223,9 +194,9 @@ class Detector:
             state,
         )
         evidence = self._evidence(reading, state.steps, offset, steps, ratio, slow, active)
-        return select(active & learns, learned, waiting), Judged(evidence, ratio)
+        return select(active & learns, learned, waiting), Detection(evidence, ratio)
 
-    def _of_level(self, reading: Reading, offset: OffsetState) -> Shown:
+    def _of_level(self, reading: SeriesReading, offset: OffsetState) -> Shown:
         """The recent level beside the long-run one, since the prediction has moved with it."""
         unit = per(reading.noise, reading.scale)
         moved, reach = unit * (reading.level - offset.center), unit * self.offset.reach(offset)
@@ -235,7 +206,7 @@ class Detector:
 
     def _evidence(
         self,
-        reading: Reading,
+        reading: SeriesReading,
         old_steps: StepsState,
         offset: OffsetState,
         steps: StepsState,
@@ -246,9 +217,9 @@ class Detector:
         by_offset, by_narrowing = ((each > 0) & (each >= ratio) for each in slow)
         shown = select(by_offset, self._of_level(reading, offset), reading.shown)
         flags = (
-            (steps.quiet_rows > 0) & (steps.quiet_rows < self.steps.patience),
+            (steps.quiet_rows > 0) & (steps.quiet_rows < self.steps.settle),
             self.steps.is_rough(steps),
-            steps.quiet_rows == self.steps.patience,
+            steps.quiet_rows == self.steps.settle,
         )
         before = jnp.where(by_offset, offset.center, reading.before)
         shifted = jnp.maximum(jnp.abs(reading.level - before), jnp.abs(offset.mean))

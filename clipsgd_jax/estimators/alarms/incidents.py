@@ -62,7 +62,7 @@ class Displacement(NamedTuple):
     back: jax.Array  # or is near its old one again.
 
 
-class Outcome(NamedTuple):
+class AlarmOutputs(NamedTuple):
     """The last three are vectors: whether it has happened on this row, and then its record."""
 
     alarm: jax.Array
@@ -192,7 +192,7 @@ class Incidents:
 
     def step(
         self, state: IncidentState, seen: Evidence, timing: Timing | None
-    ) -> tuple[IncidentState, Outcome]:
+    ) -> tuple[IncidentState, AlarmOutputs]:
         old, record, course = state.watch, state.record, seen.course
         is_open, (reach, away, back) = old.left > 0, self._displacement(state, seen)
         rough, flat = (jnp.any(each & state.causes) for each in (course.rough, course.flat))
@@ -242,4 +242,4 @@ class Incidents:
         silences = _emitted(broken, state.silence.last, state.silence.resumed)
         firing = watch.reported & (watch.left > 0)
         after = IncidentState(state.rows + 1, watch, record, causes, silence)
-        return after, Outcome(opens & wanted, firing, opened, closed, silences)
+        return after, AlarmOutputs(opens & wanted, firing, opened, closed, silences)

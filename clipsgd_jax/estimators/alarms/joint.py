@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from clipsgd_jax.core.fusion import computed_once
 from clipsgd_jax.core.pytree import Scalar, component, select, static
 from clipsgd_jax.estimators.alarms.correlation import Correlation, CorrelationState
-from clipsgd_jax.estimators.alarms.detector import Judged
+from clipsgd_jax.estimators.alarms.detection import Detection
 from clipsgd_jax.estimators.alarms.evidence import NOTABLE, Evidence, Reason, Shown, score_of
 from clipsgd_jax.estimators.alarms.maxima import BlockMaxima, MaximaState
 
@@ -56,7 +56,7 @@ class Joint:
         count = jnp.maximum(jnp.sum(present), 1)
         return jnp.sqrt(jnp.sum(counted**2) / count) * jnp.minimum(self.gain, count**0.2)
 
-    def step(self, state: JointState, columns: Judged) -> tuple[JointState, Evidence]:
+    def step(self, state: JointState, columns: Detection) -> tuple[JointState, Evidence]:
         """Score a row, then learn from it. ``columns`` has an entry for each."""
         each, ratios = columns
         errors = jnp.where(each.present, each.shown.value - each.shown.expected, jnp.nan)

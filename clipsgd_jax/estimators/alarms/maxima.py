@@ -9,11 +9,10 @@ from clipsgd_jax.core.branching import rarely
 from clipsgd_jax.core.fusion import computed_once
 from clipsgd_jax.core.pytree import Scalar, component
 from clipsgd_jax.estimators.alarms.evidence import NOTABLE
-from clipsgd_jax.stats.arithmetic import per
+from clipsgd_jax.stats.arithmetic import by_precision, per
 from clipsgd_jax.stats.running import root_mean_square
 
 FIRST_BLOCKS = 3  # The least of their peaks is the first unit, so two may hold outliers.
-LARGEST_RATIO = 1e100
 
 
 class Closed(NamedTuple):
@@ -35,6 +34,12 @@ class MaximaState(NamedTuple):
     closed: Closed
 
 
+def capped(ratios: jax.Array) -> jax.Array:
+    """Hold ratios far enough below the largest float that their multiples are finite."""
+    largest = by_precision(ratios, 1e100, 1e30)
+    return jnp.clip(ratios, -largest, largest)
+
+
 def _within(sizes: jax.Array, units: Scalar, unit: jax.Array) -> jax.Array:
     return jnp.where(unit > 0, jnp.minimum(sizes, units * unit), sizes)
 
@@ -49,7 +54,8 @@ class BlockMaxima:
     it has happened before. Heavy tails raise the norm, so ratios to it compare between series.
 
     Attributes:
-        haste: for each size, how much faster than a plain mean a young norm forgets. At most 4.
+        early_forgetting: for each size, how much faster than a plain mean a young norm forgets. It
+            is at most 4.
         block, first_block, memory: in rows. Blocks grow with the stream, from the first's length.
         clip, most: in norms: what a block can teach, and what it can as a repeat.
         fading: in rows: how long a record is remembered.
@@ -61,7 +67,7 @@ class BlockMaxima:
             start. No ratio is lowered past ``NOTABLE``, so the echo hides no alarm.
     """
 
-    haste: tuple[Scalar, ...] = (1.0,)
+    early_forgetting: tuple[Scalar, ...] = (1.0,)
     block: Scalar = 100.0
     first_block: Scalar = 12.0
     memory: Scalar = 20_000.0
@@ -75,7 +81,7 @@ class BlockMaxima:
     most_echo: Scalar = 1000.0
 
     def init(self) -> MaximaState:
-        zero, zeros = jnp.zeros(()), jnp.zeros(len(self.haste))
+        zero, zeros = jnp.zeros(()), jnp.zeros(len(self.early_forgetting))
         return MaximaState(zero, zeros, zeros, Closed(zero, zero + self.first_block, *[zeros] * 5))
 
     def start(self, units: jax.Array, rows: jax.Array) -> MaximaState:
@@ -95,7 +101,7 @@ class BlockMaxima:
         echo = jnp.minimum(jnp.array(self.echo) * state.recent, sizes / NOTABLE)
         unit = jnp.maximum(jnp.maximum(state.closed.unit, least), echo)
         first = state.rows / self.first_block * (sizes > 0)
-        ratios = jnp.where(unit > 0, jnp.minimum(per(sizes, unit), LARGEST_RATIO), first)
+        ratios = jnp.where(unit > 0, capped(per(sizes, unit)), first)
         return ratios * (state.closed.blocks > 0)
 
     def _close(self, old: Closed, peak: jax.Array, rows: jax.Array) -> Closed:
@@ -104,7 +110,9 @@ class BlockMaxima:
         usual = jnp.maximum(old.norm, self.regular * steady)
         repeat = _within(old.record, self.most, usual)
         taught = jnp.minimum(peak, jnp.maximum(self.clip * usual, repeat))
-        rate = self._length(rows) / jnp.minimum(rows / jnp.array(self.haste), self.memory)
+        rate = self._length(rows) / jnp.minimum(
+            rows / jnp.array(self.early_forgetting), self.memory
+        )
         young = old.blocks < FIRST_BLOCKS
         norm = jnp.where(young, steady, root_mean_square(old.norm, taught, rate))
 

@@ -9,19 +9,21 @@ from clipsgd_jax.estimators.alarms.evidence import Course, Evidence, Reason, Sho
 
 @component
 class Mistakes:
-    """Page's CUSUM test of the predictions p against q = (1 − doubt) · p + doubt / classes::
+    """Page's CUSUM test of the predictions p against a mixture q with a blind guess::
 
+        q = (1 − guess) · p + guess / classes
         score ← max(min(score, carry) + log10(q(label) / p(label)), 0)
 
     If the predictions are right, q/p has a mean of one, and a score passes k on at most one row in
     10^k.
 
     Attributes:
+        guess: the blind guess's share of q.
         carry: the most that earlier rows bring, so that one mistake is soon forgotten.
         surest: the least probability that a label is given.
     """
 
-    doubt: Scalar = 0.5
+    guess: Scalar = 0.5
     carry: Scalar = 3.0
     surest: Scalar = 1e-12
 
@@ -34,7 +36,7 @@ class Mistakes:
         """Score a class's number, or NaN, against each class's predicted probability."""
         present, numbers = jnp.isfinite(label), jnp.arange(len(probabilities))
         chance = jnp.maximum(jnp.sum(jnp.where(numbers == label, probabilities, 0)), self.surest)
-        odds = 1 - self.doubt + self.doubt / len(probabilities) / chance
+        odds = 1 - self.guess + self.guess / len(probabilities) / chance
         score = jnp.maximum(state + jnp.log10(odds), 0) * present
         likeliest = jnp.max(jnp.where(probabilities == jnp.max(probabilities), numbers, 0))
         zero = jnp.zeros(())

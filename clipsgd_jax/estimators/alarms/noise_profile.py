@@ -8,13 +8,14 @@ import jax.numpy as jnp
 from clipsgd_jax.core.fusion import computed_once
 from clipsgd_jax.core.pytree import Scalar, component
 from clipsgd_jax.estimators.alarms.evidence import Shown
-from clipsgd_jax.stats.arithmetic import modulo, per
+from clipsgd_jax.stats.arithmetic import by_precision, modulo, per
+from clipsgd_jax.stats.running import running_mean
 
 SLOTS = 24  # The hours, where the cycle is a day.
 _UNHEARD_OF = 1e9  # An error where there has been none.
 
 
-class Profile(NamedTuple):
+class NoiseProfileState(NamedTuple):
     sizes: jax.Array
     rows: jax.Array
 
@@ -41,26 +42,25 @@ class NoiseProfile:
     widest: Scalar = 10.0
     flat_share: Scalar = 0.1
 
-    def init(self) -> Profile:
-        return Profile(jnp.zeros(SLOTS), jnp.zeros(SLOTS))
+    def init(self) -> NoiseProfileState:
+        return NoiseProfileState(jnp.zeros(SLOTS), jnp.zeros(SLOTS))
 
     def step(
-        self, state: Profile, phase: Phase, error: jax.Array, scale: jax.Array
-    ) -> tuple[Profile, jax.Array]:
+        self, state: NoiseProfileState, phase: Phase, error: jax.Array, scale: jax.Array
+    ) -> tuple[NoiseProfileState, jax.Array]:
         """Return an error over its slot's mean, in which the series' ``scale`` is as one row."""
-        here = jnp.arange(SLOTS) == computed_once(
-            modulo(jnp.floor(phase.share * SLOTS + 1e-6), SLOTS)
-        )
+        rounding = by_precision(phase.share, 1e-6, 1e-5)
+        slot = modulo(jnp.floor(phase.share * SLOTS + rounding), SLOTS)
+        here = jnp.arange(SLOTS) == computed_once(slot)
         size, rows = (jnp.max(jnp.where(here, each, 0)) for each in state)
         # A series that is flat for now has no scale, but its errors are not unheard of.
         scale = jnp.where(scale > 0, scale, self.flat_share * phase.error)
-        unit = size + (scale - size) / (rows + 1)
+        unit = running_mean(size, scale, rows + 1)
         memory = self.memory * jnp.maximum(phase.steps / SLOTS, 1)
-        size += (jnp.minimum(jnp.abs(error), self.clip * unit) - size) / jnp.minimum(
-            rows / 2 + 1, memory
-        )
+        clipped = jnp.minimum(jnp.abs(error), self.clip * unit)
+        size = running_mean(size, clipped, jnp.minimum(rows / 2 + 1, memory))
         relative = jnp.where(unit > 0, per(error, unit), _UNHEARD_OF * jnp.sign(error))
-        return Profile(jnp.where(here, size, state.sizes), state.rows + here), relative
+        return NoiseProfileState(jnp.where(here, size, state.sizes), state.rows + here), relative
 
     def narrowed(self, shown: Shown, relative: jax.Array) -> Shown:
         """The band follows recent errors, so in a quiet slot after noisy ones it is too wide."""

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from clipsgd_jax.core.pytree import Scalar, component, select
 from clipsgd_jax.estimators.alarms.evidence import Moment
 from clipsgd_jax.stats import window
+from clipsgd_jax.stats.running import running_mean
 
 
 class SilenceState(NamedTuple):
@@ -51,7 +52,7 @@ class Silence:
         second = jnp.maximum(second, jnp.minimum(longest, gap))
         counted = jnp.where(now.instant > state.due, state.usual, gap)
         gaps = jnp.clip(state.values + 1 - self.unsure, 1, self.memory)
-        usual = state.usual + (counted - state.usual) / gaps
+        usual = running_mean(state.usual, counted, gaps)
         due = now.instant + jnp.maximum(self.steps * jnp.maximum(step, usual), self.alike * second)
         # A late row does not make the next one overdue.
         due = jnp.where(now.instant < state.last.instant, state.due, due)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from clipsgd_jax.core.pytree import Scalar, component
 from clipsgd_jax.stats import window
 from clipsgd_jax.stats.arithmetic import per
-from clipsgd_jax.stats.running import root_mean_square
+from clipsgd_jax.stats.running import root_mean_square, running_mean
 
 
 def _distrusted(unit: jax.Array, gaussian: Scalar, slack: Scalar = 1.0) -> jax.Array:
@@ -29,9 +29,10 @@ class OffsetState(NamedTuple):
 
 @component
 class Offset:
-    """An EWMA chart of clipped distances from the long-run centre, in its own standard errors.
+    """An EWMA control chart (Roberts, 1959) of clipped distances from the long-run centre.
 
-    On a series that wanders, the distances are always clipped, and so the chart is never unusual.
+    Its size is in its own standard errors. On a series that wanders, the distances are always
+    clipped, and so the chart is never unusual.
 
     Attributes:
         span, long_span: in rows: of the chart, and of the centre and the spread.
@@ -57,7 +58,7 @@ class Offset:
         offset = jnp.clip(rest - state.center, -self.clip * scale, self.clip * scale)
         rate = 1 / jnp.minimum(state.rows + window.ROWS, self.long_span)
         spread = root_mean_square(state.spread, offset, rate)
-        mean = state.mean + (offset - state.mean) / self.span
+        mean = running_mean(state.mean, offset, self.span)
         return OffsetState(state.center + rate * offset, state.rows + 1, spread, mean)
 
     def size(self, state: OffsetState) -> jax.Array:
@@ -97,7 +98,7 @@ class Steps:
         narrowest, gaussian: the most that the narrowing can be, and its usual peak on such noise.
         limit: the ratio that is a change.
         rough: recent steps over usual ones, from which the spread counts as raised.
-        patience: in rows: when a quiet series becomes normal.
+        settle: in rows: when a quiet series becomes normal.
     """
 
     span: Scalar = 8.0
@@ -108,7 +109,7 @@ class Steps:
     gaussian: Scalar = 1.8
     limit: Scalar = 3.0
     rough: Scalar = 1.5
-    patience: Scalar = 150.0
+    settle: Scalar = 150.0
 
     def at(self, value: jax.Array, step: Scalar = 0.0, rows: Scalar = 0.0) -> StepsState:
         zero, root = jnp.zeros(()), jnp.sqrt(step)
@@ -117,9 +118,9 @@ class Steps:
     def update(self, state: StepsState, value: jax.Array, scale: jax.Array) -> StepsState:
         reach, rows = self.clip * jnp.maximum(state.usual, jnp.sqrt(scale)), state.rows + 1
         step = jnp.minimum(jnp.sqrt(jnp.abs(value - state.value)), reach)
-        recent = state.recent + (step - state.recent) / jnp.minimum(rows, self.span)
+        recent = running_mean(state.recent, step, jnp.minimum(rows, self.span))
         span = jnp.where(state.quiet_rows > 0, self.quiet_span, jnp.minimum(rows, self.usual_span))
-        usual = state.usual + (step - state.usual) / span
+        usual = running_mean(state.usual, step, span)
         return StepsState(value, recent, usual, rows, state.quiet_rows)
 
     def narrowing(self, state: StepsState) -> jax.Array:
@@ -138,4 +139,4 @@ class Steps:
 
     def gain(self, state: StepsState) -> jax.Array:
         """How much more an error means, once it is normal for the series to be quiet."""
-        return (state.quiet_rows >= self.patience) * self.narrowing(state) / self.gaussian
+        return (state.quiet_rows >= self.settle) * self.narrowing(state) / self.gaussian

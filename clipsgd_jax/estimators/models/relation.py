@@ -13,18 +13,17 @@ from clipsgd_jax.estimators.models.least_squares import (
     Linear,
     Target,
 )
-from clipsgd_jax.stats import skew
 from clipsgd_jax.stats.arithmetic import per
 from clipsgd_jax.stats.ml_poly import Blended, MLPoly, Regrets, weighted
 from clipsgd_jax.stats.scale import ScaleState
-from clipsgd_jax.stats.skew import Skew
+from clipsgd_jax.stats.skew import Skew, SkewState
 
 
 class RelationState(NamedTuple):
     experts: LeastSquaresState
     regrets: Regrets
     scale: ScaleState
-    skew: Skew
+    skew: SkewState
 
 
 class Related(NamedTuple):
@@ -49,11 +48,12 @@ class Relation:
 
     experts: LeastSquares
     blend: MLPoly
+    skew: Skew = Skew()
 
     def init(self) -> RelationState:
         zero = jnp.zeros(())
         scale = self.experts.scale.init()
-        return RelationState(self.experts.init(), self.blend.init(), scale, skew.init(zero))
+        return RelationState(self.experts.init(), self.blend.init(), scale, self.skew.init(zero))
 
     def around(self, level: jax.Array) -> RelationState:
         """A first state that predicts a level."""
@@ -88,14 +88,14 @@ class Relation:
         regrets, _ = self.blend.update(state.regrets, prediction.blended, gradient)
         # What clipping cuts off is added back to the intercept, or it would not be a mean.
         in_tail = counts & (jnp.abs(error) < 2 * self.experts.outlying * unit)
-        gap = skew.update(state.skew, jnp.where(in_tail, error, 0), unit)
-        after = RelationState(experts, regrets, scale, skew.rescaled(gap, scale.size))
+        gap = self.skew.update(state.skew, jnp.where(in_tail, error, 0), unit)
+        after = RelationState(experts, regrets, scale, self.skew.rescaled(gap, scale.size))
         return rarely(run.outgrown, lambda: self.around(target.value), after), None
 
     def coefficients(self, state: RelationState) -> Coefficients:
         weights, experts = self.blend.weights(state.regrets), state.experts
         return Coefficients(
             weighted(weights, experts.slopes),
-            weighted(weights, experts.intercepts) + skew.correction(state.skew),
+            weighted(weights, experts.intercepts) + self.skew.correction(state.skew),
             jnp.maximum(weighted(weights, experts.moments.rows), 1),
         )

@@ -26,11 +26,11 @@ _ROUND_STEPS = np.concatenate(
 )
 
 
-class Doubt(NamedTuple):
-    """What ``Stamps`` keeps, to take back its verdict on the last row."""
+class StampReview(NamedTuple):
+    """What ``StampCheck`` keeps, so that it can take back its decision on the last row."""
 
-    other: jax.Array  # That row's instant by the other reading: as given, or as if it had none,
-    other_position: jax.Array  # and its position if it had none.
+    other: jax.Array  # That row's instant by the other reading: as given, or as if it had none.
+    other_position: jax.Array  # Its position if it had none.
     set_aside: jax.Array  # Its stamp was not believed.
     on_trial: jax.Array  # The last value came after a leap, and has not moved ``last`` on.
     longest: jax.Array  # The longest gap between values, fading.
@@ -39,18 +39,18 @@ class Doubt(NamedTuple):
 class ClockState(NamedTuple):
     step: jax.Array  # The usual one; zero until two values have had different times.
     intervals: jax.Array  # The last few between values.
-    last: jax.Array  # The instant of the last value,
-    now: jax.Array  # and of the last row.
+    last: jax.Array  # The instant of the last value.
+    now: jax.Array  # The instant of the last row.
     offset: jax.Array
-    origin: jax.Array  # The wall clock at the first value with a time,
-    origin_position: jax.Array  # and the position there.
+    origin: jax.Array  # The wall clock at the first value with a time.
+    origin_position: jax.Array  # The position there.
     position: jax.Array  # Of the last row, from zero, in the steps at which the series is open.
     last_position: jax.Array  # Of the last value.
-    hours: jax.Array  # A bit for each half hour of the day that has had a row,
-    days: jax.Array  # and for each day of the week.
-    gaps: jax.Array
+    hours: jax.Array  # A bit for each half hour of the day that has had a row.
+    days: jax.Array  # The same for each day of the week.
+    gaps: jax.Array  # How often one row or more has been lost.
     stamped: jax.Array  # The instant of the last value whose own stamp was believed.
-    doubt: Doubt
+    review: StampReview
 
 
 class Stamp(NamedTuple):
@@ -65,8 +65,8 @@ class Tick(NamedTuple):
 
     stamp: Stamp
     step: jax.Array
-    span: jax.Array  # Usual steps since the last value,
-    elapsed: jax.Array  # and that as a whole number, at least one.
+    span: jax.Array  # Usual steps since the last value.
+    elapsed: jax.Array  # That as a whole number, at least one.
     position: jax.Array
     wall: jax.Array  # Seconds on the wall clock since the origin; NaN if there is none.
     origin_position: jax.Array
@@ -77,14 +77,25 @@ def _below(bit: jax.Array) -> jax.Array:
     return (1 << bit.astype(int)) - 1
 
 
+def _word_starts() -> np.ndarray:
+    """The first half hour of each word of ``hours``. Its 48 bits need two 32-bit integers."""
+    return np.array(0 if jnp.result_type(int) == jnp.int64 else [0, BINS // 2])
+
+
+def _bins_below(bin_: jax.Array) -> jax.Array:
+    """A mask of the day's half hours before one."""
+    starts = _word_starts()
+    return _below(jnp.clip(bin_ - starts, 0, BINS // starts.size))
+
+
 def _open_bins(state: ClockState, bins: jax.Array) -> jax.Array:
     """How many of the first half hours since 1970 are open."""
     ones = jax.lax.population_count
     day, bin_ = jnp.divmod(bins.astype(int), BINS)
     week, weekday = jnp.divmod(day, DAYS)
     days = week * ones(state.days) + ones(state.days & _below(weekday))
-    today = (state.days >> weekday & 1) * ones(state.hours & _below(bin_))
-    return days * ones(state.hours) + today
+    today = (state.days >> weekday & 1) * jnp.sum(ones(state.hours & _bins_below(bin_)))
+    return days * jnp.sum(ones(state.hours)) + today
 
 
 def _covered(wall: jax.Array, step: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -98,7 +109,8 @@ class Clock:
     """Only rows with a value teach the step, so an absent row and an empty one are alike.
 
     The step is the median of the last eleven intervals, as a round duration if one is near. Lost
-    rows make long intervals, so it lengthens only when all eleven are longer.
+    rows make long intervals, so it lengthens only when all eleven are longer. The rule is
+    our own.
 
     Attributes:
         time: None, "numbers" or "dates".
@@ -111,11 +123,23 @@ class Clock:
     jitter: Scalar = 0.2
 
     def init(self) -> ClockState:
-        zero, nan, bits = jnp.zeros(()), jnp.full((), jnp.nan, float), jnp.zeros((), int)
-        counts = zero, zero - 1, zero - 1
-        doubt = Doubt(nan, zero, zero > 0, zero > 0, zero)
-        times = window.empty(zero), nan, nan, zero, nan
-        return ClockState(zero, *times, *counts, bits, bits, zero, nan, doubt)
+        zero, nan, no = jnp.zeros(()), jnp.full((), jnp.nan, float), jnp.array(False)
+        return ClockState(
+            step=zero,
+            intervals=window.empty(zero),
+            last=nan,
+            now=nan,
+            offset=zero,
+            origin=nan,
+            origin_position=zero,
+            position=zero - 1,
+            last_position=zero - 1,
+            hours=jnp.zeros(_word_starts().shape, int),
+            days=jnp.zeros((), int),
+            gaps=zero,
+            stamped=nan,
+            review=StampReview(nan, zero, no, no, zero),
+        )
 
     def start(self, summary: dict[str, jax.Array]) -> ClockState:
         known: dict[str, Any] = {
@@ -182,6 +206,7 @@ class Clock:
         return tick._replace(elapsed=elapsed, position=position)
 
     def _step(self, step: jax.Array, intervals: jax.Array) -> jax.Array:
+        """The usual step, from the lower median of the intervals. Ranks are counted, not sorted."""
         present = jnp.sum(~jnp.isnan(intervals))
         at_most = jnp.sum(intervals[None] <= intervals[:, None], axis=1)
         median = jnp.min(jnp.where(2 * at_most >= jnp.maximum(present, 1), intervals, jnp.inf))
@@ -190,10 +215,12 @@ class Clock:
         return jnp.where(changed, self._rounded(median), step)
 
     def _opened(self, state: ClockState, wall: jax.Array, step: jax.Array) -> ClockState:
+        """Mark the half hours and the weekday that a row stands for."""
         first, end = _covered(wall, step)
         day, bin_ = jnp.floor((first + 0.5) / BINS), modulo(first, BINS)
-        span, bin_ = _below(jnp.minimum(end - first, BINS)), bin_.astype(int)
-        hours = (span << bin_ | span >> (BINS - bin_)) & (2**BINS - 1)
+        end = bin_ + jnp.minimum(end - first, BINS)
+        after_midnight = _bins_below(end - BINS)
+        hours = (_bins_below(end) & ~_bins_below(bin_)) | after_midnight
         known = jnp.isfinite(wall) & (step > 0)
         return state._replace(
             hours=state.hours | hours * known,
@@ -208,25 +235,25 @@ class Clock:
         *,
         near: jax.Array | bool = True,
         on_trial: jax.Array | bool = False,
-    ) -> tuple[ClockState, None]:
-        """``present`` is whether the row had a value. The rest are verdicts of ``Stamps``."""
+    ) -> ClockState:
+        """``present`` is whether the row had a value. The rest are decisions of ``StampCheck``."""
         counted = present | self.counts_rows | (self.time is not None)
         after = state._replace(
             position=jnp.where(counted, tick.position, state.position),
             last_position=jnp.where(present, tick.position, state.last_position),
         )
         if self.time is None:
-            return after, None
+            return after
         instant, offset = tick.stamp
         interval = instant - state.last
         lost = present & (tick.position - state.last_position > 1) & (tick.elapsed > 1)
         present &= ~jnp.asarray(on_trial)
         later = present & (interval > 0)
         intervals = jnp.where(later, window.push(state.intervals, interval), state.intervals)
-        doubted = jnp.isnan(intervals[-1]) | (
+        unsure = jnp.isnan(intervals[-1]) | (
             jnp.abs(interval - state.step) > self.jitter * state.step
         )
-        step = rarely(later & doubted, lambda: self._step(state.step, intervals), state.step)
+        step = rarely(later & unsure, lambda: self._step(state.step, intervals), state.step)
         if self.time == "dates":
             after = self._opened(after, instant + offset, step * near)
             earliest = later & (state.step == 0)  # The first row had no step to stand for.
@@ -241,4 +268,4 @@ class Clock:
             origin=jnp.where(begins, instant + offset, state.origin),
             origin_position=jnp.where(begins, tick.position, state.origin_position),
             gaps=state.gaps + lost,
-        ), None
+        )

@@ -8,32 +8,41 @@ import jax.numpy as jnp
 from clipsgd_jax.core.pytree import Scalar, component
 from clipsgd_jax.estimators.series.clock import ClockState, Tick
 from clipsgd_jax.stats import window
-from clipsgd_jax.stats.arithmetic import per
-
-_GRAIN = 1e-14  # Of a number: some tens of the gaps between floats. For a date, 20 microseconds.
-_MOST_ROUNDING = 1e-6  # Of a rate: a larger change is never put down to that.
+from clipsgd_jax.stats.arithmetic import by_precision, per
 
 
 class CounterState(NamedTuple):
-    total: jax.Array  # The last,
-    instant: jax.Array  # and when it was read.
+    total: jax.Array  # The last.
+    instant: jax.Array  # When it was read.
     unit: jax.Array  # Rates are increases per this much time; zero until there is an interval.
     intervals: jax.Array  # How many there have been, up to the count that settles the unit.
     rate: jax.Array  # The last that was known.
 
 
+def _within_rounding(
+    state: CounterState, rate: jax.Array, total: jax.Array, interval: jax.Array
+) -> jax.Array:
+    """Whether rounding in the times and the totals could explain a change from the last rate."""
+    grain = by_precision(rate, 1e-14, 1e-6)  # A share of a number: several gaps between floats.
+    most = by_precision(rate, 1e-6, 1e-3)  # A larger share of the rate is never put down to that.
+    grains = per(jnp.abs(state.instant), interval) + per(jnp.abs(total), total - state.total)
+    return jnp.abs(rate - state.rate) <= jnp.minimum(grain * grains, most) * rate
+
+
 @component
 class Counter:
-    """The unit of time is the first usual step, and stays so: a rate must not move with the step.
+    """rate = increase / interval · unit.
+
+    The unit of time is the first usual step, and stays so: a rate must not move with the step.
 
     The first interval may be an odd one. So during the first ``window.ROWS`` intervals, the unit
     gives way to a step that is clearly regular.
 
     Attributes:
-        most_steps: the mean rate over a longer gap says little of the row at its end.
+        most_steps: in steps. The mean rate over a longer gap says little of the row at its end.
         least_regular, regular_share: a step is regular if this many intervals equal it, and this
-            share of all of them,
-        jitter: to within this share of it.
+            share of all of them.
+        jitter: an interval equals the step if it is within this share of it.
     """
 
     most_steps: Scalar = 4.5
@@ -72,9 +81,8 @@ class Counter:
         timed, increase = jnp.isfinite(interval) & (unit > 0), total - state.total
         steps = jnp.where(timed, per(interval, tick.step), tick.span)
         uneven = per(increase, interval) * unit
-        # Rounding in the times and the totals must not make a steady rate into a noisy one.
-        grains = per(jnp.abs(state.instant), interval) + per(jnp.abs(total), increase)
-        same = jnp.abs(uneven - state.rate) <= jnp.minimum(_GRAIN * grains, _MOST_ROUNDING) * uneven
+        # Rounding must not make a steady rate into a noisy one.
+        same = _within_rounding(state, uneven, total, interval)
         by_time = jnp.where(interval == unit, increase, jnp.where(same, state.rate, uneven))
         rate = jnp.where(timed, by_time, per(increase, steps))
         known = present & (increase >= 0) & (steps > 0) & (steps < self.most_steps)

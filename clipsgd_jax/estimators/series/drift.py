@@ -6,18 +6,21 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.core.pytree import Scalar, component
-from clipsgd_jax.stats.arithmetic import per
+from clipsgd_jax.stats.arithmetic import james_stein, per
+from clipsgd_jax.stats.running import running_mean
 
 
 class DriftState(NamedTuple):
-    mean: jax.Array  # Of the level's moves, per step,
-    size: jax.Array  # and of their sizes.
+    mean: jax.Array  # Of the level's moves, per step.
+    size: jax.Array  # The mean of their sizes.
     rows: jax.Array
 
 
 @component
 class Drift:
-    """The mean of the level's recent moves, shrunk to zero where it could be chance.
+    """The mean of the level's recent moves, shrunk to zero by ``james_stein``::
+
+        drift = mean · max(1 − chance² / t², 0),    t² = rows · (mean / size)²
 
     Attributes:
         memory: in rows.
@@ -37,13 +40,13 @@ class Drift:
 
     def predict(self, state: DriftState, steps: jax.Array) -> jax.Array:
         evidence = state.rows * per(state.mean, state.size) ** 2
-        return steps * state.mean * per(jnp.maximum(evidence - self.chance**2, 0), evidence)
+        return steps * state.mean * james_stein(evidence, self.chance**2)
 
     def furthest(self, state: DriftState, steps: jax.Array) -> jax.Array:
         """The most that the trend could move the level in some steps; zero without a trend."""
         return jnp.where(self.predict(state, steps) == 0, 0, self.margin * steps * state.mean)
 
-    def update(self, state: DriftState, move: jax.Array) -> tuple[DriftState, None]:
+    def update(self, state: DriftState, move: jax.Array) -> DriftState:
         rows = jnp.minimum(state.rows + 1, self.memory)
-        mean = state.mean + (move - state.mean) / rows
-        return DriftState(mean, state.size + (jnp.abs(move) - state.size) / rows, rows), None
+        mean = running_mean(state.mean, move, rows)
+        return DriftState(mean, running_mean(state.size, jnp.abs(move), rows), rows)

@@ -9,8 +9,7 @@ from clipsgd_jax.core.fusion import computed_once
 from clipsgd_jax.core.pytree import Scalar, component, select
 from clipsgd_jax.stats import window
 from clipsgd_jax.stats.arithmetic import Limits
-
-LARGEST = 1e290  # Values are held within this, so that what is extrapolated from them is finite.
+from clipsgd_jax.stats.running import ema, warm_rate
 
 
 class EnvelopeState(NamedTuple):
@@ -19,19 +18,19 @@ class EnvelopeState(NamedTuple):
     size: jax.Array  # The mean magnitude.
     rows: jax.Array
     positive: jax.Array  # No accepted value has been below zero.
-    suspect: jax.Array  # The last value was.
+    suspect: jax.Array  # The last value was suspect.
     last: jax.Array  # That value, as it came.
 
 
-class Sighting(NamedTuple):
+class EnvelopeInput(NamedTuple):
     value: jax.Array
-    estimate: jax.Array  # The robust one, after the row,
-    scale: jax.Array  # with its noise,
-    restarted: jax.Array  # and whether it has just started again.
-    vouched: jax.Array  # Predictions by cycles that have come round; NaN for the others.
+    estimate: jax.Array  # The robust one, after the row.
+    scale: jax.Array  # The mean size of its residuals.
+    restarted: jax.Array  # It has just started again.
+    established: jax.Array  # Predictions by cycles that have come round; NaN for the others.
 
 
-class Verdict(NamedTuple):
+class Screening(NamedTuple):
     accepted: jax.Array
     in_burst: jax.Array  # The value is suspect, as the one before was.
     renewed: jax.Array  # What was learned of the series' level no longer holds.
@@ -39,16 +38,18 @@ class Verdict(NamedTuple):
 
 @component
 class Envelope:
-    """The range also takes in the robust estimate and its noise, so it follows what they do.
+    """A running minimum and maximum that fade. The rule is our own.
+
+    The range also takes in the robust estimate and its noise, so it follows what they do.
 
     Attributes:
-        margin: in widths of the range, on either side.
+        margin: in widths of the range. A value further outside it is suspect.
         lead, pace: in widths: how far a prediction may lie outside it, and more for each step.
         fading: the share of the way that each end moves toward each value.
-        size_rate: per row.
-        first: in scales: how far that noise reaches.
-        young, wild: in rows and in magnitudes. So wide a range so early is a bad start, and is
-            forgotten when the estimate starts again.
+        size_rate: per row, for the mean magnitude.
+        noise_reach: in scales: how far the estimate's noise reaches.
+        young, too_wide: in rows, and in the estimate's magnitude. So wide a range so early is a bad
+            start, and is forgotten when the estimate starts again.
     """
 
     margin: Scalar = 3.0
@@ -56,9 +57,9 @@ class Envelope:
     pace: Scalar = 0.05
     fading: Scalar = 1e-4
     size_rate: Scalar = 1e-3
-    first: Scalar = 4.0
+    noise_reach: Scalar = 4.0
     young: Scalar = 50.0
-    wild: Scalar = 100.0
+    too_wide: Scalar = 100.0
 
     def init(self) -> EnvelopeState:
         zero = jnp.zeros(())
@@ -82,29 +83,30 @@ class Envelope:
         """The limits of a prediction some steps ahead."""
         return self._widened(state, trusted, self.lead + self.pace * (steps - 1))
 
-    def update(self, state: EnvelopeState, seen: Sighting) -> tuple[EnvelopeState, Verdict]:
-        value, estimate, reach = seen.value, seen.estimate, self.first * seen.scale
-        outside = self.predict(state, state.low).exclude(estimate)
-        size, warming = jnp.abs(estimate) + seen.scale, state.rows < window.ROWS
-        wild = (state.rows < self.young) & (state.high - state.low > self.wild * size)
-        renewed = seen.restarted & (outside | warming | wild)
-        positive = (estimate >= 0) & (state.positive | warming)
+    def update(self, state: EnvelopeState, seen: EnvelopeInput) -> tuple[EnvelopeState, Screening]:
+        reach, warming = self.noise_reach * seen.scale, state.rows < window.ROWS
         fresh = state._replace(
-            low=estimate - reach, high=estimate + reach, size=size, positive=positive
+            low=seen.estimate - reach,
+            high=seen.estimate + reach,
+            size=jnp.abs(seen.estimate) + seen.scale,
+            positive=(seen.estimate >= 0) & (state.positive | warming),
         )
+        outside = self.predict(state, state.low).exclude(seen.estimate)
+        too_wide = (state.rows < self.young) & (state.high - state.low > self.too_wide * fresh.size)
+        renewed = seen.restarted & (outside | warming | too_wide)
         state = select(renewed, fresh, state)._replace(rows=state.rows + 1)
 
-        trusted = jnp.append(
-            jnp.where(renewed, jnp.nan, seen.vouched), jnp.stack([fresh.low, fresh.high])
-        )
-        suspect = computed_once(self.predict(state, trusted).exclude(value))
-        verdict = Verdict(~suspect, suspect & state.suspect, renewed)
-        low, high = (end + self.fading * (value - end) for end in (state.low, state.high))
-        rate = jnp.maximum(self.size_rate, 1 / state.rows)
-        widened = state._replace(
-            low=jnp.minimum(low, value),
-            high=jnp.maximum(high, value),
-            size=state.size + rate * (jnp.abs(value) - state.size),
+        established = jnp.where(renewed, jnp.nan, seen.established)
+        trusted = jnp.append(established, jnp.stack([fresh.low, fresh.high]))
+        suspect = computed_once(self.predict(state, trusted).exclude(seen.value))
+        screening = Screening(~suspect, suspect & state.suspect, renewed)
+        after = select(suspect, state, self._including(state, seen.value))
+        return after._replace(suspect=suspect, last=seen.value), screening
+
+    def _including(self, state: EnvelopeState, value: jax.Array) -> EnvelopeState:
+        return state._replace(
+            low=jnp.minimum(ema(state.low, value, self.fading), value),
+            high=jnp.maximum(ema(state.high, value, self.fading), value),
+            size=ema(state.size, jnp.abs(value), warm_rate(self.size_rate, state.rows)),
             positive=state.positive & (value >= 0),
         )
-        return select(suspect, state, widened)._replace(suspect=suspect, last=value), verdict

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 
 from clipsgd_jax.stats.arithmetic import Limits
 
+ADDITIVE = 3  # The first shapes, which are in the values' own units.
+
 
 class Frame(NamedTuple):
     """The first shape is none. With cycles, two that add follow it, and two that multiply."""
@@ -24,13 +26,14 @@ class Frame(NamedTuple):
         return jnp.stack([value, value, value, logarithm, logarithm])
 
     def reduce(self, value: jax.Array) -> jax.Array:
+        """The value's *rests*: what remains of it under each shape."""
         return self.channels(value) - self.shapes
 
     def restore(self, rests: jax.Array) -> jax.Array:
-        """Values from (experts, shapes) rests. Where logarithms have no meaning, shapes add."""
+        """Values from (members, shapes) rests. Where logarithms have no meaning, shapes add."""
         values = rests + self.shapes[None]
         if len(self.shapes) > 1:
-            added, logs = values[:, :3], values[:, 3:]
+            added, logs = values[:, :ADDITIVE], values[:, ADDITIVE:]
             raised = jnp.exp(logs) - self.floor
             raised = jnp.where(self.positive & (self.floor > 0), raised, added[:, 1:])
             values = jnp.concatenate([added, raised], axis=1)

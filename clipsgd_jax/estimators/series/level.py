@@ -1,6 +1,5 @@
 """The self-tuning estimate of a mean: one number, or a vector with one scale."""
 
-import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -11,28 +10,22 @@ from clipsgd_jax.core.clipping import length
 from clipsgd_jax.core.fusion import computed_once
 from clipsgd_jax.core.pytree import Scalar, component, select
 from clipsgd_jax.core.sums import total
-from clipsgd_jax.stats import bank, gate, skew, window
-from clipsgd_jax.stats.arithmetic import per
-from clipsgd_jax.stats.bank import Bank
-from clipsgd_jax.stats.gate import Gate
-from clipsgd_jax.stats.skew import Skew
+from clipsgd_jax.stats import window
+from clipsgd_jax.stats.arithmetic import huber, per
+from clipsgd_jax.stats.bank import Bank, BankState
+from clipsgd_jax.stats.gate import Gate, GateState
+from clipsgd_jax.stats.running import ema, warm_rate
+from clipsgd_jax.stats.skew import Skew, SkewState
 
-CLIP = 1.3  # In scales, for one number.
-WIDE_CLIP = 0.7  # For noise in many directions, where clipping the norm costs almost nothing.
-START_GAIN = 0.2
-OVERLAP_RATE = 0.01
-HEADROOM = 128  # Values are held this far below the largest float, so that sums of them are finite.
+_HEADROOM = 128  # Values are held this far below the largest float, so that their sums are finite.
 
 
-@component
-class LevelState:
-    """``overlap`` is the mean cos² between successive residuals: one over the noise's rank."""
-
-    bank: Bank
-    gate: Gate
-    skew: Skew
+class LevelState(NamedTuple):
+    bank: BankState
+    gate: GateState
+    skew: SkewState
     window: jax.Array
-    overlap: jax.Array
+    overlap: jax.Array  # The mean cos² between successive residuals: one over the noise's rank.
     estimate: jax.Array
 
 
@@ -46,7 +39,7 @@ class LevelInfo(NamedTuple):
     restart: jax.Array
 
 
-class Raw(NamedTuple):
+class RawValue(NamedTuple):
     """What a value was before a shape was taken from it. Sparse counts show only there."""
 
     repeated: jax.Array  # It equalled the one before.
@@ -65,7 +58,7 @@ def overlap_after(overlap: jax.Array, rate: Scalar, one: jax.Array, other: jax.A
     if one.size == 1:
         return overlap
     square = total(one / size_of(one) * (other / size_of(other))) ** 2
-    moved = overlap + rate * (jnp.where(jnp.isfinite(square), square, overlap) - overlap)
+    moved = ema(overlap, jnp.where(jnp.isfinite(square), square, overlap), rate)
     return jnp.maximum(moved, 1 / one.size)
 
 
@@ -73,20 +66,53 @@ def _known(difference: jax.Array) -> jax.Array:
     return jnp.where(jnp.isnan(difference), 0, difference)
 
 
+def _finite_or_nan(value: jax.Array) -> jax.Array:
+    largest = jnp.finfo(value.dtype).max / _HEADROOM
+    return jnp.where(jnp.isfinite(value), jnp.clip(value, -largest, largest), jnp.nan)
+
+
 @component
 class Level:
-    """Follows the mean of a stream. A value that is not finite is missing."""
+    """Huber's M-estimate of location (1964), found online, and corrected to a mean.
 
-    patience: Scalar
+    The gate says which rows to learn. On those, each expert of the bank takes a clipped step, which
+    is a gradient step on Huber's loss, and is weighed by that loss::
+
+        θ ← θ + η · clip(value − θ, clip · scale)
+
+    The skew adds back what clipping cuts off. A value that is not finite is missing.
+
+    Attributes:
+        clip, wide_clip: in scales: for one number, and for noise in many directions, where clipping
+            the norm costs almost nothing. The overlap chooses between them.
+        wander_clip: the clip widens by this share for each unit of the bank's gain, since a level's
+            own wandering is not noise.
+        start_gain: each expert's at a new start.
+        overlap_rate: per row.
+        least_shift: in the new scale. A restart that moves the level by less was a change of the
+            noise, and is not reported as a shift.
+        rows_after_gap: after a gap longer than the patience, so many far rows are a new level.
+    """
+
+    gate: Gate
+    bank: Bank = Bank()
+    skew: Skew = Skew()
+    clip: Scalar = 1.3
+    wide_clip: Scalar = 0.7
+    wander_clip: Scalar = 0.5
+    start_gain: Scalar = 0.2
+    overlap_rate: Scalar = 0.01
+    least_shift: Scalar = 1.5
+    rows_after_gap: Scalar = 3.0
 
     def init(self, like: jax.Array | None = None) -> LevelState:
         """Start a scalar level with no estimate, or one that is ``like`` until the first row."""
         estimate = jnp.full((), jnp.nan, float) if like is None else like
         center = _known(estimate)
         return LevelState(
-            bank.start(center, START_GAIN),
-            gate.init(center.dtype),
-            skew.init(center),
+            self.bank.init(center, self.start_gain),
+            self.gate.init(center.dtype),
+            self.skew.init(center),
             window.empty(center),
             jnp.ones((), center.dtype),
             estimate,
@@ -95,27 +121,21 @@ class Level:
     def start(self, summary: dict[str, jax.Array]) -> LevelState:
         """Carry on from a stored summary's level and scale."""
         first, rows = self.init(summary["level"]), summary["rows"]
-        known = {"scale": summary["scale"], "seen": jnp.minimum(rows, window.ROWS), "age": rows}
-        return dataclasses.replace(
-            first,
-            bank=bank.start(first.bank.center, summary["gain"]),
-            gate=dataclasses.replace(first.gate, **known),
+        seen = jnp.minimum(rows, window.ROWS)
+        return first._replace(
+            bank=self.bank.init(first.bank.center, summary["gain"]),
+            gate=first.gate._replace(scale=summary["scale"], seen=seen, age=rows),
             window=window.push(first.window, summary["level"]),
         )
 
     def carried(self, state: LevelState, drift: jax.Array, steps: jax.Array) -> LevelState:
-        """The state some steps after its last value, and moved by a drift.
-
-        Steps without a value count toward the patience: after a long silence, three far rows are a
-        new level.
-        """
-        silent = steps > self.patience
-        doubt = jnp.where(silent, jnp.maximum(self.patience - 2, 0), state.gate.doubt)
-        return dataclasses.replace(
-            state,
-            bank=dataclasses.replace(state.bank, center=state.bank.center + drift),
-            gate=dataclasses.replace(state.gate, doubt=doubt),
-            window=jnp.where(silent & ~gate.warming(state.gate), jnp.nan, state.window),
+        """The state some steps after its last value, and moved by a drift."""
+        silent = steps > self.gate.patience
+        head_start = jnp.maximum(self.gate.patience - (self.rows_after_gap - 1), 0)
+        return state._replace(
+            bank=state.bank._replace(center=state.bank.center + drift),
+            gate=state.gate._replace(far_run=jnp.where(silent, head_start, state.gate.far_run)),
+            window=jnp.where(silent & ~state.gate.warming, jnp.nan, state.window),
             estimate=state.estimate + drift,
         )
 
@@ -125,71 +145,78 @@ class Level:
         The value shows how far it went. That is one noisy row, so the next few count for more.
         """
         move = jnp.clip(value - state.bank.center, jnp.minimum(drift, 0), jnp.maximum(drift, 0))
-        doubt = jnp.minimum(gate.in_scales(state.gate, jnp.abs(drift)), 1) ** 2
-        gains = jnp.maximum(state.bank.gains, doubt)
-        moved = dataclasses.replace(state.bank, center=state.bank.center + move, gains=gains)
-        return dataclasses.replace(state, bank=moved, estimate=state.estimate + move)
+        variance = jnp.minimum(state.gate.in_scales(jnp.abs(drift)), 1) ** 2
+        gains = jnp.maximum(state.bank.gains, variance)
+        bank = state.bank._replace(center=state.bank.center + move, gains=gains)
+        return state._replace(bank=bank, estimate=state.estimate + move)
 
     def step(
-        self, state: LevelState, value: jax.Array, raw: Raw | None = None
+        self, state: LevelState, value: jax.Array, raw: RawValue | None = None
     ) -> tuple[LevelState, LevelInfo]:
         repeated, zero = raw or (False, False)
-        present = jnp.any(jnp.isfinite(value))
-        largest = jnp.finfo(value.dtype).max / HEADROOM
-        value = jnp.where(jnp.isfinite(value), jnp.clip(value, -largest, largest), jnp.nan)
-        center, scale = state.bank.center, state.gate.scale
-        residual = _known(center - value)
-        size, change = size_of(residual), size_of(_known(value - state.window[0]))
-        change = jnp.where(repeated, 0, change)
-        judged, verdict = gate.judge(
-            state.gate, size, change, self.patience, bank.rate(state.bank), zero
-        )
+        present, value = jnp.any(jnp.isfinite(value)), _finite_or_nan(value)
+        size = size_of(_known(state.bank.center - value))
+        change = jnp.where(repeated, 0, size_of(_known(value - state.window[0])))
+        gate, decision = self.gate.update(state.gate, size, change, state.bank.rate, zero)
+        learns, restarts = present & decision.learn, present & decision.restart
 
-        corner = WIDE_CLIP + (CLIP - WIDE_CLIP) * state.overlap
-        residuals = jnp.where(jnp.isnan(value)[None], 0, residual[None] + state.bank.offsets)
-        sizes = gate.in_scales(state.gate, jax.vmap(size_of)(residuals))
-        surprises = bank.huber(sizes, corner) / state.overlap
-        cut_off = residual * (1 - corner / jnp.maximum(gate.in_scales(state.gate, size), corner))
-        overlap_rate = jnp.maximum(OVERLAP_RATE, 2 / (judged.age + 2))
-        clip_norm = corner * scale * (1 + bank.gain(state.bank) / 2)  # Wandering is not noise.
-        learned = (
-            bank.learn(state.bank, residuals, surprises, clip_norm),
-            skew.update(state.skew, cut_off, scale),
-            overlap_after(state.overlap, overlap_rate, residual, _known(center - state.window[0])),
-        )
-        experts, gap, overlap = select(
-            present & verdict.learn, learned, (state.bank, state.skew, state.overlap)
-        )
-        judged, recent = select(
-            present, (judged, window.push(state.window, value)), (state.gate, state.window)
-        )
+        learned = self._learned(state, value, size, gate.age)
+        bank, skew, overlap = select(learns, learned, (state.bank, state.skew, state.overlap))
+        recent = window.push(state.window, value)
+        gate, recent = select(present, (gate, recent), (state.gate, state.window))
 
-        def settle() -> tuple[jax.Array, jax.Array]:
-            rows = window.newest(recent, verdict.rows)
-            middle = window.median(rows)
-            distances = jax.vmap(size_of)(_known(rows - middle[None]))
-            filled = jnp.any(~jnp.isnan(rows.reshape(window.ROWS, -1)), axis=1)
-            spread = window.typical(jnp.where(filled, distances, jnp.nan))
-            return jnp.where(jnp.isnan(middle), center, middle), spread
+        before = state.bank.center, state.gate.scale
+        center, scale = rarely(restarts, lambda: self._fit(state, recent, decision.rows), before)
+        fresh = self.bank.init(center, self.start_gain), self.gate.restarted(gate, scale)
+        bank, gate = select(restarts, fresh, (bank, gate))
+        has_moved = size_of(center - state.bank.center) > self.least_shift * scale
+        shift = restarts & decision.persisted & has_moved
 
-        restart = present & verdict.restart
-        middle, spread = rarely(restart, settle, (center, scale))
-        fresh = bank.start(middle, START_GAIN), gate.restarted(judged, spread)
-        experts, judged = select(restart, fresh, (experts, judged))
-        # The first events of sparse counts were dropped, but were no outliers.
-        woken = zero & ~restart & (scale == 0) & (judged.scale > 0)
-        dropped = _known(state.window[0] - center) * per(judged.scale, change) * judged.sparks
-        share = jnp.minimum(bank.rate(state.bank), 1 / (window.ROWS + gate.SPARKS))
-        center_now = jnp.where(woken, experts.center + share * dropped, experts.center)
-        experts = dataclasses.replace(experts, center=center_now)
-        experts, judged, gap = computed_once((experts, judged, gap))
-        gap = skew.rescaled(gap, judged.scale)
+        first_scale = zero & ~restarts & (state.gate.scale == 0) & (gate.scale > 0)
+        with_events = bank.center + self._dropped_events(state, gate, change)
+        bank = bank._replace(center=jnp.where(first_scale, with_events, bank.center))
+        bank, gate, skew = computed_once((bank, gate, skew))
 
-        rate = bank.rate(experts)
-        estimate = experts.center - (1 - rate) * skew.correction(gap)
+        skew, rate = self.skew.rescaled(skew, gate.scale), bank.rate
+        estimate = bank.center - (1 - rate) * self.skew.correction(skew)
         estimate = jnp.where(present, estimate, state.estimate)
-        # A run of far rows around the old level is a change of the noise, not a shift.
-        shift = restart & verdict.persisted & (size_of(middle - center) > 1.5 * spread)
-        taught = present & verdict.learn
-        info = LevelInfo(state.estimate, scale, estimate, shift, 1 / rate, taught, restart)
-        return LevelState(experts, judged, gap, recent, overlap, estimate), info
+        info = LevelInfo(
+            state.estimate, state.gate.scale, estimate, shift, 1 / rate, learns, restarts
+        )
+        return LevelState(bank, gate, skew, recent, overlap, estimate), info
+
+    def _learned(
+        self, state: LevelState, value: jax.Array, size: jax.Array, age: jax.Array
+    ) -> tuple[BankState, SkewState, jax.Array]:
+        """The bank, the skew and the overlap, after a value whose residual has that size."""
+        bank, gate = state.bank, state.gate
+        residual = _known(bank.center - value)
+        corner = self.wide_clip + (self.clip - self.wide_clip) * state.overlap
+        residuals = jnp.where(jnp.isnan(value)[None], 0, residual[None] + bank.offsets)
+        # Noise in more directions makes one row stronger evidence of which expert is right.
+        losses = huber(gate.in_scales(jax.vmap(size_of)(residuals)), corner) / state.overlap
+        clip_norm = corner * gate.scale * (1 + bank.gain * self.wander_clip)
+        cut_off = residual * (1 - corner / jnp.maximum(gate.in_scales(size), corner))
+        rate, previous = warm_rate(self.overlap_rate, age / 2 + 1), bank.center - state.window[0]
+        return (
+            self.bank.update(bank, residuals, losses, clip_norm),
+            self.skew.update(state.skew, cut_off, gate.scale),
+            overlap_after(state.overlap, rate, residual, _known(previous)),
+        )
+
+    def _fit(
+        self, state: LevelState, recent: jax.Array, count: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """The centre and the scale of a new start, from the median of the newest rows."""
+        rows = window.newest(recent, count)
+        median = window.median(rows)
+        distances = jax.vmap(size_of)(_known(rows - median[None]))
+        filled = jnp.any(~jnp.isnan(rows.reshape(window.ROWS, -1)), axis=1)
+        scale = self.gate.scale_of(jnp.where(filled, distances, jnp.nan))
+        return jnp.where(jnp.isnan(median), state.bank.center, median), scale
+
+    def _dropped_events(self, state: LevelState, gate: GateState, change: jax.Array) -> jax.Array:
+        """What the first events of sparse counts would have added, had they not been dropped."""
+        last = _known(state.window[0] - state.bank.center)
+        events = last * per(gate.scale, change) * gate.departures
+        return jnp.minimum(state.bank.rate, 1 / (window.ROWS + self.gate.departures)) * events

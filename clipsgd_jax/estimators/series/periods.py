@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from clipsgd_jax.core.pytree import Scalar
 from clipsgd_jax.data.durations import DAY, HOUR, WEEK, YEAR, seconds_in
 from clipsgd_jax.estimators.series.clock import Tick
 from clipsgd_jax.stats.arithmetic import per
@@ -15,8 +16,8 @@ class Period(NamedTuple):
     Attributes:
         length: in seconds, or in the series' own steps if it is ``counted``.
         knots: the most that its shape has. Rows between two are interpolated.
-        minor: it needs six steps where others need two, and forecasts are not judged by it. It
-            learns only slowly, since it comes round while they wait.
+        minor: it needs more steps than the others, and forecasts are not judged by it. It learns
+            only slowly, since it comes round while they wait.
     """
 
     length: float
@@ -53,7 +54,8 @@ class Place(NamedTuple):
         return self.weights > 0.5
 
 
-def _place(period: Period, tick: Tick, dates: bool) -> Place:
+def _phase(period: Period, tick: Tick, dates: bool) -> tuple[jax.Array, jax.Array]:
+    """The passes up to a row, and the steps in one pass."""
     if period.counted:
         steps, position = jnp.asarray(period.length, float), tick.position
         if dates:  # A day or a week follows the wall clock, through lost rows and clock changes.
@@ -66,17 +68,19 @@ def _place(period: Period, tick: Tick, dates: bool) -> Place:
     else:
         steps = jnp.where(tick.step > 0, per(period.length, tick.step), period.knots)
         phase = tick.wall / period.length
-    active = (steps > (5.9 if period.minor else 1.9)) & jnp.isfinite(phase)
+    return phase, steps
+
+
+def place(period: Period, tick: Tick, dates: bool, least_steps: Scalar) -> Place:
+    """A row's place in one cycle, which is active if a pass has more than ``least_steps``."""
+    phase, steps = _phase(period, tick, dates)
+    active = (steps > least_steps) & jnp.isfinite(phase)
     knots = jnp.clip(jnp.round(steps), 2, period.knots)
     at = jnp.where(active, phase * knots, 0)
     exact = jnp.abs(steps - knots) < 1e-6
     at = jnp.where(exact, jnp.round(at), at)
     left = jnp.floor(at)
     # Fewer knots are spread over the same table, so a shape outlasts a change of step.
-    numbers = jnp.floor(jnp.stack([left, left + 1]) * period.knots / knots + 1e-3)
+    # The small term keeps a whole number from being rounded down.
+    numbers = jnp.floor(jnp.stack([left, left + 1]) * (period.knots / knots) + 1e-3)
     return Place(numbers, active * jnp.stack([left + 1 - at, at - left]), steps, active, exact)
-
-
-def place(periods: tuple[Period, ...], tick: Tick, dates: bool) -> Place:
-    places = [_place(period, tick, dates) for period in periods]
-    return Place(*(jnp.stack(each) for each in zip(*places, strict=True)))

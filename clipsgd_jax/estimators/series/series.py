@@ -1,4 +1,4 @@
-"""The predictor behind ``track``: a clock, cycles, a robust level, and a forecaster on them."""
+"""The predictor behind ``track``: cycles, a robust level, and a forecaster on them."""
 
 from typing import Any, NamedTuple
 
@@ -9,62 +9,76 @@ from clipsgd_jax.core.fusion import computed_once
 from clipsgd_jax.core.protocol import select_state
 from clipsgd_jax.core.pytree import Scalar, component, select
 from clipsgd_jax.data.durations import LEAP_STEPS
-from clipsgd_jax.estimators.alarms.detector import Reading
+from clipsgd_jax.estimators.alarms.detection import SeriesReading
 from clipsgd_jax.estimators.alarms.evidence import Shown
 from clipsgd_jax.estimators.alarms.noise_profile import Phase
 from clipsgd_jax.estimators.series.bias import Bias, BiasState
 from clipsgd_jax.estimators.series.clock import Tick
-from clipsgd_jax.estimators.series.cycles import Cycles, CyclesState, Lesson, Shaped
+from clipsgd_jax.estimators.series.cycles import Cycles, CyclesInput, CyclesState, Shapes
 from clipsgd_jax.estimators.series.drift import Drift
-from clipsgd_jax.estimators.series.envelope import LARGEST, Envelope, Sighting
-from clipsgd_jax.estimators.series.forecaster import Ask, Forecaster, Outcome, Predicted
+from clipsgd_jax.estimators.series.envelope import Envelope, EnvelopeInput
+from clipsgd_jax.estimators.series.forecaster import Forecaster, Observation, Predicted, Query
 from clipsgd_jax.estimators.series.frame import Frame
 from clipsgd_jax.estimators.series.knots import IS_LOG, SLOW
-from clipsgd_jax.estimators.series.level import Level, LevelInfo, Raw
-from clipsgd_jax.stats.arithmetic import per
-from clipsgd_jax.stats.band import Edges
+from clipsgd_jax.estimators.series.level import Level, LevelInfo, RawValue
+from clipsgd_jax.stats.arithmetic import bounded, per
 
-SeriesState = dict[str, Any]  # An entry for each part, and the estimate as "params".
+Parts = dict[str, Any]  # A series' state: an entry for each part, and the estimate as "params".
 
 
 class Expected(NamedTuple):
     made: Predicted
-    cycles: tuple[CyclesState, Shaped] | None  # The state has the row's knots in hand.
+    cycles: tuple[CyclesState, Shapes] | None  # The state has been advanced to the row's knots.
+
+    @property
+    def shape(self) -> jax.Array:
+        """The sum of the cycles' slow shapes at the row, which the robust level leaves out."""
+        return self.made.query.frame.shapes[1 + SLOW] if self.cycles else jnp.zeros(())
 
 
 class Trial(NamedTuple):
     """A value after a leap in time may have a wrong stamp, so only the robust level learns it."""
 
-    is_open: jax.Array  # This row's is such a value,
-    was_open: jax.Array  # or the last value was.
+    is_open: jax.Array  # This row's is such a value.
+    was_open: jax.Array  # The last value was.
     corrected: jax.Array  # The last row's stamp has turned out to be wrong.
 
 
-class SeriesInfo(NamedTuple):
-    reading: Reading
+class SeriesReport(NamedTuple):
+    reading: SeriesReading
     memory: jax.Array
-    settled: jax.Array | None  # What came before this row was still learning a named shape.
+    # A cycle that the user named has just been learned, so the errors so far are not typical.
+    settled: jax.Array | None
 
 
 def _regressors(expected: Expected) -> jax.Array:
     """The prediction, then each cycle's slow shape as it was learned, or NaN."""
     if not expected.cycles:
         return expected.made.mean[None]
-    _, shaped = expected.cycles
-    return jnp.append(expected.made.mean, jnp.where(shaped.known, shaped.shapes[:, SLOW], jnp.nan))
+    _, shapes = expected.cycles
+    return jnp.append(expected.made.mean, jnp.where(shapes.known, shapes.learned[:, SLOW], jnp.nan))
+
+
+def _nearer(value: jax.Array, one: jax.Array, otherwise: jax.Array) -> jax.Array:
+    return jnp.where(jnp.abs(value - one) < jnp.abs(value - otherwise), one, otherwise)
 
 
 @component
 class SeriesModel:
-    """The estimate is the robust level of the rows less their slowly learned shape, plus that.
+    """Gives two answers for a series. The arrangement is our own.
+
+    The *estimate* is the robust level of the values less their slow shape, plus that shape. It
+    ignores any burst shorter than the patience. The *prediction* is the forecaster's. It reacts
+    sooner, and is shielded only from the values that lie far outside the envelope.
 
     Attributes:
-        floor: of logarithms, as a share of the values' mean magnitude.
-        horizon: in steps: where forecasts are judged without a cycle. With one they are judged a
-            cycle ahead, or at ``most_horizon``.
+        floor: added to values before their logarithms, as a share of their mean magnitude.
+        horizon, most_horizon: in steps. Far forecasts are judged at the first if there is no
+            cycle, and otherwise a cycle ahead, but no further than the second.
+        long_gap: in steps. Over a longer gap the drift may have stopped, so it is not assumed.
         burst: a run of this many far rows is no part of the mean.
-        often_zero: a share of the last few rows.
-        young: in rows: when the bias counts for half of such a series' mean.
+        often_zero: a series is sparse if more than this share of its last few rows are zero.
+        young: in rows: when the bias counts for half of a sparse series' mean.
     """
 
     cycles: Cycles | None
@@ -76,44 +90,41 @@ class SeriesModel:
     floor: Scalar = 0.01
     horizon: Scalar = 12.0
     most_horizon: Scalar = 48.0
+    long_gap: Scalar = float(LEAP_STEPS)
     burst: Scalar = 3.0
     often_zero: Scalar = 0.3
     young: Scalar = 50.0
 
-    def init(self) -> SeriesState:
+    def init(self) -> Parts:
         names = "cycles", "level", "drift", "envelope", "forecaster", "bias"
         state = {name: part.init() for name in names if (part := getattr(self, name))}
         return state | {"params": state["level"].estimate}
 
-    def predict(self, state: SeriesState, tick: Tick) -> Expected:
+    def predict(self, state: Parts, tick: Tick) -> Expected:
         envelope, cycles = state["envelope"], None
-        trusted = jnp.clip(state["params"], -LARGEST, LARGEST)[None]
-        shapes, horizon = jnp.zeros(1), jnp.asarray(self.horizon)
+        trusted = bounded(state["params"])[None]
+        sums, horizon = jnp.zeros(1), jnp.asarray(self.horizon)
         if self.cycles:
-            held, place = self.cycles.advance(state["cycles"], tick)
-            limits = self.envelope.predict(envelope, trusted)
-            shaped = self.cycles.predict(held, (place, limits))
-            cycles, shapes = (held, shaped), jnp.append(shapes, jnp.sum(shaped.shrunk, axis=0))
-            trusted = jnp.append(trusted, shaped.vouched)
+            advanced, place = self.cycles.advance(state["cycles"], tick)
+            shapes = self.cycles.predict(advanced, place, self.envelope.predict(envelope, trusted))
+            cycles, sums = (advanced, shapes), jnp.append(sums, jnp.sum(shapes.shrunk, axis=0))
+            trusted = jnp.append(trusted, shapes.established)
             cycle = self.cycles.shortest(place)
             horizon = jnp.where(cycle < jnp.inf, jnp.minimum(cycle, self.most_horizon), horizon)
         limits = self.envelope.allowed(envelope, trusted, tick.elapsed)
-        frame = Frame(shapes, self.floor * envelope.size, envelope.positive, limits)
-        ask = computed_once(Ask(frame, tick.elapsed, horizon))
-        return Expected(self.forecaster.predict(state["forecaster"], ask), cycles)
+        frame = Frame(sums, self.floor * envelope.size, envelope.positive, limits)
+        query = computed_once(Query(frame, tick.elapsed, horizon))
+        return Expected(self.forecaster.predict(state["forecaster"], query), cycles)
 
-    def shown(self, state: SeriesState, expected: Expected) -> tuple[jax.Array, ...]:
+    def shown(self, state: Parts, expected: Expected) -> tuple[jax.Array, ...]:
         """The prediction and the edges of its band. Before any value, it is NaN with no edges."""
-        made = expected.made
-        nothing = jnp.isnan(state["params"])
-        edges = select(
-            jnp.isinf(made.edges.upper), Edges(-made.edges.upper, made.edges.upper), made.edges
-        )
-        return jnp.where(nothing, jnp.nan, made.mean), *edges
+        lower, upper = expected.made.edges
+        prediction = jnp.where(jnp.isnan(state["params"]), jnp.nan, expected.made.mean)
+        return prediction, jnp.where(jnp.isinf(upper), -upper, lower), upper
 
-    def mean(self, state: SeriesState, expected: Expected) -> jax.Array:
+    def mean(self, state: Parts, expected: Expected) -> jax.Array:
         """The mean of a row, where the prediction is its median."""
-        made, frame, level = expected.made, expected.made.ask.frame, state["level"]
+        made, frame, level = expected.made, expected.made.query.frame, state["level"]
         bias = self.bias.predict(
             state["bias"], _regressors(expected), made.far_share, frame.positive
         )
@@ -124,112 +135,131 @@ class SeriesModel:
         bias += jnp.where(sparse, young * (level.estimate - made.mean - bias), 0)
         return jnp.where(jnp.isnan(state["params"]), jnp.nan, frame.floored(made.mean + bias))
 
+    def update(
+        self, state: Parts, expected: Expected, value: jax.Array, trial: Trial
+    ) -> tuple[Parts, SeriesReport]:
+        """Move the estimate, then teach the other parts, and say what the detectors should see."""
+        present, rest = jnp.isfinite(value), self._rest(expected, value)
+        raw = RawValue(value == state["envelope"].last, value == 0) if self.cycles else None
+        steps = jnp.where(trial.was_open, 1, expected.made.query.steps)
+        followed, level = self._follow(state, rest, steps, raw)
+        estimate = level.estimate + expected.shape
+        followed["params"] = jnp.where(present, estimate, state["params"])
+
+        value, estimate, scale = map(bounded, (value, estimate, followed["level"].gate.scale))
+        established = expected.cycles[1].established if expected.cycles else jnp.full(1, jnp.nan)
+        seen = EnvelopeInput(value, estimate, scale, level.restart, established)
+        learned, settled = self._learn(state, expected, seen, level.shift)
+        learns = present & ~trial.is_open
+        learned = select_state(learns, learned, {name: state[name] for name in learned})
+
+        reading = self._reading(state, expected, value, rest, level, trial)
+        report = SeriesReport(reading, level.memory, None if settled is None else settled & learns)
+        return followed | learned, report
+
+    def _rest(self, expected: Expected, value: jax.Array) -> jax.Array:
+        """The value less its shape. It is missing where that shape is about to be corrected."""
+        if not (self.cycles and expected.cycles):
+            return value
+        explained = self.cycles.explains(*expected.cycles, value)
+        return jnp.where(explained, jnp.nan, value - expected.shape)
+
     def _follow(
-        self, state: SeriesState, rest: jax.Array, steps: jax.Array, raw: Raw | None
-    ) -> tuple[SeriesState, LevelInfo]:
+        self, state: Parts, rest: jax.Array, steps: jax.Array, raw: RawValue | None
+    ) -> tuple[Parts, LevelInfo]:
         """Move the robust level and its drift."""
         before, drift = state["level"], self.drift.predict(state["drift"], steps)
-        is_gap = steps > LEAP_STEPS
+        is_gap = steps > self.long_gap
         carried = self.level.carried(before, jnp.where(is_gap, 0, drift), steps)
         furthest = jnp.where(is_gap, self.drift.furthest(state["drift"], steps), 0)
         carried = self.level.bridged(carried, furthest, rest)
         level, info = self.level.step(select(jnp.isfinite(rest), carried, before), rest, raw)
         info = computed_once(info)
         move = (level.bank.center - before.bank.center) / steps
-        drifting = select(info.learned, self.drift.update(state["drift"], move)[0], state["drift"])
+        drifting = select(info.learned, self.drift.update(state["drift"], move), state["drift"])
         return {"level": level, "drift": select(info.restart, self.drift.init(), drifting)}, info
 
     def _learn(
-        self, state: SeriesState, expected: Expected, seen: Sighting, shift: jax.Array
-    ) -> tuple[SeriesState, Lesson]:
-        """Vet a value, teach the forecaster and the bias, and say what the cycles may learn."""
-        envelope, verdict = self.envelope.update(state["envelope"], seen)
-        made = expected.made
-        frame, moved = made.ask.frame, verdict.renewed | shift
-        floor = jnp.where(verdict.renewed, self.floor * envelope.size, frame.floor)
-        frame = frame._replace(floor=floor)
-        stand_in = jnp.where(verdict.renewed, seen.estimate, made.mean)
-        cleaned = jnp.where(verdict.accepted, seen.value, stand_in)
-        forecaster, foreseen = self.forecaster.update(
-            state["forecaster"],
-            made._replace(ask=made.ask._replace(frame=frame)),
-            Outcome(
-                seen.value, jnp.where(moved, seen.estimate, cleaned), seen.scale, shift, verdict
-            ),
-        )
+        self, state: Parts, expected: Expected, seen: EnvelopeInput, shift: jax.Array
+    ) -> tuple[Parts, jax.Array | None]:
+        """Screen a value, and teach it to the predicting parts. Also returns ``settled``."""
+        envelope, screening = self.envelope.update(state["envelope"], seen)
+        made, moved = expected.made, screening.renewed | shift
+        floor = jnp.where(screening.renewed, self.floor * envelope.size, made.query.frame.floor)
+        frame = made.query.frame._replace(floor=floor)
+        made = made._replace(query=made.query._replace(frame=frame))
+        stand_in = jnp.where(screening.renewed, seen.estimate, made.mean)
+        cleaned = jnp.where(screening.accepted, seen.value, stand_in)
+
+        for_experts = jnp.where(moved, seen.estimate, cleaned)
+        observation = Observation(seen.value, for_experts, seen.scale, shift, screening)
+        forecaster, far_forecast = self.forecaster.update(state["forecaster"], made, observation)
+        bias = self._learn_bias(state, expected, seen, far_forecast)
+        learned = {"envelope": envelope, "forecaster": forecaster, "bias": bias}
+        if not (self.cycles and expected.cycles):
+            return learned, None
+
         raw, values = frame.channels(seen.value)[1:], frame.channels(cleaned)[1:]
         noise = jnp.where(IS_LOG, per(seen.scale, envelope.size), seen.scale)
-        lesson = Lesson(values, raw - values, noise, moved, made.ask.steps)
-        bias = self._measured(state, expected, seen, foreseen)
-        return {"envelope": envelope, "forecaster": forecaster, "bias": bias}, lesson
+        row = CyclesInput(values, raw - values, noise, moved, made.query.steps)
+        cycles, settled = self.cycles.update(*expected.cycles, row)
+        return learned | {"cycles": cycles}, settled if self.cycles.given else None
 
-    def _measured(
-        self, state: SeriesState, expected: Expected, seen: Sighting, foreseen: jax.Array
+    def _learn_bias(
+        self, state: Parts, expected: Expected, seen: EnvelopeInput, far_forecast: jax.Array
     ) -> BiasState:
         """Teach the bias a row's error, unless the robust level takes one so large for corrupt."""
         bias, gate, median = state["bias"], state["level"].gate, expected.made.mean
-        reach, error, lead = gate.reach * gate.scale, seen.value - median, median - foreseen
-        sound = (jnp.abs(error) < reach) & (gate.doubt < self.burst)
+        reach, error, lead = gate.reach * gate.scale, seen.value - median, median - far_forecast
+        sound = (jnp.abs(error) < reach) & (gate.far_run < self.burst)
         after = self.bias.update(bias, _regressors(expected), error)
         after = select(jnp.abs(lead) < reach, self.bias.compared(after, lead), after)
         return select(seen.restarted, self.bias.init(), select(sound, after, bias))
 
-    def _relative(self, frame: Frame, value: jax.Array, mean: jax.Array) -> jax.Array:
-        """An error as a ratio where the values are positive, in the units of a typical one."""
-        ratio = per(jnp.maximum(value, 0) + frame.floor, mean + frame.floor)
-        logarithms = frame.positive & (frame.floor > 0) & (value >= 0)
-        return jnp.where(logarithms, jnp.log(ratio) * frame.floor / self.floor, value - mean)
-
-    def update(
-        self, state: SeriesState, expected: Expected, value: jax.Array, trial: Trial
-    ) -> tuple[SeriesState, SeriesInfo]:
-        made, present = expected.made, jnp.isfinite(value)
-        learns = present & ~trial.is_open
-        shape, vouched, excused = jnp.zeros(()), jnp.full(1, jnp.nan), jnp.array(False)
-        if self.cycles and expected.cycles:
-            held, shaped = expected.cycles
-            shape, vouched = made.ask.frame.shapes[1 + SLOW], shaped.vouched
-            excused = self.cycles.explains(held, shaped, value)
-        rest = jnp.where(excused, jnp.nan, value - shape)
-        steps = jnp.where(trial.was_open, 1, made.ask.steps)
-        raw = Raw(value == state["envelope"].last, value == 0) if self.cycles else None
-        followed, info = self._follow(state, rest, steps, raw)
-        sizes = value, info.estimate + shape, followed["level"].gate.scale
-        value, estimate, scale = (jnp.clip(each, -LARGEST, LARGEST) for each in sizes)
-        seen = Sighting(value, estimate, scale, info.restart, vouched)
-        after, lesson = self._learn(state, expected, seen, info.shift)
-        followed["params"] = jnp.where(present, info.estimate + shape, state["params"])
-
-        shown = Shown(value, *self.shown(state, expected))
-        # Of the two predictions the nearer is judged, since the blend may have followed a spike.
-        frame, blind, settled, phase = made.ask.frame, jnp.array(False), None, None
-        by_level = frame.floored(info.expected + shape)
-        is_nearer = jnp.abs(value - by_level) < jnp.abs(value - made.mean)
-        nearer = jnp.where(is_nearer, by_level, made.mean)
+    def _error(
+        self, state: Parts, expected: Expected, value: jax.Array, level: LevelInfo, trial: Trial
+    ) -> jax.Array:
+        """The value less the nearest prediction, since the blend may have followed a spike."""
+        frame = expected.made.query.frame
+        by_level = frame.floored(level.expected + expected.shape)
+        nearest = _nearer(value, by_level, expected.made.mean)
         # If the stamp is wrong, the row carries on from the last estimate.
-        carries_on = jnp.abs(value - state["params"]) < jnp.abs(value - nearer)
-        nearer = jnp.where(trial.is_open & carries_on, frame.floored(state["params"]), nearer)
-        error = value - nearer
+        carries_on = jnp.abs(value - state["params"]) < jnp.abs(value - nearest)
+        nearest = jnp.where(trial.is_open & carries_on, frame.floored(state["params"]), nearest)
+        if not self.cycles:
+            return value - nearest
+        # A positive series with cycles is judged by ratios, in the units of a typical value.
+        ratio = per(jnp.maximum(value, 0) + frame.floor, nearest + frame.floor)
+        by_ratio = frame.positive & (frame.floor > 0) & (value >= 0)
+        error = jnp.where(by_ratio, jnp.log(ratio) * frame.floor / self.floor, value - nearest)
+        # As a ratio, zero is far below any mean. But it is no error if that is within noise.
+        return jnp.where((value == 0) & (jnp.abs(by_level) < level.scale), 0, error)
+
+    def _reading(
+        self,
+        state: Parts,
+        expected: Expected,
+        value: jax.Array,
+        rest: jax.Array,
+        level: LevelInfo,
+        trial: Trial,
+    ) -> SeriesReading:
+        blind, phase = jnp.array(False), None
         if self.cycles and expected.cycles:
-            # As a ratio, zero is far below any mean. But it is no error if that is within noise.
-            usual_zero = (value == 0) & (jnp.abs(by_level) < info.scale)
-            error = jnp.where(usual_zero, 0, self._relative(frame, value, nearer))
-            after["cycles"], tested = self.cycles.update(held, shaped, lesson)
+            _, shapes = expected.cycles
+            phase = Phase(*self.cycles.phase(shapes.place), state["forecaster"].near.usual)
             if self.cycles.given:
-                blind, settled = self.cycles.is_blind(shaped), tested & learns
-            phase = Phase(*self.cycles.phase(shaped.place), state["forecaster"].near.usual)
-        reading = Reading(
-            shown,
-            info.scale,
-            value,
-            jnp.where(blind, jnp.nan, jnp.clip(rest, -LARGEST, LARGEST) + 0 * rest),
-            info.expected,
-            info.estimate,
-            info.scale,
-            value - state["params"],
-            error,
-            info.shift & ~blind,
-            phase,
+                blind = self.cycles.is_blind(shapes)
+        return SeriesReading(
+            shown=Shown(value, *self.shown(state, expected)),
+            noise=level.scale,
+            value=value,
+            rest=jnp.where(jnp.isfinite(rest) & ~blind, bounded(rest), jnp.nan),
+            before=level.expected,
+            level=level.estimate,
+            scale=level.scale,
+            jump=value - state["params"],
+            error=self._error(state, expected, value, level, trial),
+            shift=level.shift & ~blind,
+            phase=phase,
         )
-        after = select_state(learns, after, {name: state[name] for name in after})
-        return followed | after, SeriesInfo(reading, info.memory, settled)

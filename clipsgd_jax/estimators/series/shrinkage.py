@@ -16,15 +16,15 @@ class ShrinkageState(NamedTuple):
     gain: jax.Array
     anchor: jax.Array  # The shrunk shape at the shape's recent mean.
     held: jax.Array  # The last shrunk shape, which stands where none is known.
-    shape: jax.Array  # Recent means, of the shape
-    data: jax.Array  # and of the data. The second is NaN until it has had a row.
-    size: jax.Array  # The root mean square of the shape's departures from its mean,
-    spread: jax.Array  # and of the data's.
+    shape: jax.Array  # The shape's recent mean.
+    data: jax.Array  # The data's; NaN until there has been a row.
+    size: jax.Array  # The root mean square of the shape's departures from its mean.
+    spread: jax.Array  # The same for the data.
     correlation: jax.Array
     rows: jax.Array
 
 
-class Evidence(NamedTuple):
+class ShrinkageInput(NamedTuple):
     data: jax.Array
     reach: jax.Array  # How far it may stray from every gain between 0 and 1.
     steps: jax.Array  # In the period.
@@ -35,26 +35,30 @@ class Evidence(NamedTuple):
 class Shrinkage:
     """A shape learned from a series that has no such cycle is noise, and its gain falls to zero.
 
-    With Δ the departure from a recent mean, gain = clip(lenience · ⟨Δdata·Δshape⟩/⟨Δshape²⟩, 0, 1).
+    The gain is a least-squares slope. With Δ the departure from a recent mean::
+
+        gain = clip(boost · ⟨Δdata · Δshape⟩ / ⟨Δshape²⟩, 0, 1)
+
     It scales the shape around that mean, so a change of gain is not a change of level.
 
     The estimate has one shape, and no blend to save it from a false one. So where nothing says that
-    there is a cycle, that shape must first pass a likelihood-ratio test of its correlation.
+    there is a cycle, that shape must first pass a likelihood-ratio test of its correlation r,
+    whose statistic is −rows · ln(1 − r²). Using these to shrink a shape is our own rule.
 
     Attributes:
         tested: for each channel, whether it must.
-        doubtful, proven: in standard errors. Its gain counts from the first, and is whole at the
-            second. They are high because the test is repeated on every row.
-        lenience: a shape that is mostly right is used whole.
+        test_start, test_sure: in standard errors. Its gain counts from the first, and is whole at
+            the second. They are high because the test is repeated on every row.
+        boost: a factor above one, so that a shape that is mostly right is used whole.
         chance: in standard errors. So much is first taken off the correlation.
         span: of the recent means, as a share of the period; but at least ``least_span`` rows.
         memory: in periods; but at least ``least_memory`` rows.
     """
 
     tested: tuple[bool, ...] = static()
-    doubtful: Scalar = 3.3
-    proven: Scalar = 4.5
-    lenience: Scalar = 1.4
+    test_start: Scalar = 3.3
+    test_sure: Scalar = 4.5
+    boost: Scalar = 1.4
     chance: Scalar = 1.0
     span: Scalar = 0.2
     least_span: Scalar = 3.0
@@ -71,47 +75,49 @@ class Shrinkage:
         first = self.init(jnp.zeros_like(gain))._replace(gain=gain, anchor=offset, held=offset)
         return first._replace(size=size, spread=size, correlation=gain, rows=rows)
 
-    def predict(self, state: ShrinkageState, shape: tuple[jax.Array, jax.Array]) -> jax.Array:
-        """Shrink a shape, given with whether it is known."""
-        known = shape[1] & (state.rows > 0)
-        return jnp.where(known, state.anchor + state.gain * (shape[0] - state.shape), state.held)
+    def predict(self, state: ShrinkageState, shape: jax.Array, known: jax.Array) -> jax.Array:
+        """Shrink a shape. Where it is not ``known``, the last one stands."""
+        shrunk = state.anchor + state.gain * (shape - state.shape)
+        return jnp.where(known & (state.rows > 0), shrunk, state.held)
 
-    def _proof(self, correlation: jax.Array, rows: jax.Array) -> jax.Array:
+    def _test(self, correlation: jax.Array, rows: jax.Array) -> jax.Array:
         """From 0 to 1. Some rows are not counted, since a few points always lie near a line."""
         unexplained = jnp.maximum(1 - correlation**2, 1e-12)
         statistic = -jnp.maximum(rows - self.least_span, 0) * jnp.log(unexplained)
-        return ramp(statistic, self.doubtful**2, self.proven**2)
+        return ramp(statistic, self.test_start**2, self.test_sure**2)
 
     def update(
-        self, state: ShrinkageState, shape: jax.Array, evidence: Evidence
-    ) -> tuple[ShrinkageState, None]:
-        (data, reach, steps, moved), rows = evidence, state.rows + 1
-        held = self.predict(state, (shape, jnp.array(True)))
-        means = select(jnp.isnan(state.data), (shape, data), (state.shape, state.data))
-        swing = shape - means[0]
-        change = jnp.clip(
-            data - means[1], jnp.minimum(swing, 0) - reach, jnp.maximum(swing, 0) + reach
+        self, state: ShrinkageState, shape: jax.Array, row: ShrinkageInput
+    ) -> ShrinkageState:
+        rows, held = state.rows + 1, self.predict(state, shape, jnp.array(True))
+        mean_shape, mean_data = select(
+            jnp.isnan(state.data), (shape, row.data), (state.shape, state.data)
         )
-        swing, change = computed_once((swing, jnp.where(moved, state.gain * swing, change)))
-        rate = 1 / jnp.minimum(rows, jnp.maximum(self.memory * steps, self.least_memory))
+        swing = shape - mean_shape
+        low, high = jnp.minimum(swing, 0) - row.reach, jnp.maximum(swing, 0) + row.reach
+        change = jnp.clip(row.data - mean_data, low, high)
+        swing, change = computed_once((swing, jnp.where(row.moved, state.gain * swing, change)))
+        rate = 1 / jnp.minimum(rows, jnp.maximum(self.memory * row.steps, self.least_memory))
+        # The recent means begin as plain ones. If both began at the first row, its noise would be
+        # in every departure for a whole span, and would pass for a correlation.
+        stay = 1 - 1 / jnp.minimum(jnp.maximum(self.span * row.steps, self.least_span), rows)
+        return self._regressed(state, swing, change, rate)._replace(
+            anchor=held - stay * state.gain * swing,
+            held=held,
+            shape=shape - stay * swing,
+            data=jnp.where(row.moved, row.data - change, mean_data) + (1 - stay) * change,
+            rows=rows,
+        )
+
+    def _regressed(
+        self, state: ShrinkageState, swing: jax.Array, change: jax.Array, rate: jax.Array
+    ) -> ShrinkageState:
+        """Take Δshape and Δdata into the moments, and find the gain."""
         size = computed_once(root_mean_square(state.size, swing, rate))
         spread = computed_once(root_mean_square(state.spread, change, rate))
         kept = (1 - rate) * state.correlation * per(state.size, size) * per(state.spread, spread)
         correlation = kept + rate * per(swing, size) * per(change, spread)
-        slope = self.lenience * (correlation - self.chance * jnp.sqrt(rate)) * per(spread, size)
+        slope = self.boost * (correlation - self.chance * jnp.sqrt(rate)) * per(spread, size)
         gain = jnp.where(size > 0, jnp.clip(slope, 0, 1), state.gain)
-        gain = jnp.where(np.array([self.tested]), gain * self._proof(correlation, 1 / rate), gain)
-        # The recent means begin as plain ones. If both began at the first row, its noise would be
-        # in every departure for a whole span, and would pass for a correlation.
-        stay = 1 - 1 / jnp.minimum(jnp.maximum(self.span * steps, self.least_span), rows)
-        return ShrinkageState(
-            gain=gain,
-            anchor=held - stay * state.gain * swing,
-            held=held,
-            shape=shape - stay * swing,
-            data=jnp.where(moved, data - change, means[1]) + (1 - stay) * change,
-            size=size,
-            spread=spread,
-            correlation=correlation,
-            rows=rows,
-        ), None
+        gain = jnp.where(np.array([self.tested]), gain * self._test(correlation, 1 / rate), gain)
+        return state._replace(gain=gain, size=size, spread=spread, correlation=correlation)

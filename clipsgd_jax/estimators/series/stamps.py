@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from clipsgd_jax.core.pytree import Scalar, component, select, static
 from clipsgd_jax.data.durations import LEAP_STEPS, YEAR
-from clipsgd_jax.estimators.series.clock import ClockState, Doubt, Stamp, Tick
+from clipsgd_jax.estimators.series.clock import ClockState, Stamp, StampReview, Tick
 from clipsgd_jax.stats import window
 
 
@@ -21,8 +21,10 @@ class Vetted(NamedTuple):
 
 
 @component
-class Stamps:
+class StampCheck:
     """A *leap* is a move of more than ``LEAP_STEPS`` usual steps, and longer than the usual gaps.
+
+    These rules are our own:
 
     ============================ =================================================================
     Back, or implausibly forward The row has no time. If the next follows on from its stamp, the
@@ -38,6 +40,8 @@ class Stamps:
         alike: a gap of up to this many times the longest is usual.
         fading: a gap is forgotten over this many times its own length.
         false_start: a first interval so many times the second began or ended at a wrong stamp.
+        out_of_line: in steps: how far a stamp must lie from its other reading to be undone. A
+            repeated stamp lies one step from it, and is not.
     """
 
     dates: bool = static()
@@ -46,21 +50,22 @@ class Stamps:
     alike: Scalar = 1.5
     fading: Scalar = 100.0
     false_start: Scalar = 20.0
+    out_of_line: Scalar = 1.5
 
     def _leap(self, clock: ClockState) -> jax.Array:
         """The length of a leap. Nothing is one until there is a step to measure it by."""
-        length = jnp.maximum(LEAP_STEPS * clock.step, self.alike * clock.doubt.longest)
+        length = jnp.maximum(LEAP_STEPS * clock.step, self.alike * clock.review.longest)
         return jnp.where(clock.step > 0, length, jnp.inf)
 
     def _undone(self, clock: ClockState) -> ClockState:
         """The clock as if its last row had had no time."""
-        doubt, had_value = clock.doubt, clock.last_position == clock.position
-        was_gap = had_value & (clock.position > doubt.other_position)
+        review, had_value = clock.review, clock.last_position == clock.position
+        was_gap = had_value & (clock.position > review.other_position)
         return clock._replace(
-            now=doubt.other,
-            position=doubt.other_position,
-            last=jnp.where(clock.last == clock.now, doubt.other, clock.last),
-            last_position=jnp.where(had_value, doubt.other_position, clock.last_position),
+            now=review.other,
+            position=review.other_position,
+            last=jnp.where(clock.last == clock.now, review.other, clock.last),
+            last_position=jnp.where(had_value, review.other_position, clock.last_position),
             gaps=jnp.maximum(clock.gaps - was_gap, 0),
         )
 
@@ -78,20 +83,26 @@ class Stamps:
             now=kept,
             origin=kept + clock.offset,
             origin_position=jnp.where(kept == first, clock.origin_position, clock.last_position),
-            hours=0 * clock.hours,
-            days=0 * clock.days,
-            doubt=clock.doubt._replace(longest=zero),
+            hours=jnp.zeros_like(clock.hours),
+            days=jnp.zeros_like(clock.days),
+            review=clock.review._replace(longest=zero),
         )
 
-    def vet(self, clock: ClockState, stamp: Stamp) -> Vetted:
-        doubt, instant, leap = clock.doubt, stamp.instant, self._leap(clock)
-        from_other = instant - doubt.other
+    def _last_stamp(
+        self, clock: ClockState, instant: jax.Array, leap: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """Whether this stamp shows a believed last one to be wrong, or a rejected one right."""
+        review, from_other = clock.review, instant - clock.review.other
         follows_other = jnp.abs(from_other) < jnp.abs(instant - clock.now)
-        # A repeated stamp lies one step from its other reading, and is not out of line.
-        out_of_line = (jnp.abs(doubt.other - clock.now) > 1.5 * clock.step) & (clock.step > 0)
-        corrected = follows_other & out_of_line & ~doubt.set_aside & (from_other > -leap)
-        confirmed = doubt.set_aside & follows_other & (from_other > 0)
-        confirmed &= (doubt.other > clock.now) | (from_other <= leap)
+        apart = jnp.abs(review.other - clock.now) > self.out_of_line * clock.step
+        wrong = follows_other & apart & (clock.step > 0) & ~review.set_aside & (from_other > -leap)
+        right = review.set_aside & follows_other & (from_other > 0)
+        return wrong, right & ((review.other > clock.now) | (from_other <= leap))
+
+    def vet(self, clock: ClockState, stamp: Stamp) -> Vetted:
+        """Settle the last row's stamp by this one, and then judge this one."""
+        review, instant, leap = clock.review, stamp.instant, self._leap(clock)
+        corrected, confirmed = self._last_stamp(clock, instant, leap)
         clock = select(corrected, self._undone(clock), clock)
 
         ahead, age = instant - clock.now, clock.now + clock.offset - clock.origin
@@ -104,17 +115,17 @@ class Stamps:
         false_start = jnp.isnan(clock.intervals[1]) & odd & ~set_aside
         clock = select(false_start, self._begun_again(clock, instant), clock)
 
-        on_trial = (interval > leap) & ~(set_aside | confirmed | doubt.on_trial)
+        on_trial = (interval > leap) & ~(set_aside | confirmed | review.on_trial)
         near = jnp.isfinite(instant) & ~set_aside & ~(jnp.abs(ahead) > leap)
-        believed = select(set_aside, Stamp(jnp.nan * instant, clock.offset), stamp)
+        believed = select(set_aside, Stamp(jnp.full_like(instant, jnp.nan), clock.offset), stamp)
         return Vetted(clock, believed, instant, near, on_trial, corrected | false_start)
 
-    def doubt(self, vetted: Vetted, tick: Tick, present: jax.Array) -> Doubt:
+    def review(self, vetted: Vetted, tick: Tick, present: jax.Array) -> StampReview:
         """What the next row needs, to judge this one's stamp."""
-        clock, before = vetted.clock, vetted.clock.doubt
+        clock, before = vetted.clock, vetted.clock.review
         set_aside = jnp.isfinite(vetted.given) & jnp.isnan(vetted.stamp.instant)
         gap = jnp.where(present & ~vetted.on_trial, jnp.fmax(tick.stamp.instant - clock.last, 0), 0)
-        return Doubt(
+        return StampReview(
             other=jnp.where(set_aside, vetted.given, clock.now + clock.step),
             other_position=clock.position + 1,
             set_aside=set_aside,

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.core.branching import rarely
-from clipsgd_jax.core.pytree import Scalar, component, select
+from clipsgd_jax.core.pytree import component, select
 from clipsgd_jax.core.sums import total
 from clipsgd_jax.estimators.series.level import overlap_after, size_of
-from clipsgd_jax.stats import bank, gate, window
-from clipsgd_jax.stats.bank import Bank
-from clipsgd_jax.stats.gate import Gate
+from clipsgd_jax.stats import window
+from clipsgd_jax.stats.bank import Bank, BankState
+from clipsgd_jax.stats.gate import Gate, GateState
 
 CLIP = 5.0  # In scales. Loose, since nothing here can undo the bias that clipping brings.
 EVIDENCE = 0.7
@@ -30,8 +30,8 @@ class GeneralState:
         sizes, curvatures: windows of the last rows.
     """
 
-    bank: Bank
-    gate: Gate
+    bank: BankState
+    gate: GateState
     curvature: jax.Array
     crossing: jax.Array
     overlap: jax.Array
@@ -49,13 +49,14 @@ class GeneralInfo(NamedTuple):
 class General:
     """Minimises a loss of one flat vector, which arrives with each sample."""
 
-    patience: Scalar
+    gate: Gate
+    bank: Bank = Bank()
 
     def init(self, params: jax.Array) -> GeneralState:
         zero, one = jnp.zeros((), params.dtype), jnp.ones((), params.dtype)
         return GeneralState(
-            bank.start(params, START_GAIN),
-            gate.init(params.dtype),
+            self.bank.init(params, START_GAIN),
+            self.gate.init(params.dtype),
             zero,
             one,
             one,
@@ -82,15 +83,15 @@ class General:
         curvatures = window.push(state.curvatures, jnp.where(size > 0, apparent, jnp.nan))
         sizes = window.push(state.sizes, size)
         change = size_of(gradient - state.previous)
-        judged, verdict = gate.judge(state.gate, size, change, self.patience)
+        judged, verdict = self.gate.update(state.gate, size, change)
         restart = present & verdict.restart
 
         def settle() -> tuple[jax.Array, jax.Array]:
             typical = window.median(window.newest(curvatures, verdict.rows))
-            return window.typical(window.newest(sizes, verdict.rows)), jnp.nan_to_num(typical)
+            return self.gate.scale_of(window.newest(sizes, verdict.rows)), jnp.nan_to_num(typical)
 
         scale, typical = rarely(restart, settle, (scale, state.curvature))
-        fresh = bank.start(center, START_GAIN), gate.restarted(judged, scale)
+        fresh = self.bank.init(center, START_GAIN), self.gate.restarted(judged, scale)
         experts, judged = select(restart, fresh, (state.bank, judged))
         unit = 1 / jnp.where(typical > 0, typical, jnp.inf)
 
@@ -99,10 +100,10 @@ class General:
         dilution = 1 / jnp.maximum(state.crossing, state.overlap)
         rank = 1 / (state.overlap * dilution)
         values, gradients = jax.vmap(jax.value_and_grad(loss))(center[None] + experts.offsets)
-        z = gate.in_scales(judged, size)
-        excess = gate.in_scales(judged, gate.in_scales(judged, (values - value) * typical))
+        z = judged.in_scales(size)
+        excess = judged.in_scales(judged.in_scales((values - value) * typical))
         surprises = EVIDENCE * rank * jnp.nan_to_num(excess, nan=1e9) * CLIP / jnp.maximum(z, CLIP)
-        stepped = bank.learn(
+        stepped = self.bank.update(
             experts,
             gradients,
             surprises,
@@ -120,9 +121,9 @@ class General:
             state.crossing + rate * (jnp.minimum(crossing, 1) - state.crossing),
             overlap_after(state.overlap, rate, gradient, state.previous),
         )
-        learn = verdict.learn | (restart & (z <= gate.FAR))
+        learn = verdict.learn | (restart & (z <= self.gate.far))
         kept = experts, typical, state.crossing, state.overlap
         experts, *shape = select(learn, learned, kept)
         after = GeneralState(experts, judged, *shape, gradient, sizes, curvatures)  # type: ignore[call-arg]
         after = select(present, after, state)
-        return after, GeneralInfo(dilution / bank.rate(after.bank), present & learn)
+        return after, GeneralInfo(dilution / after.bank.rate, present & learn)

@@ -7,12 +7,14 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.core.branching import rarely
-from clipsgd_jax.core.pytree import Scalar, component, select
+from clipsgd_jax.core.pytree import component, select
 from clipsgd_jax.estimators.series.level import size_of
 from clipsgd_jax.estimators.tuning import weights
-from clipsgd_jax.estimators.tuning.weights import Row, Weights
-from clipsgd_jax.stats import bank, gate, window
-from clipsgd_jax.stats.gate import Gate
+from clipsgd_jax.estimators.tuning.weights import LinearRow, Weights
+from clipsgd_jax.stats import window
+from clipsgd_jax.stats.arithmetic import huber
+from clipsgd_jax.stats.bank import Bank
+from clipsgd_jax.stats.gate import Gate, GateState
 
 CLIP = 1.3  # In scales.
 START_GAIN = 2.0
@@ -41,7 +43,7 @@ class LinearState:
     """
 
     weights: Weights
-    gate: Gate
+    gate: GateState
     recent: jax.Array
     targets: jax.Array
     errors: jax.Array
@@ -59,16 +61,17 @@ class LogisticState:
 
 
 @component
-class LeastSquares:
+class TunedLeastSquares:
     """Regression through the origin."""
 
-    patience: Scalar
+    gate: Gate
+    bank: Bank = Bank()
 
     def init(self, slopes: jax.Array) -> LinearState:
         target, zero = jnp.zeros_like(slopes[0]), jnp.zeros((), slopes.dtype)
         return LinearState(
-            Weights(bank.start(slopes, START_GAIN), zero),
-            gate.init(slopes.dtype),
+            Weights(self.bank.init(slopes, START_GAIN), zero),
+            self.gate.init(slopes.dtype),
             zero + 1,
             window.empty(target),
             window.empty(target),
@@ -78,40 +81,44 @@ class LeastSquares:
     def params(self, state: LinearState) -> jax.Array:
         return state.weights.slopes.center
 
-    def _restart(self, state: LinearState, rows: jax.Array) -> tuple[Weights, Gate]:
+    def _restart(self, state: LinearState, rows: jax.Array) -> tuple[Weights, GateState]:
         """Keep the slopes, or zero them if that fits the window far better; measure the fit."""
         lengths = window.newest(state.lengths, rows)
 
         def fit(errors: jax.Array) -> jax.Array:
             sizes = jax.vmap(size_of)(window.newest(errors, rows))
-            return window.typical(jnp.where(jnp.isnan(lengths), jnp.nan, sizes))
+            return self.gate.scale_of(jnp.where(jnp.isnan(lengths), jnp.nan, sizes))
 
         kept, dropped, slopes = fit(state.errors), fit(state.targets), state.weights.slopes.center
         keep = (kept <= 2 * dropped) & jnp.all(jnp.isfinite(slopes))
-        fresh = Weights(bank.start(jnp.where(keep, slopes, 0), START_GAIN), window.median(lengths))
-        return fresh, gate.restarted(state.gate, jnp.where(keep, kept, dropped))
+        fresh = Weights(
+            self.bank.init(jnp.where(keep, slopes, 0), START_GAIN), window.median(lengths)
+        )
+        return fresh, self.gate.restarted(state.gate, jnp.where(keep, kept, dropped))
 
-    def step(self, state: LinearState, row: Row) -> tuple[LinearState, LinearInfo]:
+    def step(self, state: LinearState, row: LinearRow) -> tuple[LinearState, LinearInfo]:
         scale = state.gate.scale
         explained = weights.dot(state.weights.slopes.center, row.features)
         residual = explained - row.target
         leverage = weights.leverage(state.weights, row)
         size = size_of(residual)
         change = size_of(row.target - state.targets[0])
-        judged, verdict = gate.judge(state.gate, size, change, self.patience)
+        judged, verdict = self.gate.update(state.gate, size, change)
 
         # A converging fit outruns the scale, and a scale that is too large hides the best expert.
-        z = gate.in_scales(state.gate, size)
+        z = state.gate.in_scales(size)
         recent = state.recent + RECENT_RATE * (change > 0) * (jnp.minimum(z, 2) - state.recent)
         shrink = RECENT_RATE * (change > 0) * (recent < CONVERGING)
-        judged = dataclasses.replace(judged, scale=judged.scale * (1 - shrink))
+        judged = judged._replace(scale=judged.scale * (1 - shrink))
 
         def judge(difference: jax.Array) -> tuple[jax.Array, jax.Array]:
-            miss = gate.in_scales(state.gate, size_of(residual + difference))
-            return residual + difference, bank.huber(miss, CLIP / leverage) / leverage
+            miss = state.gate.in_scales(size_of(residual + difference))
+            return residual + difference, huber(miss, CLIP / leverage) / leverage
 
         rate = jnp.maximum(LENGTH_RATE, 1 / (judged.age + 1))
-        learned = weights.learn(state.weights, row, judge, CLIP * scale / leverage, 1.0, rate)
+        learned = weights.learn(
+            self.bank, state.weights, row, judge, CLIP * scale / leverage, 1.0, rate
+        )
         fit = select(verdict.learn, learned, state.weights)
         after = LinearState(
             fit,
@@ -132,15 +139,17 @@ class LeastSquares:
 class Logistic:
     """Classification, with labels 0 and 1. A residual is at most 1, so no row is dropped."""
 
+    bank: Bank = Bank()
+
     def init(self, slopes: jax.Array) -> LogisticState:
         zero = jnp.zeros((), slopes.dtype)
-        first = Weights(bank.start(slopes, LOGIT_START_GAIN), zero)
+        first = Weights(self.bank.init(slopes, LOGIT_START_GAIN), zero)
         return LogisticState(first, zero + 1, zero, window.empty(zero))
 
     def params(self, state: LogisticState) -> jax.Array:
         return state.trust * state.weights.slopes.center
 
-    def step(self, state: LogisticState, row: Row) -> tuple[LogisticState, LinearInfo]:
+    def step(self, state: LogisticState, row: LinearRow) -> tuple[LogisticState, LinearInfo]:
         lengths = window.push(state.lengths, row.length)
         warming = row.present & (state.seen < LOGIT_WARM_UP)
         typical = rarely(warming, lambda: window.median(lengths), state.weights.length)
@@ -156,7 +165,7 @@ class Logistic:
         probability = jax.nn.sigmoid(logit)
         bend = 4 * jnp.mean(probability * (1 - probability))
         bend = jnp.maximum(bend, jnp.maximum(LEAST_BEND, 1 - 1 / leverage))
-        fit = weights.learn(fit, row, judge, LOGIT_UNIT / leverage**2, bend, LENGTH_RATE)
+        fit = weights.learn(self.bank, fit, row, judge, LOGIT_UNIT / leverage**2, bend, LENGTH_RATE)
 
         reported = jax.nn.sigmoid(jnp.clip(state.trust * logit, -SUREST, SUREST))
         slope = (

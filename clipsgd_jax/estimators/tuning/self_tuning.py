@@ -14,9 +14,9 @@ from clipsgd_jax.core.losses import Loss
 from clipsgd_jax.core.pytree import PyTree, Scalar, as_floats, component
 from clipsgd_jax.estimators.series.level import Level, size_of
 from clipsgd_jax.estimators.tuning.general import General
-from clipsgd_jax.estimators.tuning.linear import LeastSquares, Logistic
-from clipsgd_jax.estimators.tuning.weights import Row
-from clipsgd_jax.stats.gate import PATIENCE, require_patience
+from clipsgd_jax.estimators.tuning.linear import Logistic, TunedLeastSquares
+from clipsgd_jax.estimators.tuning.weights import LinearRow
+from clipsgd_jax.stats.gate import PATIENCE, Gate, require_patience
 
 
 @component
@@ -73,15 +73,15 @@ class SelfTuning:
 
     def _tuner(self) -> Any:
         if self.loss is losses.mean:
-            return Level(self.patience)
+            return Level(Gate(self.patience))
         if self.loss is losses.linear_regression:
-            return LeastSquares(self.patience)
-        return Logistic() if self.loss is losses.logistic else General(self.patience)
+            return TunedLeastSquares(Gate(self.patience))
+        return Logistic() if self.loss is losses.logistic else General(Gate(self.patience))
 
     def init(self, params: PyTree) -> SelfTuningState:
         params, tuner = as_floats(params), self._tuner()
         flat, _ = flatten(params)
-        if isinstance(tuner, LeastSquares | Logistic):
+        if isinstance(tuner, TunedLeastSquares | Logistic):
             flat = flat.reshape(params.shape)
         return SelfTuningState(params, tuner.init(flat))
 
@@ -100,7 +100,7 @@ class SelfTuning:
         else:
             features, _, target = losses.linear_parts(state.inner.weights.slopes.center, sample)
             target = jnp.maximum(target, 0) if isinstance(tuner, Logistic) else target
-            row = Row(features, target, size_of(features))
+            row = LinearRow(features, target, size_of(features))
             inner, info = tuner.step(state.inner, row)
             estimate = tuner.params(inner).ravel()
         report = SelfTuningInfo(self.loss(state.params, sample), info.memory, ~info.learned)

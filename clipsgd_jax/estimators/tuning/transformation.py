@@ -13,7 +13,7 @@ import optax
 from clipsgd_jax.core.pytree import PyTree, Scalar, as_floats
 from clipsgd_jax.estimators.tuning.general import General, GeneralState
 from clipsgd_jax.estimators.tuning.self_tuning import flatten
-from clipsgd_jax.stats.gate import PATIENCE, require_patience
+from clipsgd_jax.stats.gate import PATIENCE, Gate, require_patience
 
 
 class TunedState(NamedTuple):
@@ -69,7 +69,7 @@ def self_tuning(*, patience: Scalar = PATIENCE) -> optax.GradientTransformationE
     [20.0, 40.0]
     """
     require_patience(patience)
-    tuner = General(patience)
+    tuner = General(Gate(patience))
 
     def init(params: PyTree) -> TunedState:
         flat, _ = flatten(as_floats(params))
@@ -89,7 +89,7 @@ def self_tuning(*, patience: Scalar = PATIENCE) -> optax.GradientTransformationE
         loss = functools.partial(value_fn, **_taken_by(value_fn, extra_args))
         flat, restore = flatten(as_floats(params))
         # Later links of a chain may have moved the parameters; the experts move with them.
-        experts = dataclasses.replace(state.inner.bank, center=flat)
+        experts = state.inner.bank._replace(center=flat)
         inner, info = tuner.step(
             dataclasses.replace(state.inner, bank=experts),
             lambda at: _loss_at(loss, restore(at), whole_params),

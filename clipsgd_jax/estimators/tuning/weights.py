@@ -10,14 +10,13 @@ from clipsgd_jax.core.clipping import Outer
 from clipsgd_jax.core.losses import linear_prediction
 from clipsgd_jax.core.pytree import Scalar, component
 from clipsgd_jax.estimators.series.level import size_of
-from clipsgd_jax.stats import bank
-from clipsgd_jax.stats.bank import Bank
+from clipsgd_jax.stats.bank import Bank, BankState
 
 LEVERAGE = 2.0  # Features longer than this many typical lengths count against their row.
 LONGEST = 1e15  # Rows this much too long are not learned: their square would overflow float32.
 
 
-class Row(NamedTuple):
+class LinearRow(NamedTuple):
     features: jax.Array
     target: jax.Array
     length: jax.Array  # The features' norm.
@@ -31,7 +30,7 @@ class Row(NamedTuple):
 class Weights:
     """``length`` is the typical length of a row's features."""
 
-    slopes: Bank
+    slopes: BankState
     length: jax.Array
 
 
@@ -40,22 +39,23 @@ def dot(slopes: jax.Array, features: jax.Array) -> jax.Array:
     return jnp.nan_to_num(linear_prediction(slopes, features))
 
 
-def _relative(weights: Weights, row: Row) -> jax.Array:
+def _relative(weights: Weights, row: LinearRow) -> jax.Array:
     return jnp.where(weights.length > 0, jnp.minimum(row.length / weights.length, LONGEST), 1)
 
 
-def leverage(weights: Weights, row: Row) -> jax.Array:
+def leverage(weights: Weights, row: LinearRow) -> jax.Array:
     """By what factor a row's features are too long; 1 for an ordinary row."""
     return jnp.maximum(_relative(weights, row) / LEVERAGE, 1)
 
 
-def memory(weights: Weights, row: Row) -> jax.Array:
-    return len(row.features) / bank.rate(weights.slopes)
+def memory(weights: Weights, row: LinearRow) -> jax.Array:
+    return len(row.features) / weights.slopes.rate
 
 
 def learn(
+    bank: Bank,
     weights: Weights,
-    row: Row,
+    row: LinearRow,
     judge: Callable[[jax.Array], tuple[jax.Array, jax.Array]],
     clip_residual: Scalar,
     bend: Scalar,
@@ -74,7 +74,7 @@ def learn(
     direction = jnp.where(relative < LONGEST, row.features * unit, 0)
     differences = jax.vmap(dot, (0, None))(weights.slopes.offsets, row.features)
     residuals, surprises = jax.vmap(judge)(differences)
-    slopes = bank.learn(
+    slopes = bank.update(
         weights.slopes,
         Outer(direction, residuals),
         surprises,

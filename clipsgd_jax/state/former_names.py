@@ -1,0 +1,33 @@
+"""The names under which earlier releases stored what today's states hold."""
+
+import re
+
+CLASSES = {"Bank": "BankState", "Gate": "GateState", "Skew": "SkewState"}
+# Each field comes after the one that holds it. A summary's names never change.
+_FIELDS = {
+    "gate.burden": "gate.tail_power",
+    "gate.doubt": "gate.far_run",
+    "gate.calm": "gate.quiet_run",
+    "gate.novelty": "gate.change_share",
+    "gate.sparks": "gate.departures",
+    "gate.spark_size": "gate.least_departure",
+    "clock.doubt": "clock.review",
+    "cycles.hand": "cycles.current",
+    "forecaster.experts": "forecaster.experts.0",
+}
+# A name that a position already follows is today's.
+_FORMER = re.compile(rf"\b(?:{'|'.join(map(re.escape, _FIELDS))})\b(?!\.\d)")
+
+
+def renamed(path: str) -> str:
+    """Today's name for a stored array's dotted path.
+
+    >>> renamed("level.gate.calm"), renamed("forecaster.experts.0.last")
+    ('level.gate.quiet_run', 'forecaster.experts.0.last')
+    """
+    return _FORMER.sub(lambda match: _FIELDS[match[0]], path)
+
+
+def renamed_field(former_class: str, field: str) -> str:
+    """Today's name for a field of one of ``CLASSES``."""
+    return renamed(f"{former_class.lower()}.{field}").partition(".")[2]
