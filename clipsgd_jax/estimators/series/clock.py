@@ -15,14 +15,13 @@ from clipsgd_jax.stats.arithmetic import modulo, per
 
 BIN, BINS, DAYS = HOUR / 2, 48, 7  # Opening times are kept by the half hour and by the weekday.
 _MOST_STEPS = 1e9  # A corrupt time can be any distance away.
-_SIXTIETHS = np.array([1, 2, 3, 4, 5, 6, 10, 15, 20, 30.0])
-_ROUND_STEPS = np.concatenate(
-    [
-        _SIXTIETHS,
-        60 * _SIXTIETHS,
-        HOUR * np.array([1, 2, 3, 4, 6, 8, 12.0]),
-        [DAY, WEEK, 2 * WEEK, MONTH, 3 * MONTH, 6 * MONTH, YEAR],
-    ]
+_SIXTIETHS = 1, 2, 3, 4, 5, 6, 10, 15, 20, 30
+# This is no NumPy array, since JAX may reuse its float32 copy of one in 64-bit mode.
+_ROUND_STEPS = (
+    *_SIXTIETHS,
+    *(60 * minutes for minutes in _SIXTIETHS),
+    *(HOUR * hours for hours in (1, 2, 3, 4, 6, 8, 12)),
+    *(DAY, WEEK, 2 * WEEK, MONTH, 3 * MONTH, 6 * MONTH, YEAR),
 )
 
 
@@ -154,8 +153,9 @@ class Clock:
     def _rounded(self, interval: jax.Array) -> jax.Array:
         if self.time != "dates":
             return interval
-        distances = jnp.abs(jnp.log(interval / _ROUND_STEPS))
-        nearest = jnp.max(jnp.where(distances == jnp.min(distances), _ROUND_STEPS, 0))
+        steps = jnp.array(_ROUND_STEPS, float)
+        distances = jnp.abs(jnp.log(interval / steps))
+        nearest = jnp.max(jnp.where(distances == jnp.min(distances), steps, 0))
         return jnp.where(jnp.min(distances) < self.jitter / 2, nearest, interval)
 
     def _own_steps(self, state: ClockState, stamp: Stamp, step: jax.Array) -> jax.Array:
