@@ -16,17 +16,16 @@ from clipsgd_jax.estimators.models.least_squares import (
 )
 from clipsgd_jax.estimators.models.losses import absolute_gradient
 from clipsgd_jax.estimators.models.views import Coefficients, RegressionRow, RegressionTarget
-from clipsgd_jax.stats import skew
 from clipsgd_jax.stats.ml_poly import Blended, MLPoly, Regrets, weighted
 from clipsgd_jax.stats.scale import ScaleState
-from clipsgd_jax.stats.skew import Skew
+from clipsgd_jax.stats.skew import Skew, SkewState
 
 
 class RelationState(NamedTuple):
     experts: FitState
     regrets: Regrets
     scale: ScaleState
-    skew: Skew
+    skew: SkewState
 
 
 class RelationDetails(NamedTuple):
@@ -49,11 +48,12 @@ class Relation(Expert):
 
     fits: HuberRidge
     blend: MLPoly
+    skew: Skew = Skew()
     tail: Scalar = 2.0
 
     def init(self, level: Scalar = 0.0) -> RelationState:
         fits, scale = self.fits.init(level), self.fits.scale.init()
-        return RelationState(fits, self.blend.init(), scale, skew.init(jnp.zeros(())))
+        return RelationState(fits, self.blend.init(), scale, self.skew.init(jnp.zeros(())))
 
     def predict(self, state: RelationState, row: RegressionRow) -> Opinion:
         """A fit with a shorter memory than the overdue targets gives way to the next longer one."""
@@ -77,8 +77,8 @@ class Relation(Expert):
         gradient = counts * absolute_gradient(error, unit)
         regrets, _ = self.blend.update(state.regrets, made.blended, gradient)
         in_tail = counts & (jnp.abs(error) < self.tail * self.fits.outlying * unit)
-        mean_error = skew.update(state.skew, jnp.where(in_tail, error, 0), unit)
-        after = RelationState(fits, regrets, scale, skew.rescaled(mean_error, scale.size))
+        mean_error = self.skew.update(state.skew, jnp.where(in_tail, error, 0), unit)
+        after = RelationState(fits, regrets, scale, self.skew.rescaled(mean_error, scale.size))
         return rarely(run.outgrown, lambda: self.init(target.value), after)
 
     def forget(self, state: RelationState, stale: jax.Array, center: jax.Array) -> RelationState:
@@ -88,6 +88,6 @@ class Relation(Expert):
         weights, fits = self.blend.weights(state.regrets), state.experts
         return Coefficients(
             slopes=weighted(weights, fits.slopes),
-            intercept=weighted(weights, fits.intercepts) + skew.correction(state.skew),
+            intercept=weighted(weights, fits.intercepts) + self.skew.correction(state.skew),
             memory=jnp.maximum(weighted(weights, fits.moments.rows), 1),
         )
