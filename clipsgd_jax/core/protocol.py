@@ -1,4 +1,4 @@
-"""The interfaces between the parts of the no-settings layer. All are for one row of one stream."""
+"""What the engine runs: a monitor, for one row of one stream."""
 
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -7,31 +7,10 @@ import jax
 from clipsgd_jax.core.pytree import select
 
 State = TypeVar("State")
-Prediction = TypeVar("Prediction")
-Inputs = TypeVar("Inputs", contravariant=True)
-Observed = TypeVar("Observed", contravariant=True)
-Info = TypeVar("Info", covariant=True)
-
 
 SPARSE = ("opened", "closed", "silences")
 # The fields of a monitor's parts that its settings decide. All its other numbers are constants.
 SETTABLE = {"patience", "coverage", "threshold", "side", "spare"}
-
-
-class Predictor(Protocol[State, Inputs, Prediction, Observed, Info]):
-    """Anything that predicts, from one expert to a whole model.
-
-    ``predict`` sees only what is known before the row's value. ``update`` is handed that same
-    prediction with the value, so the band, the score and the learning all share one.
-    """
-
-    def init(self) -> State: ...
-
-    def predict(self, state: State, inputs: Inputs, /) -> Prediction: ...
-
-    def update(
-        self, state: State, prediction: Prediction, observed: Observed, /
-    ) -> tuple[State, Info]: ...
 
 
 class Monitor(Protocol):

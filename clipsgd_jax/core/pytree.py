@@ -1,8 +1,9 @@
 """Frozen dataclasses that are pytrees, with their numbers as leaves."""
 
 import dataclasses
+from collections import OrderedDict
 from collections.abc import Iterable
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, Self, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -60,6 +61,21 @@ def component(cls: type[_T]) -> type[_T]:
 
     jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
     return cls
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class Members(OrderedDict[str, Any]):
+    """Components by name. Unlike a dict it keeps its order under JAX, and can key a cache."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(tuple(self.items()))
+
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], tuple[str, ...]]:
+        return [(jax.tree_util.DictKey(name), each) for name, each in self.items()], tuple(self)
+
+    @classmethod
+    def tree_unflatten(cls, names: tuple[str, ...], members: list[Any]) -> Self:
+        return cls(zip(names, members, strict=True))
 
 
 def select(condition: Any, if_true: _T, if_false: _T) -> _T:

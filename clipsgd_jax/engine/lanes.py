@@ -138,7 +138,7 @@ def over_lanes(function: Callable[..., Any]) -> Callable[..., Any]:
         closed, shapes = jax.make_jaxpr(function, return_shape=True)(*first)
         try:
             outputs = _evaluate(closed, [_Value(leaf, True) for leaf in leaves], lanes)
-        except _NeedsVmapError:
+        except Exception:  # Also whatever a new version of JAX does to the walk.
             return jax.vmap(function, -1, -1)(*arguments)
         return jax.tree.unflatten(jax.tree.structure(shapes), [_widen(o, lanes) for o in outputs])
 

@@ -1,6 +1,7 @@
 """Put together the monitor that some settings call for."""
 
 from clipsgd_jax.core.protocol import Monitor
+from clipsgd_jax.core.pytree import Members
 from clipsgd_jax.estimators.alarms.detection import SeriesDetector
 from clipsgd_jax.estimators.alarms.detector import Detector
 from clipsgd_jax.estimators.alarms.incidents import Incidents
@@ -23,7 +24,8 @@ from clipsgd_jax.estimators.series.counter import Counter
 from clipsgd_jax.estimators.series.cycles import Cycles
 from clipsgd_jax.estimators.series.drift import Drift
 from clipsgd_jax.estimators.series.envelope import Envelope
-from clipsgd_jax.estimators.series.forecaster import Forecaster, SeriesExperts
+from clipsgd_jax.estimators.series.expert import SeriesExpert
+from clipsgd_jax.estimators.series.forecaster import Forecaster
 from clipsgd_jax.estimators.series.knots import CHANNELS, SLOW, Knots
 from clipsgd_jax.estimators.series.level import Level
 from clipsgd_jax.estimators.series.series import SeriesModel
@@ -34,8 +36,10 @@ from clipsgd_jax.estimators.settings import Settings
 from clipsgd_jax.stats.band import Band
 from clipsgd_jax.stats.gate import Gate
 
-# A series' experts. Their states are stored by position, so a new one goes at the end.
-EXPERTS: SeriesExperts = (Smoothers(),)
+# A series' experts, by the names under which their states are stored.
+EXPERTS: dict[str, SeriesExpert] = {
+    "smoothers": Smoothers(),
+}
 
 
 def detectors_for(settings: Settings) -> dict[str, SeriesDetector]:
@@ -60,14 +64,14 @@ def series_for(settings: Settings) -> SeriesScorer:
         Level(Gate(float(settings.patience))),
         Drift(),
         Envelope(),
-        Forecaster.default(EXPERTS, shapes, settings.coverage),
+        Forecaster.default(Members(EXPERTS), shapes, settings.coverage),
         Bias(len(settings.cycles)),
     )
     return SeriesScorer(
         Clock(settings.time, counts_rows=bool(cycles) or settings.counter),
         StampCheck(settings.time == "dates"),
         series,
-        detectors_for(settings),
+        Members(detectors_for(settings)),
         Counter() if settings.counter else None,
     )
 

@@ -6,17 +6,15 @@ hashes of the text ones, and the target. Each scorer gives its evidence of the r
 makes incidents of that.
 """
 
-import dataclasses
 from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.core.fusion import computed_once
-from clipsgd_jax.core.pytree import component, select, static
+from clipsgd_jax.core.pytree import Members, component, select, static
 from clipsgd_jax.estimators.alarms.detection import (
     Detection,
-    SeriesDetector,
     strongest,
 )
 from clipsgd_jax.estimators.alarms.detector import Detector, of_residual
@@ -57,7 +55,7 @@ class SeriesScorer:
     clock: Clock
     stamps: StampCheck
     series: SeriesModel
-    detectors: dict[str, SeriesDetector] = dataclasses.field(hash=False)  # A dict has no hash.
+    detectors: Members
     counter: Counter | None
 
     def init(self) -> State:
@@ -91,7 +89,7 @@ class SeriesScorer:
         self, state: State, report: SeriesReport, learns: jax.Array
     ) -> tuple[State, Detection]:
         after, detections = {}, []
-        for name, detector in sorted(self.detectors.items()):  # JAX keeps no other order.
+        for name, detector in self.detectors.items():
             after[name], detection = detector.step(state[name], report.reading, learns)
             if report.settled is not None:
                 after[name] = select(report.settled, detector.init(), after[name])

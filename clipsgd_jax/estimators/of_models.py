@@ -5,9 +5,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from clipsgd_jax.core.pytree import Scalar, as_floats, component, static
 from clipsgd_jax.data.labels import MOST_CLASSES
+from clipsgd_jax.estimators.models.ranges import LARGEST_SQUARED_32
 from clipsgd_jax.estimators.pure import Arrays, Options, advance, as_real, first_arrays
 from clipsgd_jax.estimators.settings import Settings, checked, whole_number
 
@@ -127,6 +129,19 @@ class Regression(_Model):
         error = target - outputs["prediction"]
         loss = jnp.abs(jnp.where(jnp.isfinite(error), error, 0))
         return state, ModelInfo(**outputs, loss=loss, skipped=~jnp.isfinite(target))
+
+    def require_readable(self, samples: Any) -> None:
+        """Raise if most of a column is too large for JAX's 32-bit mode. A few rows are outliers."""
+        if jax.dtypes.canonicalize_dtype(float) == np.float64:
+            return
+        for rows in jax.tree.leaves(samples):
+            if not isinstance(rows, jax.core.Tracer) and len(rows):
+                too_large = np.isfinite(rows) & (np.abs(rows) > np.float32(LARGEST_SQUARED_32))
+                if np.any(too_large.mean(axis=0) > 0.5):
+                    raise ValueError(
+                        f"in float32, Regression takes numbers up to {LARGEST_SQUARED_32:g}; "
+                        'scale them, or turn on jax.config.update("jax_enable_x64", True)'
+                    )
 
 
 @component

@@ -13,19 +13,19 @@ _FIELDS = {
     "gate.spark_size": "gate.least_departure",
     "clock.doubt": "clock.review",
     "cycles.hand": "cycles.current",
-    "forecaster.experts": "forecaster.experts.0",
 }
-# A name that a position already follows is today's.
-_FORMER = re.compile(rf"\b(?:{'|'.join(map(re.escape, _FIELDS))})\b(?!\.\d)")
+# The smoothers were once a series' only expert, so their arrays were not under their name.
+_SMOOTHERS = re.compile(r"^(forecaster\.experts)\.(\w+)$")
+_FORMER = re.compile(rf"\b(?:{'|'.join(map(re.escape, _FIELDS))})\b")
 
 
 def renamed(path: str) -> str:
     """Today's name for a stored array's dotted path.
 
-    >>> renamed("level.gate.calm"), renamed("forecaster.experts.0.last")
-    ('level.gate.quiet_run', 'forecaster.experts.0.last')
+    >>> renamed("level.gate.calm"), renamed("forecaster.experts.last")
+    ('level.gate.quiet_run', 'forecaster.experts.smoothers.last')
     """
-    return _FORMER.sub(lambda match: _FIELDS[match[0]], path)
+    return _FORMER.sub(lambda match: _FIELDS[match[0]], _SMOOTHERS.sub(r"\1.smoothers.\2", path))
 
 
 def renamed_field(former_class: str, field: str) -> str:

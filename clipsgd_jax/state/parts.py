@@ -121,7 +121,9 @@ def _start_cycles(settings: Settings, summary: Summary) -> Any:
 
 def _forecaster(held: Arrays) -> Arrays:
     """The trend is that of the values less the slow shape that adds, if there is one."""
-    trend, slope = (held[f"experts.0.{name}"][..., :2][..., -1] for name in ("trend", "slope"))
+    trend, slope = (
+        held[f"experts.smoothers.{name}"][..., :2][..., -1] for name in ("trend", "slope")
+    )
     return {"estimate": held["params"], "trend": trend, "slope": slope}
 
 

@@ -67,7 +67,7 @@ CASES = {
     "SelfTuning": Case(
         lambda rows: cs.SelfTuning(cs.losses.mean, patience=rows), "patience", (20.0, 5.0)
     ),
-    "Series": Case(*with_constant(cs.estimators.Series, "experts.damped"), (0.3, 0.1)),
+    "Series": Case(*with_constant(cs.estimators.Series, "smoothers.damped"), (0.3, 0.1)),
     "Regression": Case(
         *with_constant(cs.estimators.Regression, "lagged.ridge"),
         (2.0, 20.0),

@@ -53,7 +53,7 @@ class Countdown:
 def extend(monkeypatch):
     def extend(name="countdown"):
         usual = assembly.detectors_for
-        monkeypatch.setattr(assembly, "EXPERTS", (*assembly.EXPERTS, SevenAgo()))
+        monkeypatch.setattr(assembly, "EXPERTS", assembly.EXPERTS | {"seven_ago": SevenAgo()})
         monkeypatch.setattr(assembly, "detectors_for", lambda s: usual(s) | {name: Countdown()})
 
     return extend

@@ -92,9 +92,9 @@ def test_every_constant_may_be_traced(estimator, start, sample):
 
 
 def test_a_constant_is_named_by_the_end_of_its_path():
-    usual, changed = Series().constants, Series(constants={"experts.damping": 1}).constants
+    usual, changed = Series().constants, Series(constants={"smoothers.damping": 1}).constants
     [name] = [name for name in usual if usual[name] != changed[name]]
-    assert name.endswith(".experts.damping") and repr(changed[name]) == "1.0"
+    assert name.endswith(".smoothers.damping") and repr(changed[name]) == "1.0"
 
 
 @pytest.mark.parametrize(
@@ -126,6 +126,7 @@ def test_bad_options_are_refused(call, message):
         (None, Series(0), 0.0, (VALUES, 1.7e9 + 60.0 * HOUR), "as float32, these times"),
         (None, Series(0), 0.0, (VALUES, 1000 * SECONDS), "as int32, these times"),
         (Series(0), Series(24), 0.0, VALUES, "other options"),
+        (None, Regression(), np.zeros(3), (X, 1e20 * Y), "takes numbers up to 1e"),
         (None, Regression(), np.zeros(2), (X, Y), "expected 2 features"),
     ],
 )

@@ -26,7 +26,7 @@ STREAMS += ["regress", "keyed_regress", "classify", "text", "classes"]
 
 def case(name):
     with np.load(RELEASE / f"{name}.npz") as rows:
-        return dict(rows)
+        return {key: rows[key] for key in rows if key != "params"}  # With keys, that is a pickle.
 
 
 @pytest.mark.parametrize("name", STREAMS)

@@ -1,13 +1,12 @@
 """What an expert of a model is, and how a model asks all of its experts."""
 
 import dataclasses
-from collections import OrderedDict
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.core.pytree import static
+from clipsgd_jax.core.pytree import Members, static
 
 ByName = dict[str, Any]  # Each expert's state under its name, beside the model's own entries.
 
@@ -54,18 +53,8 @@ class Expert:
 
 
 @jax.tree_util.register_pytree_with_keys_class
-class ExpertDict(OrderedDict[str, Any]):
-    """Experts by name. Unlike a dict it keeps its order under JAX, and can key a cache."""
-
-    def __hash__(self) -> int:  # type: ignore[override]
-        return hash(tuple(self.items()))
-
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Expert]], tuple[str, ...]]:
-        return [(jax.tree_util.DictKey(name), each) for name, each in self.items()], tuple(self)
-
-    @classmethod
-    def tree_unflatten(cls, names: tuple[str, ...], experts: list[Expert]) -> Self:
-        return cls(zip(names, experts, strict=True))
+class ExpertDict(Members):
+    """A model's experts by name."""
 
     def counts(self) -> tuple[int, int]:
         """How many predictions there are in all, and how many of them do not look back."""

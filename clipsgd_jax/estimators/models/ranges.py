@@ -13,6 +13,8 @@ from clipsgd_jax.stats.running import RUN_DECAY, ema, run_length
 
 _RMS_OVER_MEAN = 1.2533  # Of a Gaussian's absolute value: √(π/2).
 
+LARGEST_SQUARED_32 = 1e15  # Sums of the squares of such numbers still fit float32.
+
 
 class RangesState(NamedTuple):
     center: jax.Array
@@ -29,7 +31,7 @@ class RangesState(NamedTuple):
 
 def bounded(values: jax.Array, *, squared: bool = True) -> jax.Array:
     """Clip numbers so that their sums are finite, also if ``squared``. Infinities become NaN."""
-    largest_32 = 1e15 if squared else 1e35
+    largest_32 = LARGEST_SQUARED_32 if squared else 1e35
     largest = largest_32 if values.dtype == jnp.float32 else 1e100
     return jnp.where(jnp.isfinite(values), jnp.clip(values, -largest, largest), jnp.nan)
 

@@ -35,6 +35,14 @@ class BiasState(NamedTuple):
     lead_rows: jax.Array  # The rows that had both.
 
 
+def _span(rows: jax.Array) -> jax.Array:
+    """The memory that weighs each row so far by its number.
+
+    A plain mean would never forget the first errors, which the blend made while still learning.
+    """
+    return (rows + 1) / 2
+
+
 @component
 class Bias:
     """The mean error of the rows that are not corrupt, and how it is shared among the rows.
@@ -85,8 +93,8 @@ class Bias:
         """A shape that is not known at the row is NaN."""
         known = ~jnp.isnan(regressors)
         rows, departures = state.rows + known, self._departures(state, regressors)
-        rates = 1 / jnp.minimum(rows[0], jnp.array(self.memories))
-        own_rates = per(known, jnp.minimum(rows, self.memories[0]))
+        rates = 1 / jnp.minimum(_span(rows[0]), jnp.array(self.memories))
+        own_rates = per(known, jnp.minimum(_span(rows), self.memories[0]))
         latest = Means(error, jnp.abs(error), regressors[0])
         means = jax.tree.map(lambda old, new: ema(old, new, rates), state.means, latest)
         changes = jax.tree.map(jnp.subtract, latest, state.means)
@@ -110,8 +118,9 @@ class Bias:
 
     def compared(self, state: BiasState, lead: jax.Array) -> BiasState:
         """Note by how much the near blend's prediction of a row was above the far one's."""
-        rows = jnp.minimum(state.lead_rows + 1, self.lead_memory)
-        return state._replace(lead=running_mean(state.lead, lead, rows), lead_rows=rows)
+        rows = state.lead_rows + 1
+        span = jnp.minimum(_span(rows), self.lead_memory)
+        return state._replace(lead=running_mean(state.lead, lead, span), lead_rows=rows)
 
     def _significance(self, effect: jax.Array, variance: jax.Array, rows: jax.Array) -> jax.Array:
         """From 0 to 1, for the mean of some rows with that variance."""

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Protocol
 import jax
 
 
-class Expert(Protocol):
+class SeriesExpert(Protocol):
     """Predicts a series' *rests*: what remains of its value once a repeating shape is taken out.
 
     There is a rest for each candidate shape, so ``rests`` is a vector, whose entries are unrelated

@@ -7,12 +7,11 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.core.fusion import computed_once
-from clipsgd_jax.core.pytree import Scalar, component, select, static
+from clipsgd_jax.core.pytree import Members, Scalar, component, select, static
 from clipsgd_jax.estimators.series.envelope import Screening
-from clipsgd_jax.estimators.series.expert import Expert
 from clipsgd_jax.estimators.series.frame import ADDITIVE, Frame
 from clipsgd_jax.estimators.series.horizon_blend import HorizonBlend, HorizonBlendState
-from clipsgd_jax.estimators.series.smoothers import DAMPED, LAST, SLOW, TREND, Smoothers
+from clipsgd_jax.estimators.series.smoothers import DAMPED, LAST, SLOW, TREND
 from clipsgd_jax.stats.arithmetic import modulo, per, power
 from clipsgd_jax.stats.band import Band, Edges
 from clipsgd_jax.stats.ml_poly import Blended, MLPoly
@@ -20,9 +19,6 @@ from clipsgd_jax.stats.ml_poly import Blended, MLPoly
 PENDING = 12  # Forecasts that wait at once. Fewer would fall on the same few phases of a cycle.
 # A start from a summary favours the first of these whose gain the robust level's exceeds.
 _LIKE_GAIN = {LAST: 1.0, DAMPED: 0.2, TREND: 0.04}
-
-# The smoothers come first, since the band and the stored summary use their trend.
-SeriesExperts = tuple[Smoothers, *tuple[Expert, ...]]
 
 
 class Pending(NamedTuple):
@@ -34,7 +30,7 @@ class Pending(NamedTuple):
 
 
 class ForecasterState(NamedTuple):
-    experts: tuple[Any, ...]
+    experts: dict[str, Any]
     near: HorizonBlendState
     far: HorizonBlendState
     pending: Pending
@@ -88,27 +84,29 @@ class Forecaster:
         width = near's · (far's / near's)^d
 
     Attributes:
+        experts: "smoothers" is first, since the band and the stored summary use their trend.
         least_power: the width grows as a power of h, from this to one.
     """
 
     shapes: int = static()
-    experts: SeriesExperts
+    experts: Members
     near: HorizonBlend
     far: HorizonBlend
     least_power: Scalar = 0.02
 
     @classmethod
-    def default(cls, experts: SeriesExperts, shapes: int, coverage: float) -> "Forecaster":
-        count, band = shapes * sum(expert.members for expert in experts), Band(coverage)
+    def default(cls, experts: Members, shapes: int, coverage: float) -> "Forecaster":
+        count, band = shapes * sum(expert.members for expert in experts.values()), Band(coverage)
         near = HorizonBlend(MLPoly(count, limit=10.0), band, memory=10.0)
         far = HorizonBlend(MLPoly(count, discount=0.9999, limit=10.0), band, memory=30.0)
         return cls(shapes, experts, near, far)
 
-    def _fresh_experts(self, rests: jax.Array) -> tuple[Any, ...]:
-        return tuple(expert.init(rests) for expert in self.experts)
+    def _fresh_experts(self, rests: jax.Array) -> dict[str, Any]:
+        return {name: expert.init(rests) for name, expert in self.experts.items()}
 
     def init(self) -> ForecasterState:
-        rests = jnp.zeros((PENDING, sum(expert.members for expert in self.experts), self.shapes))
+        members = sum(expert.members for expert in self.experts.values())
+        rests = jnp.zeros((PENDING, members, self.shapes))
         pending = Pending(rests, jnp.zeros((PENDING, 2)), jnp.zeros(PENDING))
         experts = self._fresh_experts(jnp.zeros(self.shapes))
         return ForecasterState(experts, self.near.init(), self.far.init(), pending, jnp.zeros(()))
@@ -127,8 +125,9 @@ class Forecaster:
         adds = jnp.arange(self.shapes) < ADDITIVE
         scale, lead, slope = (summary[name] * adds for name in ("scale", "lead", "slope"))
         known = {"rows": rows * (scale > 0), "scale": scale, "trend": rests + lead, "slope": slope}
-        smoothers, *others = self._fresh_experts(rests)
-        return first._replace(experts=(smoothers._replace(**known), *others), near=near, far=far)
+        experts = self._fresh_experts(rests)
+        experts["smoothers"] = experts["smoothers"]._replace(**known)
+        return first._replace(experts=experts, near=near, far=far)
 
     @property
     def _slow_shape(self) -> int:
@@ -136,8 +135,8 @@ class Forecaster:
         return min(self.shapes - 1, 1)
 
     def _rests(self, state: ForecasterState, steps: jax.Array) -> jax.Array:
-        pairs = zip(self.experts, state.experts, strict=True)
-        return computed_once(jnp.concatenate([expert.predict(own, steps) for expert, own in pairs]))
+        each = [expert.predict(state.experts[name], steps) for name, expert in self.experts.items()]
+        return computed_once(jnp.concatenate(each))
 
     def _widths(
         self, state: ForecasterState, horizon: jax.Array, distance: jax.Array | None = None
@@ -154,7 +153,7 @@ class Forecaster:
         self, state: ForecasterState, steps: jax.Array, weights: jax.Array
     ) -> jax.Array:
         """How far the trend would have gone after the smoothers let go of it."""
-        smoothers, own = self.experts[0], state.experts[0]
+        smoothers, own = self.experts["smoothers"], state.experts["smoothers"]
         steps = steps - smoothers.trend_steps(own, steps)[self._slow_shape]
         # The autoregression, which comes after the trend, carries it on too.
         share = jnp.sum(weights[TREND * self.shapes : smoothers.members * self.shapes])
@@ -201,13 +200,13 @@ class Forecaster:
 
     def _updated_experts(
         self, state: ForecasterState, made: Predicted, rests: jax.Array, shift: jax.Array
-    ) -> tuple[Any, ...]:
-        updated, first = [], 0
-        for expert, own in zip(self.experts, state.experts, strict=True):
+    ) -> dict[str, Any]:
+        updated, first = {}, 0
+        for name, expert in self.experts.items():
             predicted, first = made.rests[first : first + expert.members], first + expert.members
-            after = expert.update(own, predicted, rests, made.query.steps)
-            updated.append(select(shift, expert.moved(after, rests), after))
-        return tuple(updated)
+            after = expert.update(state.experts[name], predicted, rests, made.query.steps)
+            updated[name] = select(shift, expert.moved(after, rests), after)
+        return updated
 
     def _updated_far(
         self, state: ForecasterState, frame: Frame, value: jax.Array, accepted: jax.Array
