@@ -106,11 +106,11 @@ def with_finite_derivatives(function: Callable[..., Any]) -> Callable[..., Any]:
         leaves, structure = jax.tree.flatten(arguments)
 
         def flat(*leaves: Any) -> Any:
-            return function(*structure.unflatten(leaves))
+            return function(*jax.tree.unflatten(structure, leaves))
 
         def guarded(*leaves: Any) -> Any:
             closed, shapes = jax.make_jaxpr(flat, return_shape=True)(*leaves)
-            return jax.tree.structure(shapes).unflatten(_evaluate(closed, *leaves))
+            return jax.tree.unflatten(jax.tree.structure(shapes), _evaluate(closed, *leaves))
 
         return _with_rule(flat, functools.partial(_jvp, guarded))(*leaves)
 

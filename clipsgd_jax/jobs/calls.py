@@ -82,7 +82,8 @@ def track(
     _require_concrete("track", values, time, options)
     job = Job("track", options, state, in_place=in_place)
     table = tables.as_numbers("values", values)
-    times, keys = times_and_keys(values, time, keys, len(table.values), state and state.settings)
+    held = state.settings if state else None
+    times, keys = times_and_keys(values, time, keys, len(table.values), held)
     return labelled(job.run(Rows(table, times=times, keys=keys)), job.settings, values)
 
 

@@ -21,6 +21,8 @@ _HOMES = {
     "BankState": "stats.bank",
     "GateState": "stats.gate",
     "SkewState": "stats.skew",
+    "SeriesState": "estimators.of_series",
+    "ModelState": "estimators.of_models",
     "LevelState": "estimators.series.level",
     "GeneralState": "estimators.tuning.general",
     "LinearState": "estimators.tuning.linear",

@@ -69,7 +69,7 @@ CASES = {
     ),
     "Series": Case(*with_constant(cs.estimators.Series, "smoothers.damped"), (0.3, 0.1)),
     "Regression": Case(
-        *with_constant(cs.estimators.Regression, "lagged.ridge"),
+        *with_constant(cs.estimators.Regression, "lagged.fits.ridge"),
         (2.0, 20.0),
         (X, Y),
         WEIGHTS,
