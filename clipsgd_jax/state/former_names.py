@@ -15,7 +15,10 @@ _FIELDS = {
     "cycles.hand": "cycles.current",
 }
 # The smoothers were once a series' only expert, so their arrays were not under their name.
-_SMOOTHERS = re.compile(r"^(forecaster\.experts)\.(\w+)$")
+_SMOOTHERS = re.compile(
+    r"^(forecaster\.experts)\."
+    r"(last|quick|slow|damped|trend|damped_slope|slope|scale|length|rows|changes|weights)$"
+)
 _FORMER = re.compile(rf"\b(?:{'|'.join(map(re.escape, _FIELDS))})\b")
 
 

@@ -133,7 +133,7 @@ def test_real_kills(tmp_path):
     (tmp_path / "log.csv").write_text("".join(lines))
     program = (
         "from clipsgd_jax.cli import main, runtime; runtime.configure()\n"
-        "from clipsgd_jax.cli import saved; from clipsgd_jax.io import inputs\n"
+        "from clipsgd_jax.cli import saved; from clipsgd_jax.io.cells import inputs\n"
         "inputs._BLOCK_ROWS, saved._SECONDS_BETWEEN_SAVES = 20, 0.02; main.main()"
     )
 

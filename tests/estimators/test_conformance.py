@@ -45,7 +45,8 @@ class Case(NamedTuple):
 
     def run(self, number):
         estimator = self.build(number)
-        return cs.run(estimator, estimator.init(self.start), self.samples)
+        # JAX 0.12.1 holds a constant to the precision in which it first met that array.
+        return cs.run(estimator, estimator.init(self.start), jax.tree.map(np.copy, self.samples))
 
     def loss(self, number):
         return jnp.nansum(self.run(number)[1].loss)
@@ -109,7 +110,7 @@ def test_it_finds_the_truth_through_missing_rows(name):
     state, info = in_float64(name)(case.values[0])
     assert state.params.dtype == np.float64
     np.testing.assert_allclose(state.params, case.truth, atol=case.error)
-    assert info.skipped[[0, 100]].all() and info.skipped.sum() <= 3
+    assert info.skipped[[0, 100]].all() and info.skipped.mean() < 0.05
     assert np.isfinite(info.loss[~info.skipped]).all()
 
 

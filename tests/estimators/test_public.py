@@ -42,7 +42,7 @@ def test_series_is_track(dated):
     with jax.enable_x64():
         state, info = run(Series(**options), 0.0, (VALUES, SECONDS) if dated else VALUES)
     assert_same(info, result, "estimate expected lower upper score alarm firing shift memory")
-    assert info.alarm[400] and state.params == info.estimate[-1]
+    assert info.firing[400] and state.params == info.estimate[-1]
 
 
 @pytest.mark.slow

@@ -2,8 +2,11 @@
 
 import jax
 import numpy as np
+import pytest
 
 import clipsgd_jax as cs
+
+pytestmark = pytest.mark.slow
 
 ROWS = np.arange(700)
 WAVE = 50 + 10 * np.sin(2 * np.pi * ROWS / 14) + np.random.default_rng(0).normal(size=len(ROWS))

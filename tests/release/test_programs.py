@@ -38,5 +38,5 @@ def test_the_walkthrough_runs_unchanged_and_writes_the_same_columns(tmp_path, mo
     headers = {name: Path(f"{name}.csv").read_text().split()[0] for name in ("fitted", "grid")}
     assert headers == {
         "fitted": "time,host,latency_ms,latency_ms_prediction,latency_ms_score,latency_ms_alarm",
-        "grid": "alpha,clip_norm,loss,rms_error",
+        "grid": "host,alpha,clip_norm,loss,rms_error",
     }
