@@ -119,7 +119,7 @@ class Chart:
             axes.plot(places[buckets], heights, "o", label="alarm", **look)
         name = series_name(model.series[column], trace.key)
         count = int(trace.alarm_counts[column])
-        marked = f", the strongest {len(alarms)} alarms ringed" * (count > len(alarms))
+        marked = f", the strongest {len(alarms)} alarms ringed" if count > len(alarms) else ""
         axes.set_title(f"{label(name)}: {counted(count, 'incident')}{marked}", loc="left")
         if self._classes:
             named = range(0, len(self._classes), -(-len(self._classes) // 12))
@@ -133,7 +133,7 @@ class Chart:
         total = len(self._model.series) * (len(table.numbering.numbers) + table.numbering.expired)
         title = label(Path(table.source.name).name)
         if total > len(shown):
-            among = f" among the first {len(kept)}" * (total > len(kept))
+            among = f" among the first {len(kept)}" if total > len(kept) else ""
             title += f": {len(shown)} of {total:,} series, those with the most incidents{among}"
         by_score = itertools.groupby(shown, lambda each: each[0] if joint else each)
         groups = [list(group) for _, group in by_score]

@@ -59,7 +59,7 @@ class Fitter(Model):
 
     def names(self) -> list[str]:
         chances = [f"_probability_{label}" for label in self.settings.classes or ()]
-        edges = [*BAND_ENDINGS, "_firing"] * self.options.bands
+        edges = [*BAND_ENDINGS, "_firing"] if self.options.bands else []
         endings = ["", "_prediction", *chances, "_score", "_alarm", *edges]
         return [self.series[0] + ending for ending in endings]
 

@@ -81,7 +81,7 @@ class ForecastChart:
         _, keys, series = future.mean.shape
         first = itertools.islice(itertools.product(range(keys), range(series)), PANELS)
         shown = sorted(first, key=lambda each: each[::-1])
-        some = f": the first {PANELS} of {keys * series:,} series" * (keys * series > PANELS)
+        some = f": the first {PANELS} of {keys * series:,} series" if keys * series > PANELS else ""
         with panels.panels(path, [1.0] * len(shown), label(name) + some) as grid:
             for axes, (key, column) in zip(grid, shown, strict=True):
                 self._panel(axes, future, key, column, model.settings.coverage)

@@ -42,7 +42,7 @@ def _figures(found: Incident) -> list[str]:
 
     edges = spelled(found.lower, digits), spelled(found.upper, digits)
     value = spelled(found.value, min(digits + 5, 15))
-    return [value, spelled(found.expected, digits), " to ".join(edges) * all(edges)]
+    return [value, spelled(found.expected, digits), (" to ".join(edges) if all(edges) else "")]
 
 
 class Summary:
@@ -108,7 +108,7 @@ class Summary:
         used = [any(column[1:]) for column in zip(*table, strict=True)]
         table = [[cell for cell, keep in zip(row, used, strict=True) if keep] for row in table]
         titles = [
-            counted(count, noun) + f", the {best} {most}" * (count > most)
+            counted(count, noun) + (f", the {best} {most}" if count > most else "")
             for count, noun, best, most in [
                 (self._incidents, "incident", "strongest", LISTED),
                 (self._silences, "silence", "longest", LISTED_SILENCES),

@@ -61,7 +61,7 @@ def wall_clock(times: Times | None, rows: np.ndarray) -> np.ndarray:
 
 def time_name(roles: Roles, reading: Reading | None) -> str:
     zone = reading and reading.zone
-    return (roles.time or "position in the input") + f" ({zone})" * bool(zone)
+    return (roles.time or "position in the input") + (f" ({zone})" if zone else "")
 
 
 def time_axis(axes: Any, times: np.ndarray, *, calendar: bool) -> np.ndarray | None:

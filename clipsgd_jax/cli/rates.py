@@ -56,7 +56,11 @@ class Rates:
         marked, rates = self._labelled.all(), sorted(self._firing, reverse=True)
         tallies = [labelled.tally(rate, marked, self._firing[rate].all()) for rate in rates]
         table = [["--false-alarm-rate", "caught", "missed", "false", ""]] + [
-            [f"{rate:g}", *(f"{count:,}" for count in counts), "(this job)" * (rate == self._own)]
+            [
+                f"{rate:g}",
+                *(f"{count:,}" for count in counts),
+                ("(this job)" if rate == self._own else ""),
+            ]
             for rate, *counts in tallies
         ]
         total = counted(tallies[0].caught + tallies[0].missed, "incident")

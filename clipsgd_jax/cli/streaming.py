@@ -271,12 +271,12 @@ class Run:
         table = self.table
         rows = counted(self.rows, "new row" if table.resumed or table.problems.repeated else "row")
         keys = f", {counted(len(table.numbering.numbers), 'key')}" if table.roles.key else ""
-        keys += f" and {table.numbering.expired:,} that expired" * bool(table.numbering.expired)
+        keys += f" and {table.numbering.expired:,} that expired" if table.numbering.expired else ""
         times = table.problems.time_notes() if self.model.uses_times else []
         for line in [rows + keys, *table.problems.notes(), *times, *self.model.summary(), *report]:
             say(line)
         if signals:
-            kept = "; the state is saved" * bool(self.saved)
+            kept = "; the state is saved" if self.saved else ""
             say(f"stopped by {signal.Signals(signals[0]).name}{kept}")
             return 128 + signals[0]
         return 0

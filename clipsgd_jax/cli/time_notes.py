@@ -23,7 +23,7 @@ def duration(seconds: float) -> str:
         if size <= DAY and seconds >= 3 * size:
             return f"{seconds / size:,.1f} {unit}s"
     text = f"{seconds:.3g}"
-    return f"{text} second{'s' * (text != '1')}"
+    return f"{text} second{'s' if text != '1' else ''}"
 
 
 def _period(period: datetime.timedelta | int) -> str:

@@ -49,9 +49,10 @@ class Tracker(Model):
         return "track", {name: getattr(self.options, name) for name in _SETTINGS}
 
     def names(self) -> list[str]:
-        joint, firing = self.settings.joint, ["_firing"] * self.options.bands
+        joint, firing = self.settings.joint, (["_firing"] if self.options.bands else [])
         endings = ["", "_estimate", *([] if joint else ["_score", "_alarm"]), "_shift"]
-        endings += ["_rate"] * self.settings.counter + BAND_ENDINGS * self.options.bands
+        endings += ["_rate"] if self.settings.counter else []
+        endings += BAND_ENDINGS if self.options.bands else []
         endings += [] if joint else firing
         names = [name + ending for name in self.roles.values for ending in endings]
         shared = ["_score", "_alarm", "_causes", *firing] if joint else []
@@ -59,21 +60,26 @@ class Tracker(Model):
 
     def _answer(self, batch: Batch, result: Tracked) -> Answer:
         score, alarm, causes = result.score, result.alarm, result.causes
-        each = [batch.values, result.estimate, *([score, alarm] * (causes is None)), result.shift]
+        each = [
+            batch.values,
+            result.estimate,
+            *([score, alarm] if causes is None else []),
+            result.shift,
+        ]
         if result.rate is None:
             self._counters.add(batch.values, batch.key_numbers)
         else:
             each.append(result.rate)
         if self.options.bands:
             each += [result.expected, finite(result.lower), finite(result.upper)]
-            each += [result.firing] * (causes is None)
+            each += [result.firing] if causes is None else []
         columns = [*itertools.chain(*zip(*map(number_columns, each), strict=True))]
         if causes is not None:
             blamed, names = np.full(len(batch), "", object), self.roles.values
             for row in np.flatnonzero(alarm):
                 blamed[row] = "|".join(names[index] for index in np.flatnonzero(causes[row]))
             columns += [numbers(score), numbers(alarm), pa.array(blamed, pa.string())]
-            columns += [numbers(result.firing)] * self.options.bands
+            columns += [numbers(result.firing)] if self.options.bands else []
             # An alarm with no single cause is marked on every series.
             alarm = alarm[:, None] & (causes | ~causes.any(axis=1, keepdims=True))
             score = np.broadcast_to(score[:, None], alarm.shape)
@@ -90,7 +96,7 @@ class Tracker(Model):
     def summary(self) -> list[str]:
         notes = [self.state and time_note(self.state)]
         if names := [self.roles.values[index] for index in self._counters.found()]:
-            only = f" --columns {','.join(names[:12])}" * (names != self.roles.values)
+            only = f" --columns {','.join(names[:12])}" if names != self.roles.values else ""
             notes.append(
                 f"{listed(names)} {'look' if names[1:] else 'looks'} like a running total; to "
                 f"follow the increase, pass --counter{only}"

@@ -108,7 +108,9 @@ def plot(out: Path) -> Path:
         for axes, (hidden, convexity) in zip(panels, cases, strict=True):
             for scored, dashes in (("after", "-"), ("before", ":")):
                 rows = table.where(hidden=hidden, scored=scored)
-                label = f"scored {scored} the update" + " (as in the paper)" * (scored == "after")
+                label = f"scored {scored} the update" + (
+                    " (as in the paper)" if scored == "after" else ""
+                )
                 look = {"color": colors["clipped_sgd"], "linestyle": dashes, "label": label}
                 tables.band(axes, rows.where(m=convexity), "alpha", **look)
                 for value in rows.where(method="self_tuning")["median"]:

@@ -78,7 +78,7 @@ def forecast(state: StreamState, steps: int) -> Forecast:
     if not isinstance(state, StreamState) or state.settings.kind != "track":
         raise TypeError("forecast takes the .state of a result of track")
     settings, steps = state.settings, whole_number("steps", steps, 1, MOST_STEPS)
-    keys = (steps, *[settings.keys] * settings.keyed)
+    keys = (steps, *([settings.keys] if settings.keyed else []))
     if (count := steps * settings.keys * settings.columns) > MOST_VALUES:
         raise ValueError(f"a forecast of {count:,} values is past the limit of {MOST_VALUES:,}")
 
@@ -97,7 +97,7 @@ def forecast(state: StreamState, steps: int) -> Forecast:
     instants, offsets = schedule.next_times(clock, steps, settings.time == "dates", settings.zone)
 
     stamps = np.repeat(np.stack([instants, offsets], axis=-1), settings.columns, axis=1)
-    shape = (*keys, *[settings.columns] * (not settings.flat))
+    shape = (*keys, *([settings.columns] if not settings.flat else []))
     names, order = _in_key_order(state)
     bands = _bands(state, stamps).reshape(steps, settings.keys, settings.columns, 4)[:, order]
     mean, median, lower, upper = np.moveaxis(bands, -1, 0).reshape(4, *shape)

@@ -148,7 +148,7 @@ def _held(state: StreamState, streams: np.ndarray, names: Iterable[str]) -> Reco
 
 def _still_open(state: StreamState) -> Records:
     left, reported = (state.in_use(f"incident.watch.{name}") for name in ("left", "reported"))
-    names = [f"record.{name}" for name in _NAMES] + ["causes"] * state.settings.joint
+    names = [f"record.{name}" for name in _NAMES] + (["causes"] if state.settings.joint else [])
     return _held(state, np.flatnonzero((left > 0) & reported), names)
 
 

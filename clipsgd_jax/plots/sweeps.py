@@ -29,7 +29,7 @@ def _text(value: Any) -> str:
     return (
         numbers[0]
         if np.ndim(value) == 0
-        else f"[{', '.join(numbers)}{', …' * (np.size(value) > 4)}]"
+        else f"[{', '.join(numbers)}{', …' if np.size(value) > 4 else ''}]"
     )
 
 
@@ -75,7 +75,7 @@ def _bands(axes: Any, places: np.ndarray, lines: list[Line], marker: str) -> Non
     if any(label for label, _ in lines):
         diverged = ~np.isfinite(edges[:, 1]).any(axis=1) if marker else np.isinf(edges[:, 1, -1])
         labels = [
-            style.literal(label) + " (diverged)" * bool(lost)
+            style.literal(label) + (" (diverged)" if lost else "")
             for (label, _), lost in zip(lines, diverged, strict=True)
         ]
         axes.legend(drawn, labels)
@@ -133,7 +133,7 @@ def _side_by_side(axes: Any, rivals: Rivals) -> None:
         (point,) = axes.plot(place, each.median, "o", markersize=7)
         axes.plot([place, place], [each.p05, each.p95], color=point.get_color())
     labels = [
-        style.literal(n) + "\n(diverged)" * bool(np.isinf(r.median)) for n, r in rivals.items()
+        style.literal(n) + ("\n(diverged)" if np.isinf(r.median) else "") for n, r in rivals.items()
     ]
     axes.set_xticks(range(len(rivals)), labels)
     axes.set_xlim(-0.5, len(rivals) - 0.5)
@@ -185,4 +185,4 @@ def draw(result: SweepResult, score: str, path: Path | None) -> Figure:
 def _caption(score: str, result: SweepResult, *, band: bool) -> str:
     if len(result.seeds) == 1:
         return score
-    return f"{score}: median{' and 5–95%' * band} of {len(result.seeds)} seeds"
+    return f"{score}: median{' and 5–95%' if band else ''} of {len(result.seeds)} seeds"

@@ -58,7 +58,7 @@ class StreamState:
         """
         settings, params = self.settings, self.in_use("params")
         if settings.kind == "track":
-            per_key = params.reshape(-1, *[settings.columns] * (not settings.flat)).copy()
+            per_key = params.reshape(-1, *([settings.columns] if not settings.flat else [])).copy()
         else:
             per_key = in_column_order(params, settings).copy()
         if not settings.keyed:

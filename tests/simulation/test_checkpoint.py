@@ -37,27 +37,16 @@ def released(tmp_path):
 
 @pytest.mark.parametrize("task", ["mean", "regression"])
 def test_a_checkpoint_of_the_first_release_resumes(released, computed, task):
-    """Format 1 holds only a digest of the program: while its text holds, nothing is run again."""
+    """Format 1 holds only a digest of a program that has changed, so its runs are checked."""
     expected = np.array(json.loads((released / f"{task}.json").read_text()), np.float32)
     result = RELEASE["sweep"](task, checkpoint=released / task)
-    assert sorted(computed) == [cell for cell in range(12) if cell % 4 >= 2]  # The last two seeds.
+    assert sorted(computed) == list(range(12))
     np.testing.assert_array_equal(result.curve[:, :2], expected[:, :2])
     np.testing.assert_allclose(result.curve, expected, rtol=1e-4)
     np.testing.assert_array_equal(
         RELEASE["sweep"](task, checkpoint=released / task).curve, result.curve
     )
-    assert len(computed) == 6
-
-
-def test_under_another_program_all_its_runs_are_compared(released, computed, monkeypatch):
-    identify = sweep_module.identify
-    monkeypatch.setattr(
-        sweep_module, "identify", lambda *job: identify(*job)._replace(fingerprint="edited")
-    )
-    result = RELEASE["sweep"]("mean", checkpoint=released / "mean")
-    assert sorted(computed) == list(range(12))
-    expected = json.loads((released / "mean.json").read_text())
-    np.testing.assert_allclose(result.curve, expected, rtol=1e-4)
+    assert len(computed) == 12 + 6  # The runs that were added have a digest of today.
 
 
 @pytest.mark.parametrize("change", [{"clip_norm": 3.1}, {"seeds": 1}, {"seeds": [0, 5, 2, 3]}])

@@ -280,7 +280,7 @@ def choose_roles(
             _require_numbers(profiles, values, target)
 
     if target and earlier is not None:
-        numeric += [target] * (target in earlier)
+        numeric += [target] if target in earlier else []
     elif (
         target
         and not request.has_classes

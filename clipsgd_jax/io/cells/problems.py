@@ -33,11 +33,13 @@ class _Tally:
         lines = self.lines[:most]
         more = ", ..." if self.count > len(lines) and most > 1 else ""
         file = f" of {self._file}" if self._file else ""
-        return f"{self._unit}{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}{file}{more}"
+        return (
+            f"{self._unit}{'s' if len(lines) > 1 else ''} {', '.join(map(str, lines))}{file}{more}"
+        )
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'s' if count != 1 else ''}"
 
 
 class Problems:

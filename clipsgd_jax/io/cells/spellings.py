@@ -124,7 +124,9 @@ def of_file(
     ``order`` is the user's, and ``preferred`` is the spelling of earlier input, which breaks a tie.
     """
     if pa.types.is_temporal(sample.type):
-        return [STORED] * (pa.types.is_date(sample.type) or pa.types.is_timestamp(sample.type))
+        return (
+            [STORED] if pa.types.is_date(sample.type) or pa.types.is_timestamp(sample.type) else []
+        )
     # Trying every spelling would be most of the work on a folder of small parts.
     is_known = len(preferred) == 1 and not date_order(preferred[0]) and len(sample)
     if is_known and not np.isnan(read_stamps(sample, preferred[0], decimal).instants).any():

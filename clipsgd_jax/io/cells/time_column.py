@@ -314,9 +314,9 @@ class TimeColumn:
         reading, notes = self.reading, []
         if len(reading.spellings) == 1:
             [spelling] = reading.spellings
-            notes += [f"Unix time in {spelling.split()[-1]}"] * (spelling in UNIX)
-            notes += ["a spreadsheet's day numbers"] * (spelling == SERIAL)
-            notes += ["digits of a date"] * (spelling in COMPACT)
+            notes += [f"Unix time in {spelling.split()[-1]}"] if spelling in UNIX else []
+            notes += ["a spreadsheet's day numbers"] if spelling == SERIAL else []
+            notes += ["digits of a date"] if spelling in COMPACT else []
             notes += [_ORDERS[order]] if (order := spellings.date_order(spelling)) else []
         name = f"{self.name} and {reading.hours}" if reading.hours and self.is_used else self.name
         return name + "".join(f" ({note})" for note in notes)
@@ -324,16 +324,17 @@ class TimeColumn:
     def notes(self) -> list[str]:
         """Why rows are counted, or what ``--timezone`` does, where that may come as a surprise."""
         reading, counted = self.reading, "so rows are counted as equal steps"
-        example = f", such as {self.example[:40]!r}," * bool(self.example)
+        example = f", such as {self.example[:40]!r}," if self.example else ""
         if reading.is_ignored:
             return [f"the times in {self.name} are ignored, {counted}"]
         if not reading.spellings:
             return [f"the times in {self.name}{example} cannot be read, {counted}"]
         if len(reading.spellings) > 1:
             orders = " or ".join(sorted(map(str, map(spellings.date_order, reading.spellings))))
+            until = " until a date shows the order" if self._source.live else ""
             return [
                 f"day and month cannot be told apart in {self.name}{example} {counted}"
-                f"{' until a date shows the order' * self._source.live}; pass --date-order {orders}"
+                f"{until}; pass --date-order {orders}"
             ]
         if not self.is_used:
             kinds = ["numbers", "dates"][:: 1 if reading.calendar else -1]

@@ -17,7 +17,7 @@ def partition_of(part: Path, folder: Path) -> dict[str, str]:
     """The columns that folders such as ``host=web`` stand for. The parts lack them."""
     pairs = (name.split("=", 1) for name in part.relative_to(folder).parent.parts if "=" in name)
     unquote = urllib.parse.unquote
-    return {unquote(name): unquote(value) * (value != _HIVE_NULL) for name, value in pairs}
+    return {unquote(name): (unquote(value) if value != _HIVE_NULL else "") for name, value in pairs}
 
 
 def _in_nanoseconds(times: pa.Array) -> pa.Array:

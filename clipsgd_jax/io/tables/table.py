@@ -220,7 +220,7 @@ class Table:
         parts = [
             f"target: {roles.target}; features: {values}" if roles.target else f"series: {values}"
         ]
-        parts += [f"key: {listed(roles.keys)}"] * bool(roles.key)
+        parts += [f"key: {listed(roles.keys)}"] if roles.key else []
         parts += [f"time: {self.clock.description()}"] if self.clock else []
         parts += [f"labels: {labels}"] if labels else []
         if any(form.decimal == "," for form in roles.formats.values()):
