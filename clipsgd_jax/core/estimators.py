@@ -5,14 +5,22 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 import jax
-import jax.numpy as jnp
 import optax
 
 from clipsgd_jax.core.checks import require_non_negative, require_positive, require_step_above_grain
 from clipsgd_jax.core.clipping import clipped_step, length
 from clipsgd_jax.core.losses import Loss, value_and_gradient
 from clipsgd_jax.core.projections import Projection
-from clipsgd_jax.core.pytree import PyTree, Scalar, as_floats, component, select, static
+from clipsgd_jax.core.pytree import (
+    PyTree,
+    Scalar,
+    all_finite,
+    as_floats,
+    component,
+    constant_unless,
+    select,
+    static,
+)
 from clipsgd_jax.core.schedules import Schedule, value_at
 from clipsgd_jax.core.transformation import Counts
 
@@ -121,6 +129,11 @@ class OptaxEstimator:
         return OptaxState(params, params, self._transformation().init(params))
 
     def step(self, state: OptaxState, sample: Any) -> tuple[OptaxState, StepInfo]:
+        estimator, before = constant_unless(all_finite(sample), (self, state))
+        after, info = estimator._step(before, sample)
+        return select(info.skipped, state, after), info
+
+    def _step(self, state: OptaxState, sample: Any) -> tuple[OptaxState, StepInfo]:
         def value_fn(params: PyTree) -> jax.Array:
             return self.loss(params, sample)
 
@@ -133,8 +146,7 @@ class OptaxEstimator:
             iterate = self.projection(iterate)
         params = iterate if self.readout is None else self.readout(inner, iterate)
         size = length(gradient)
-        moved = select(size.finite, OptaxState(params, iterate, inner), state)
-        return moved, StepInfo(value, size.value, jnp.logical_not(size.finite))
+        return OptaxState(params, iterate, inner), StepInfo(value, size.value, ~size.finite)
 
 
 def from_optax(

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from clipsgd_jax.core.checks import require_same_shapes
 from clipsgd_jax.core.clipping import Difference, Outer, formed
-from clipsgd_jax.core.pytree import PyTree, as_floats, require_real, select
+from clipsgd_jax.core.pytree import PyTree, all_finite, as_floats, constant_unless, require_real
 from clipsgd_jax.core.sums import total
 
 __all__ = ["linear_regression", "logistic", "mean"]
@@ -71,9 +71,7 @@ def value_and_gradient(loss: Loss, params: PyTree, sample: Any) -> tuple[jax.Arr
     """Evaluate a loss and its gradient, which stays in two factors for the linear models."""
     if not any(loss is known for known in (mean, linear_regression, logistic)):
         return jax.value_and_grad(loss)(params, sample)
-    # This changes no value. It keeps a skipped row's NaN out of derivatives taken through a run.
-    finite = jnp.all(jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(sample)]))
-    params = select(finite, params, jax.lax.stop_gradient(params))
+    params = constant_unless(all_finite(sample), params)
     if loss is mean:
         return loss(params, sample), _difference(params, sample)
     features, prediction, target = linear_parts(params, sample)

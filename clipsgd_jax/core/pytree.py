@@ -83,6 +83,21 @@ def select(condition: Any, if_true: _T, if_false: _T) -> _T:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
+def all_finite(tree: PyTree) -> jax.Array:
+    return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
+
+
+def constant_unless(condition: Any, tree: _T) -> _T:
+    """The same values, with derivatives only under a condition: a skipped row's would be NaN."""
+
+    def guarded(leaf: Any) -> Any:
+        if not isinstance(leaf, jax.core.Tracer) or not jnp.issubdtype(leaf.dtype, jnp.inexact):
+            return leaf
+        return jnp.where(condition, leaf, jax.lax.stop_gradient(leaf))
+
+    return jax.tree.map(guarded, tree)
+
+
 def named(tree: PyTree) -> dict[str, Any]:
     """A tree's leaves by their dotted paths, in the order in which JAX flattens it."""
     return {

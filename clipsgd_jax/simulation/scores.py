@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.core.branching import rarely
-from clipsgd_jax.core.pytree import PyTree, component, select
+from clipsgd_jax.core.pytree import PyTree, all_finite, component, constant_unless
 from clipsgd_jax.core.sums import total
 from clipsgd_jax.simulation.checks import require_function
 
@@ -52,18 +52,12 @@ def as_measure(measure: Measure | None) -> Measure | None:
     return _Plain(measure) if jax.tree_util.all_leaves([measure]) else measure
 
 
-def _all_finite(tree: PyTree) -> jax.Array:
-    return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
-
-
 def score_before(estimator: Any, state: Any, sample: Any, measure: Measure | None) -> jax.Array:
     """A row's measure, or else its loss. A row that a missing value spoils adds nothing."""
-    complete = _all_finite(sample)
+    complete = all_finite(sample)
     score: Any
     if function := measure or getattr(estimator, "loss", None):
-        # This changes no value. It keeps such a row's NaN out of derivatives.
-        params = select(complete, state.params, jax.lax.stop_gradient(state.params))
-        score = jnp.asarray(function(params, sample))
+        score = jnp.asarray(function(constant_unless(complete, state.params), sample))
     elif (score := getattr(estimator.step(state, sample)[1], "loss", None)) is None:
         raise TypeError(
             f"{type(estimator).__name__} has no loss, nor has its info, and the stream has no "
@@ -74,4 +68,4 @@ def score_before(estimator: Any, state: Any, sample: Any, measure: Measure | Non
     score = score.reshape(()).astype(float)
     spoiled = ~complete & ~jnp.isfinite(score)
     # An estimate that has diverged is still to blame for its score.
-    return rarely(spoiled, lambda: jnp.where(_all_finite(state.params), 0, score), score)
+    return rarely(spoiled, lambda: jnp.where(all_finite(state.params), 0, score), score)
