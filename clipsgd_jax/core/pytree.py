@@ -83,15 +83,21 @@ def select(condition: Any, if_true: _T, if_false: _T) -> _T:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
+def _is_float(leaf: Any) -> bool:
+    return jnp.issubdtype(getattr(leaf, "dtype", type(leaf)), jnp.inexact)
+
+
 def all_finite(tree: PyTree) -> jax.Array:
-    return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
+    """Of the floats in a tree. A sample may also hold integers or random keys."""
+    floats = (leaf for leaf in jax.tree.leaves(tree) if _is_float(leaf))
+    return jnp.array([jnp.isfinite(leaf).all() for leaf in floats]).all()
 
 
 def constant_unless(condition: Any, tree: _T) -> _T:
     """The same values, with derivatives only under a condition: a skipped row's would be NaN."""
 
     def guarded(leaf: Any) -> Any:
-        if not isinstance(leaf, jax.core.Tracer) or not jnp.issubdtype(leaf.dtype, jnp.inexact):
+        if not isinstance(leaf, jax.core.Tracer) or not _is_float(leaf):
             return leaf
         return jnp.where(condition, leaf, jax.lax.stop_gradient(leaf))
 

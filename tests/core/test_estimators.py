@@ -183,3 +183,14 @@ def test_a_step_below_the_grain_of_float32_is_refused_and_taken_in_64_bits():
             call()
     with jax.enable_x64():
         assert cs.run(estimator, estimator.init(1e7), rows)[0].params == 1e7 + 1
+
+
+def test_an_optax_estimators_sample_may_hold_a_random_key():
+    def loss(params, sample):
+        key, value = sample
+        return (params - value - jax.random.uniform(key, maxval=1e-6)) ** 2 / 2
+
+    estimator = cs.from_optax(loss, optax.sgd, learning_rate=0.5)
+    keys, values = jax.random.split(jax.random.key(0), 3), jnp.array([8.0, jnp.nan, 8.0])
+    state, info = cs.run(estimator, estimator.init(0.0), (keys, values))
+    assert round(float(state.params), 3) == 6 and info.skipped.tolist() == [False, True, False]
