@@ -30,7 +30,8 @@ lint: $(VENV)/installed
 PYTEST_FLAGS ?= -q -n auto --dist loadfile
 # What leans most on a version of JAX, optax or pyarrow, and one job of each kind.
 ENGINE_TESTS := tests/test_kernels.py tests/test_context.py tests/test_smoke.py \
-	tests/engine/test_lanes.py tests/engine/test_program_cache.py tests/core/test_derivatives.py \
+	tests/engine/test_lanes.py tests/engine/test_program_cache.py \
+	tests/engine/test_reductions.py tests/core/test_derivatives.py \
 	tests/core/test_transformation.py tests/io tests/data
 
 $(VENV)/installed: pyproject.toml $(CONSTRAINTS)

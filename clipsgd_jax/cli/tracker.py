@@ -46,7 +46,10 @@ class Tracker(Model):
         self.series = [name + suffix for name in roles.values]
 
     def _asked(self) -> tuple[str, dict[str, Any]]:
-        return "track", {name: getattr(self.options, name) for name in _SETTINGS}
+        asked = {name: getattr(self.options, name) for name in _SETTINGS}
+        if len(self.options.period or ()) == 1:  # Only by itself does 0 stand for none.
+            [asked["period"]] = self.options.period
+        return "track", asked
 
     def names(self) -> list[str]:
         joint, firing = self.settings.joint, (["_firing"] if self.options.bands else [])

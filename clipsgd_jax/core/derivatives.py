@@ -13,12 +13,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from clipsgd_jax.core.rewriting import rewritten
+
 _ELEMENTWISE = {
     *("mul", "div", "rem", "square", "integer_pow", "pow", "sqrt", "rsqrt"),
     *("exp", "exp2", "expm1", "log", "log1p", "logistic", "tanh"),
 }
 _ACROSS_AN_AXIS = {"dot_general", "reduce_max", "reduce_min", "reduce_prod"}
-_BODIES = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vmap_call": "call"}
 
 
 def _finite(array: jax.Array) -> jax.Array:
@@ -63,35 +64,15 @@ def _with_rule(function: Callable[..., Any], rule: Callable[..., Any]) -> Callab
     return wrapped
 
 
-def _apply(equation: Any, inputs: list[Any]) -> Sequence[Any]:
-    name, params = equation.primitive.name, equation.params
-    if name in _BODIES:
-        return _evaluate(params[_BODIES[name]], *inputs)
-    if name == "cond":
-        branches = [functools.partial(_evaluate, each) for each in params["branches"]]
-        return jax.lax.switch(inputs[0], branches, *inputs[1:])
-    operation = functools.partial(equation.primitive.bind, **params)
+def _guarded(equation: Any, inputs: list[Any]) -> jax.Array | None:
+    name = equation.primitive.name
     is_real = all(jnp.issubdtype(each.aval.dtype, jnp.floating) for each in equation.outvars)
     if not is_real or name not in _ELEMENTWISE | _ACROSS_AN_AXIS:
-        return jax.tree.leaves(operation(*inputs))
+        return None
+    operation = functools.partial(equation.primitive.bind, **equation.params)
     tangent = _by_slopes if name in _ELEMENTWISE else _at_finite_point
     guarded = _with_rule(operation, lambda at, by: (operation(*at), tangent(operation, at, by)))
-    return [guarded(*inputs)]
-
-
-def _evaluate(closed: Any, *inputs: Any) -> list[Any]:
-    jaxpr = closed.jaxpr
-    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *inputs], strict=True))
-
-    def read(variable: Any) -> Any:
-        if hasattr(variable, "val"):  # A literal.
-            return jnp.asarray(variable.val, variable.aval.dtype)
-        return known[variable]
-
-    for equation in jaxpr.eqns:
-        outputs = _apply(equation, [*map(read, equation.invars)])
-        known.update(zip(equation.outvars, outputs, strict=True))
-    return [*map(read, jaxpr.outvars)]
+    return guarded(*inputs)
 
 
 def with_finite_derivatives(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -108,10 +89,6 @@ def with_finite_derivatives(function: Callable[..., Any]) -> Callable[..., Any]:
         def flat(*leaves: Any) -> Any:
             return function(*jax.tree.unflatten(structure, leaves))
 
-        def guarded(*leaves: Any) -> Any:
-            closed, shapes = jax.make_jaxpr(flat, return_shape=True)(*leaves)
-            return jax.tree.unflatten(jax.tree.structure(shapes), _evaluate(closed, *leaves))
-
-        return _with_rule(flat, functools.partial(_jvp, guarded))(*leaves)
+        return _with_rule(flat, functools.partial(_jvp, rewritten(flat, _guarded)))(*leaves)
 
     return wrapped

@@ -18,6 +18,7 @@ import numpy as np
 
 from clipsgd_jax.core.protocol import Monitor
 from clipsgd_jax.engine import context, driver, programs, tiles
+from clipsgd_jax.engine.reductions import without_reductions
 from clipsgd_jax.engine.tiles import Arrays
 from clipsgd_jax.engine.young import Young
 
@@ -54,7 +55,7 @@ def _advance(
         vector[span].reshape((*axis, *one.shape)).astype(one.dtype)
         for one, span in zip(layout, _spans([streams * one.size for one in layout]), strict=True)
     ]
-    step = jax.vmap(monitor.step) if axis else monitor.step
+    step = without_reductions(jax.vmap(monitor.step) if axis else monitor.step)
     state, outputs = step(jax.tree.unflatten(structure, leaves), row)
     parts = [part.ravel() for part in [*jax.tree.leaves(state), *outputs.values()]]
     name = json.dumps([(name, each.shape, each.dtype.name) for name, each in outputs.items()])

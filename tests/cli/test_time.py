@@ -39,6 +39,12 @@ def hourly(write):
     return hourly
 
 
+def test_a_period_of_zero_turns_the_cycles_off(clipsgd, hourly):
+    hourly()
+    result = clipsgd("track m.csv --period 0")
+    assert result.status == 0 and "step: 1 hour" in result.err and "1 day" not in result.err
+
+
 def test_track_gives_the_librarys_answers_and_says_what_it_found(clipsgd, hourly):
     kept = np.delete(np.arange(len(TIMES)), [300, 301, 500])
     hourly(kept)
