@@ -10,7 +10,14 @@ import numpy as np
 from clipsgd_jax.core.pytree import Scalar, as_floats, component, static
 from clipsgd_jax.data.labels import MOST_CLASSES
 from clipsgd_jax.estimators.models.ranges import LARGEST_SQUARED_32
-from clipsgd_jax.estimators.pure import Arrays, Options, advance, as_real, first_arrays
+from clipsgd_jax.estimators.pure import (
+    Arrays,
+    Options,
+    absolute_error,
+    advance,
+    as_real,
+    first_arrays,
+)
 from clipsgd_jax.estimators.settings import Settings, checked, whole_number
 
 
@@ -21,11 +28,13 @@ class ModelState:
         params, intercept: the linear model of the features, in their own units.
         arrays: those of the method, under the names that ``regress`` and ``classify`` store. They
             are not public.
+        started: there has been a target.
     """
 
     params: jax.Array
     intercept: jax.Array
     arrays: Arrays
+    started: jax.Array
 
 
 @component
@@ -60,14 +69,16 @@ class _Model(Options):
 
     def _start(self, weights: jax.Array) -> ModelState:
         arrays = first_arrays(self._monitor(self._settings(len(weights))))
-        return ModelState(weights, jnp.zeros(weights.shape[1:], weights.dtype), arrays)
+        intercept = jnp.zeros(weights.shape[1:], weights.dtype)
+        return ModelState(weights, intercept, arrays, jnp.array(False))
 
     def _advance(self, state: ModelState, features: Any, target: Any) -> tuple[ModelState, Arrays]:
         settings, kind = self._settings(len(state.params)), state.params.dtype
         row = jnp.concatenate([features, jnp.full(settings.spare, jnp.nan), target[None]])
         arrays, outputs = advance(self._monitor(settings), state.arrays, row)
         linear = arrays["params"].astype(kind)
-        return ModelState(linear[: settings.columns], linear[-1], arrays), outputs
+        started = state.started | jnp.isfinite(target)
+        return ModelState(linear[: settings.columns], linear[-1], arrays, started), outputs
 
 
 def _weights(params: Any, outputs: tuple[int, ...] = ()) -> jax.Array:
@@ -125,10 +136,9 @@ class Regression(_Model):
 
     def step(self, state: ModelState, sample: Any) -> tuple[ModelState, ModelInfo]:
         features, target = _parted(state, sample)
-        state, outputs = self._advance(state, features, target)
-        error = target - outputs["prediction"]
-        loss = jnp.abs(jnp.where(jnp.isfinite(error), error, 0))
-        return state, ModelInfo(**outputs, loss=loss, skipped=~jnp.isfinite(target))
+        after, outputs = self._advance(state, features, target)
+        loss, _ = absolute_error(target, outputs["prediction"], state.started)
+        return after, ModelInfo(**outputs, loss=loss, skipped=~jnp.isfinite(target))
 
     def require_readable(self, samples: Any) -> None:
         """Raise if most of a column is too large for JAX's 32-bit mode. A few rows are outliers."""

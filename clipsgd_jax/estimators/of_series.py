@@ -10,7 +10,14 @@ import numpy as np
 from clipsgd_jax.core.pytree import Scalar, as_floats, component, static
 from clipsgd_jax.core.sums import total
 from clipsgd_jax.data.durations import WEEK
-from clipsgd_jax.estimators.pure import Arrays, Options, advance, as_real, first_arrays
+from clipsgd_jax.estimators.pure import (
+    Arrays,
+    Options,
+    absolute_error,
+    advance,
+    as_real,
+    first_arrays,
+)
 from clipsgd_jax.estimators.settings import Settings, checked, require_dates
 
 _MOST_ROUNDING = 0.05  # Of a step: how far rounding may move a time, and still pass for jitter.
@@ -25,12 +32,14 @@ class SeriesState:
         dated: where cycles are found from dates, the arrays for samples with seconds. ``init``
             cannot know which samples will come, and a scan's carry cannot change its shape.
         weeks: in float32, the weeks from 1970 to the first time, from which seconds then count.
+        started: each series has had a value.
     """
 
     params: jax.Array
     arrays: Arrays
     dated: Arrays | None
     weeks: jax.Array
+    started: jax.Array
 
 
 @component
@@ -137,7 +146,8 @@ class Series(Options):
             return jax.tree.map(lambda one: jnp.broadcast_to(one, columns + one.shape), first)
 
         dated = arrays(True) if self.period is None else None
-        return SeriesState(params, arrays(False), dated, jnp.full((), jnp.nan, float))
+        weeks, started = jnp.full((), jnp.nan, float), jnp.zeros(params.shape, bool)
+        return SeriesState(params, arrays(False), dated, weeks, started)
 
     def step(self, state: SeriesState, sample: Any) -> tuple[SeriesState, SeriesInfo]:
         value, seconds = _parted(sample)
@@ -161,11 +171,11 @@ class Series(Options):
         arrays, outputs = each(getattr(state, field) or {}, value)
         estimate = outputs["estimate"]
         params = jnp.where(jnp.isnan(estimate), state.params, estimate).astype(state.params.dtype)
-        error = outputs.get("rate", value) - outputs["expected"]
-        loss = total(jnp.abs(jnp.where(jnp.isfinite(error), error, 0)))
+        followed = outputs.get("rate", value)
+        errors, started = absolute_error(followed, outputs["expected"], state.started)
         after: dict[str, Any] = {field: arrays, "params": params, "weeks": weeks}
-        info = SeriesInfo(**outputs, loss=loss, skipped=~jnp.any(jnp.isfinite(value)))
-        return dataclasses.replace(state, **after), info
+        info = SeriesInfo(**outputs, loss=total(errors), skipped=~jnp.any(jnp.isfinite(value)))
+        return dataclasses.replace(state, started=started, **after), info
 
     def require_readable(self, samples: Any) -> None:
         """Raise if JAX's 32-bit mode would spoil the times of some rows."""

@@ -52,6 +52,19 @@ def as_real(values: Any) -> jax.Array:
     return jnp.asarray(values, float)
 
 
+def absolute_error(
+    value: jax.Array, prediction: jax.Array, started: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """A row's error, and whether there has now been a value.
+
+    It is zero for a missing value and for the first, which nothing predicts. A prediction that has
+    diverged has an infinite one, or its setting would win a sweep.
+    """
+    present, error = jnp.isfinite(value), value - prediction
+    size = jnp.abs(jnp.where(jnp.isnan(error), jnp.inf, error))
+    return jnp.where(present & started, size, 0), started | present
+
+
 def _definite(state: Any) -> Arrays:
     """Named arrays with no weak types, so that a scan's carry keeps its type."""
     return {name: jnp.asarray(leaf, jnp.result_type(leaf)) for name, leaf in named(state).items()}

@@ -91,6 +91,12 @@ def test_every_constant_may_be_traced(estimator, start, sample):
     assert state.params.shape == np.shape(start)
 
 
+@pytest.mark.slow
+def test_a_setting_that_diverges_does_not_win_a_sweep():
+    result = cs.sweep(Series(0), cs.streams.Recorded(VALUES), {"smoothers.damping": [0.98, 10]})
+    assert result.median[1] == np.inf and result.best == {"smoothers.damping": 0.98}
+
+
 def test_a_constant_is_named_by_the_end_of_its_path():
     usual, changed = Series().constants, Series(constants={"smoothers.damping": 1}).constants
     [name] = [name for name in usual if usual[name] != changed[name]]
