@@ -97,6 +97,12 @@ def test_run_simulate_and_sweep_are_one_kernel_each(loops_compiled):
     assert [*map(is_one_kernel, loops_compiled)] == [True] * 3
 
 
+def test_an_argument_that_xla_finds_needless_does_no_harm(loops_compiled):
+    estimator = cs.ClippedSGD(lambda at, row: (at - row[0] - 0 * row[1]) ** 2 / 2, 0.5, 1e3)
+    state, _ = cs.run(estimator, estimator.init(0.0), (np.full(3, 8.0), np.arange(3)))
+    assert state.params == 7 and is_one_kernel(*loops_compiled)
+
+
 def test_a_step_that_no_kernel_can_hold_still_runs(loops_compiled):
     def solving(params, sample):
         return jnp.sum((params - jnp.linalg.solve(2 * jnp.eye(2), sample)) ** 2) / 2

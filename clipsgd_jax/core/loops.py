@@ -48,6 +48,17 @@ def _suits_a_kernel(traced: jax.stages.Traced) -> bool:
     return operations <= _MOST_OPERATIONS and all(isinstance(kind, np.dtype) for kind in kinds)
 
 
+def _touched(arguments: Any) -> jax.Array | None:
+    """An output that depends on every argument, where XLA needs one.
+
+    Before 0.12 it aborts the process if it has simplified away all uses of a kernel's argument.
+    """
+    if jax.__version_info__ >= (0, 12):
+        return None
+    firsts = (leaf[(0,) * leaf.ndim] != 0 for leaf in jax.tree.leaves(arguments))
+    return functools.reduce(jnp.logical_xor, firsts)
+
+
 class Loop:
     """A function whose traced arguments go by position, and whose static ones by name.
 
@@ -64,11 +75,12 @@ class Loop:
 
     def _compile(self, structure: Any, kinds: tuple[Any, ...], _wide: bool, **static: Any) -> Any:
         arguments = structure.unflatten(kinds)
-        if not _suits_a_kernel(self._usual.trace(*arguments, **static)):
+        is_empty = any(kind.size == 0 for kind in kinds)  # It could not be touched.
+        if is_empty or not _suits_a_kernel(self._usual.trace(*arguments, **static)):
             return None
 
         def loop(*given: Any) -> Any:
-            return self._usual(*given, **static)
+            return self._usual(*given, **static), _touched(given)
 
         loop.__name__ = self._name
         return compile_as_one(loop, *arguments, **placed_on(serial_cpu()))
@@ -80,7 +92,7 @@ class Loop:
             return None
         wide = jax.dtypes.canonicalize_dtype(float) == np.float64
         program = self._compiled(structure, tuple(map(_kind, leaves)), wide, **static)
-        return program and (lambda *given: program(*jax.tree.map(_on_host, given)))
+        return program and (lambda *given: program(*jax.tree.map(_on_host, given))[0])
 
     def __call__(self, *arguments: Any, **static: Any) -> Any:
         if kernel := self.kernel(*arguments, **static):

@@ -13,6 +13,8 @@ from clipsgd_jax.estimators.alarms.detection import Detection
 from clipsgd_jax.estimators.alarms.evidence import Reason
 from clipsgd_jax.io import checkpoint
 
+pytestmark = pytest.mark.slow
+
 ROWS = np.arange(600)
 # A cycle of seven rows, which nothing finds without times or a period.
 VALUES = np.array([0, 9, 2, 7, 8, 1, 4.0])[ROWS % 7] + np.random.default_rng(0).normal(0, 0.1, 600)

@@ -10,6 +10,8 @@ from clipsgd_jax.estimators.models.classification import ClassificationModel
 from clipsgd_jax.estimators.models.experts import Expert, Opinion
 from clipsgd_jax.estimators.models.regression import RegressionModel
 
+pytestmark = pytest.mark.slow
+
 ROWS = 2000
 LATE = slice(ROWS // 2, None)
 
