@@ -1,6 +1,7 @@
 """Clear errors for bad settings and mismatched shapes."""
 
 import dataclasses
+import difflib
 from collections.abc import Callable
 from typing import Any
 
@@ -49,6 +50,25 @@ def require_step_above_grain(params: PyTree, largest_step: float) -> None:
                 'Use 64-bit mode, by jax.config.update("jax_enable_x64", True) before init, or '
                 "subtract an offset from the data"
             )
+
+
+def ending_with(name: str, paths: list[str]) -> list[str]:
+    """The dotted paths that a name can stand for: those whose last fields it spells."""
+    return [path for path in paths if f".{path}".endswith(f".{name}")]
+
+
+def path_named(name: str, paths: list[str]) -> str | None:
+    """The one path that a name stands for, or None. It raises if there are several."""
+    matches = ending_with(name, paths)
+    if len(matches) > 1:
+        raise ValueError(f"{name!r} is ambiguous; write one of {', '.join(matches)}")
+    return matches[0] if matches else None
+
+
+def spelling_hint(field: str, paths: list[str]) -> str:
+    """Words for an error, if some path ends in a field that is spelled much like this one."""
+    close = difflib.get_close_matches(field, [path.rpartition(".")[2] for path in paths], n=1)
+    return f" (did you mean {close[0]!r}?)" if close else ""
 
 
 def revalidate(tree: Any) -> None:

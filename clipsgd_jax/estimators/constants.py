@@ -1,12 +1,11 @@
 """A monitor's constants by name, so that they can be set, swept and differentiated."""
 
-import difflib
 from collections.abc import Mapping
 from typing import Any
 
 import jax
 
-from clipsgd_jax.core.checks import require
+from clipsgd_jax.core.checks import path_named, require, spelling_hint
 from clipsgd_jax.core.protocol import SETTABLE, Monitor
 from clipsgd_jax.core.pytree import Scalar, named
 
@@ -23,14 +22,10 @@ def _field(path: str) -> str:
 
 
 def _full_name(name: str, names: list[str]) -> str:
-    matches = [each for each in names if f".{each}".endswith(f".{name}")]
-    if len(matches) > 1:
-        raise ValueError(f"{name!r} is ambiguous; write one of {', '.join(matches)}")
-    if not matches:
-        close = difflib.get_close_matches(_field(name), [*map(_field, names)], n=1)
-        hint = f" (did you mean {close[0]!r}?)" if close else ""
+    if (path := path_named(name, names)) is None:
+        hint = spelling_hint(_field(name), names)
         raise ValueError(f"there is no constant {name!r}{hint}; an estimator's .constants has all")
-    return matches[0]
+    return path
 
 
 def completed(given: Mapping[str, Scalar], monitor: Monitor) -> Constants:

@@ -1,13 +1,12 @@
 """Named grids over the numbers inside components."""
 
-import difflib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from clipsgd_jax.core.checks import revalidate
+from clipsgd_jax.core.checks import ending_with, path_named, revalidate, spelling_hint
 from clipsgd_jax.core.pytree import PyTree
 
 Grid = Mapping[Any, Any]
@@ -28,20 +27,16 @@ def _paths(parts: PyTree) -> list[str]:
 def _matches(name: Any, paths: list[str]) -> list[str]:
     if not isinstance(name, str):
         raise TypeError(f"a grid's keys are names, got {name!r}")
-    return [path for path in paths if f".{path}".endswith(f".{name}")]
+    return ending_with(name, paths)
 
 
 def _find(name: str, paths: list[str]) -> int:
     """The position of the one leaf whose dotted path ends with the name."""
-    matches = _matches(name, paths)
-    if len(matches) == 1:
-        return paths.index(matches[0])
-    if matches:
-        raise ValueError(f"{name!r} is ambiguous; write one of {', '.join(matches)}")
+    if (found := path_named(name, paths)) is not None:
+        return paths.index(found)
     if inside := [path for path in paths if f".{name}." in f".{path}"]:
         raise ValueError(f"{name!r} is not a number; sweep one of {', '.join(inside)}")
-    close = difflib.get_close_matches(name, [path.rpartition(".")[2] for path in paths], n=1)
-    hint = f" (did you mean {close[0]!r}?)" if close else ""
+    hint = spelling_hint(name, paths)
     raise ValueError(
         f"{name!r} is not a number that can be swept{hint}. These are: {', '.join(paths)}. "
         "A dimension, a function or a number inside a closure needs a sweep for each value."
