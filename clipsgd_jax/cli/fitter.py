@@ -4,17 +4,17 @@ import argparse
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from clipsgd_jax.cli.models import BAND_ENDINGS, Answer, Model, finite, positive_label
 from clipsgd_jax.cli.options import say
 from clipsgd_jax.data import labels
 from clipsgd_jax.data.words import label_text
+from clipsgd_jax.io.cells.arrays import take, text_array
 from clipsgd_jax.io.cells.columns import Roles
 from clipsgd_jax.io.cells.names import listed
 from clipsgd_jax.io.cells.time_column import TimeColumn
 from clipsgd_jax.io.tables.batch import Batch
-from clipsgd_jax.io.writers import numbers
+from clipsgd_jax.io.writers import as_read, numbers
 from clipsgd_jax.jobs.results import Fitted
 from clipsgd_jax.state.streams import StreamState
 
@@ -75,11 +75,11 @@ class Fitter(Model):
     def _answer(self, batch: Batch, result: Fitted) -> Answer:
         assert batch.target is not None
         target, expected, settings = batch.target, result.prediction, result.state.settings
-        read = numbers(target) if target.dtype.kind == "f" else pa.array(target, pa.string())
+        read = as_read(target)
         classes = tuple(map(str, settings.classes or ()))
         if result.probabilities is not None:
             target, expected = labels.positions(target, classes), result.probabilities.argmax(1)
-            predicted = [pa.array(classes).take(expected), *map(numbers, result.probabilities.T)]
+            predicted = [take(text_array(classes), expected), *map(numbers, result.probabilities.T)]
             errors = np.sign(np.abs(target - expected))
         elif self.roles.task == "classify":
             target = labels.encode(target, settings.positive, settings.negative)[0]

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from clipsgd_jax.cli.models import finite
 from clipsgd_jax.estimators.settings import Settings
+from clipsgd_jax.io.cells.arrays import from_numpy, take, text_array
 from clipsgd_jax.io.cells.columns import Roles
 from clipsgd_jax.io.cells.keys import numbers_in_use, parted
 from clipsgd_jax.io.cells.names import unique_names
@@ -53,11 +54,11 @@ class Future:
             if per_second := UNIX.get("".join(self.reading.spellings)):
                 return _unix_times(times, per_second)
             texts = (each and each.isoformat(" ") for each in times)
-            return pa.array(texts, pa.string()) if as_text else pa.array(times.tolist())
+            return text_array(texts) if as_text else pa.array(times.tolist())
         if self.reading.whole_days:
-            return pa.array((times + np.timedelta64(12, "h")).astype("datetime64[D]"))
+            return from_numpy((times + np.timedelta64(12, "h")).astype("datetime64[D]"))
         seconds = times.astype("datetime64[s]")
-        return pa.array(seconds if np.array_equal(seconds, times, equal_nan=True) else times)
+        return from_numpy(seconds if np.array_equal(seconds, times, equal_nan=True) else times)
 
     def write(self, path: Path | None) -> None:
         """A row for each step and key, in that order."""
@@ -68,8 +69,8 @@ class Future:
             leading[roles.time] = self._times(self.time.ravel(), as_text=as_text)
         if roles.key:
             for name, cells in zip(roles.keys, parted(self.keys, len(roles.keys)), strict=True):
-                leading[name] = cells.take(np.tile(np.arange(keys), steps))
-        ahead = pa.array(np.repeat(np.arange(1, steps + 1), keys))
+                leading[name] = take(cells, np.tile(np.arange(keys), steps))
+        ahead = from_numpy(np.repeat(np.arange(1, steps + 1), keys))
         edges = (self.mean, self.lower, self.upper)
         columns = zip(*(number_columns(each.reshape(-1, series)) for each in edges), strict=True)
         names = [name + end for name in roles.values for end in ("_forecast", "_lower", "_upper")]
@@ -85,6 +86,7 @@ class Future:
 def _unix_times(times: np.ndarray, per_second: int) -> pa.Array:
     micro = datetime.timedelta(microseconds=1)
     ticks = [each and (each - _EPOCH) // micro * per_second for each in times]
+    missing = np.array([each is None for each in ticks])
     if all(each is None or (each % 10**6 == 0 and each < 2**63 * 10**6) for each in ticks):
-        return pa.array([each and each // 10**6 for each in ticks], pa.int64())
-    return pa.array([each and each / 10**6 for each in ticks], pa.float64())
+        return from_numpy(np.array([(each or 0) // 10**6 for each in ticks], np.int64), missing)
+    return from_numpy(np.array([(each or 0) / 10**6 for each in ticks]), missing)

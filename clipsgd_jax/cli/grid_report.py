@@ -13,6 +13,7 @@ from clipsgd_jax.cli.options import say
 from clipsgd_jax.cli.panels import any_script, label
 from clipsgd_jax.cli.streaming import open_files, reading_progress, request
 from clipsgd_jax.data import labels
+from clipsgd_jax.io.cells.arrays import take
 from clipsgd_jax.io.cells.keys import parted
 from clipsgd_jax.io.cells.names import printable, unique_names
 from clipsgd_jax.io.cells.problems import counted
@@ -69,7 +70,7 @@ def _write(path: Path | None, grid: Grid, scores: Scores, table: Table) -> None:
     if keys := table.roles.keys:
         header = unique_names([*header, *keys])[len(header) :] + header
         owners = np.arange(count).repeat(len(grid.alpha))
-        columns[:0] = (cells.take(owners) for cells in parted(table.keys, len(keys)))
+        columns[:0] = (take(cells, owners) for cells in parted(table.keys, len(keys)))
     with open_output(path, header) as writer:
         writer.write(pa.record_batch(columns, header))
 

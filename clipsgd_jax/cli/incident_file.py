@@ -1,22 +1,24 @@
 """The table of ``--incidents``: a line when an incident opens, and one when it closes."""
 
 import contextlib
-import math
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from clipsgd_jax.cli.incidents import label_text
 from clipsgd_jax.cli.ledger import Entry
-from clipsgd_jax.cli.models import Model
+from clipsgd_jax.cli.models import Model, finite
 from clipsgd_jax.cli.saved import Output
+from clipsgd_jax.io.cells.arrays import from_numpy, text_array
 from clipsgd_jax.io.cells.keys import parted
 from clipsgd_jax.io.cells.names import unique_names
 from clipsgd_jax.io.checkpoint import naming
 from clipsgd_jax.io.formats.paths import is_json_lines
-from clipsgd_jax.io.writers import Writer, open_output
+from clipsgd_jax.io.writers import Writer, numbers, open_output
 
 _WORDS = ["series", "start", "peak", "end", "reason", "direction"]
 _FIELDS = ["status", *_WORDS, "value", "expected", "lower", "upper", "score", "columns"]
@@ -27,8 +29,13 @@ def _names(keys: list[str]) -> list[str]:
     return [_FIELDS[0], *unique_names(_FIELDS + keys)[len(_FIELDS) :], *_FIELDS[1:]]
 
 
-def _finite(number: float) -> float | None:
-    return number if math.isfinite(number) else None
+def _figures(cells: list[float]) -> pa.Array:
+    return numbers(finite(np.array(cells, float)))
+
+
+def _lists(cells: list[list[str]]) -> pa.Array:
+    ends = np.cumsum([0, *map(len, cells)], dtype=np.int32)
+    return pa.ListArray.from_arrays(from_numpy(ends), text_array(itertools.chain(*cells)))
 
 
 class IncidentFile:
@@ -36,9 +43,10 @@ class IncidentFile:
         self._path, self._writer, self._keys = path, writer, model.roles.keys
         self._series = [model.roles.target] if model.roles.target else model.roles.values
         self._is_json, self._has_labels = is_json_lines(path), model.roles.task == "classify"
-        text, number = pa.string(), pa.float64()
-        self._types = [text] * (1 + len(_WORDS)) + [text if self._has_labels else number] * 2
-        self._types += [number] * 3 + [pa.list_(text) if self._is_json else text]
+        # What makes a column of each field's cells.
+        self._makers: list[Callable[[Any], pa.Array]] = [text_array] * (1 + len(_WORDS))
+        self._makers += [text_array if self._has_labels else _figures] * 2 + [_figures] * 3
+        self._makers.append(_lists if self._is_json else text_array)
 
     def _cells(self, entry: Entry) -> list[Any]:
         found = entry.incident
@@ -52,16 +60,16 @@ class IncidentFile:
             entry.end.text if entry.status == "closed" else None,
             found.reason,
             found.direction,
-            *map(label_text if self._has_labels else _finite, (found.value, found.expected)),
-            *map(_finite, (found.lower, found.upper, found.score)),
+            *map(label_text if self._has_labels else float, (found.value, found.expected)),
+            found.lower,
+            found.upper,
+            found.score,
             columns if self._is_json else "|".join(columns),
         ]
 
     def write(self, entries: list[Entry]) -> None:
         rows = list(map(self._cells, entries))
-        status, *rest = (
-            pa.array([row[index] for row in rows], kind) for index, kind in enumerate(self._types)
-        )
+        status, *rest = (make([row[at] for row in rows]) for at, make in enumerate(self._makers))
         keys = parted([str(each.key) for each in entries], len(self._keys)) if self._keys else []
         with naming(self._path):
             self._writer.write(pa.record_batch([status, *keys, *rest], _names(self._keys)))

@@ -16,6 +16,7 @@ import numpy as np
 from clipsgd_jax.cli.models import Model
 from clipsgd_jax.cli.moments import Moment, Moments, Slot
 from clipsgd_jax.data.words import key_spelling
+from clipsgd_jax.io.cells.arrays import take
 from clipsgd_jax.io.tables.batch import Batch
 from clipsgd_jax.io.tables.table import Table
 from clipsgd_jax.jobs.reports import Incident, Records, incident
@@ -134,7 +135,7 @@ class Ledger:
         later = np.flatnonzero(batch.key_numbers >= len(self._names))
         firsts = later[np.unique(batch.key_numbers[later], return_index=True)[1]]
         rows = np.append(firsts, batch.takeovers)
-        names = batch.key.take(rows).to_pylist()
+        names = take(batch.key, rows).to_pylist()
         for number, name in zip(batch.key_numbers[rows].tolist(), names, strict=True):
             self._names[number : number + 1] = [key_spelling(name)]
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from clipsgd_jax.io.cells.arrays import take
 from clipsgd_jax.io.cells.strings import as_strings
 from clipsgd_jax.io.tables.batch import Batch
 from clipsgd_jax.state.streams import StreamState
@@ -36,7 +37,7 @@ class Moment(NamedTuple):
 def when(batch: Batch, rows: np.ndarray, unit: str) -> list[str]:
     """Some rows' times as they were typed, or else their places in the file."""
     typed = batch.time if batch.day_and_time is None else batch.day_and_time
-    times = [""] * len(rows) if typed is None else as_strings(typed.take(rows)).to_pylist()
+    times = [""] * len(rows) if typed is None else as_strings(take(typed, rows)).to_pylist()
     files = [""] * len(rows) if batch.files is None else " of " + batch.files[rows]
     places = zip(times, batch.lines[rows].tolist(), files, strict=True)
     return [time or f"{unit} {line}{file}" for time, line, file in places]

@@ -22,6 +22,7 @@ from clipsgd_jax.cli.progress import progress
 from clipsgd_jax.cli.rates import Rates
 from clipsgd_jax.cli.reporter import Reporter
 from clipsgd_jax.cli.saved import StateFile, Undo, open_state
+from clipsgd_jax.io.cells.arrays import take
 from clipsgd_jax.io.cells.columns import Request, Roles
 from clipsgd_jax.io.cells.inputs import Dialect, LastLine
 from clipsgd_jax.io.cells.names import unique_names
@@ -32,7 +33,7 @@ from clipsgd_jax.io.formats.paths import require_distinct
 from clipsgd_jax.io.tables.batch import Batch, block_starts
 from clipsgd_jax.io.tables.decision import NoRowsError
 from clipsgd_jax.io.tables.table import Table
-from clipsgd_jax.io.writers import Writer, open_output
+from clipsgd_jax.io.writers import Writer, as_read, open_output
 
 
 def open_files(options: argparse.Namespace, *, growing: bool = False) -> contextlib.closing[Files]:
@@ -183,7 +184,7 @@ class Run:
         columns = [pa.nulls(len(late), kind) for kind in schema.types[-len(names) :]]
         for place, (name, following) in enumerate(itertools.pairwise(names)):
             if following == f"{name}_{self.model.curve}":
-                columns[place] = pa.array(cells[name], columns[place].type, from_pandas=True)
+                columns[place] = as_read(cells[name])
         return self._with_columns(late, columns)
 
     def _prepare_to_go_back(self, batch: Batch, writer: Writer) -> None:
@@ -214,7 +215,7 @@ class Run:
         starts = block_starts(len(rows), batch.values.shape[1])
         try:
             for span in (slice(start, start + starts.step) for start in starts):
-                writer.write(rows[span] if batch.places is None else rows.take(batch.places[span]))
+                writer.write(rows[span] if batch.places is None else take(rows, batch.places[span]))
         except BrokenPipeError:
             self._in_agreement = True
             raise

@@ -5,11 +5,11 @@ import itertools
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from clipsgd_jax.cli.counters import Counters
 from clipsgd_jax.cli.models import BAND_ENDINGS, Answer, Model, finite
 from clipsgd_jax.cli.time_notes import time_note
+from clipsgd_jax.io.cells.arrays import text_array
 from clipsgd_jax.io.cells.columns import Roles
 from clipsgd_jax.io.cells.names import listed
 from clipsgd_jax.io.cells.time_column import TimeColumn
@@ -81,7 +81,7 @@ class Tracker(Model):
             blamed, names = np.full(len(batch), "", object), self.roles.values
             for row in np.flatnonzero(alarm):
                 blamed[row] = "|".join(names[index] for index in np.flatnonzero(causes[row]))
-            columns += [numbers(score), numbers(alarm), pa.array(blamed, pa.string())]
+            columns += [numbers(score), numbers(alarm), text_array(blamed)]
             columns += [numbers(result.firing)] if self.options.bands else []
             # An alarm with no single cause is marked on every series.
             alarm = alarm[:, None] & (causes | ~causes.any(axis=1, keepdims=True))

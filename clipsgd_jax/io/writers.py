@@ -16,9 +16,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from clipsgd_jax.io.cells.arrays import from_numpy, joined_bytes, scalar, text_array
 from clipsgd_jax.io.cells.names import printable
 from clipsgd_jax.io.cells.numbers import is_text
-from clipsgd_jax.io.cells.records import MAX_LINE_BYTES
+from clipsgd_jax.io.cells.records import MAX_LINE_BYTES, quoted
 from clipsgd_jax.io.cells.strings import as_strings
 from clipsgd_jax.io.checkpoint import naming, replacing, sync
 from clipsgd_jax.io.formats.paths import is_device, is_json_lines, is_parquet
@@ -41,9 +42,13 @@ class Writer(Protocol):
 def numbers(values: np.ndarray) -> pa.Array:
     """A column for output: NaN becomes an empty cell, and truth values 0 and 1."""
     if values.dtype == bool:
-        return pa.array(values.astype(np.int8))
-    missing = np.isnan(values)
-    return pa.array(values, mask=missing if missing.any() else None)
+        return from_numpy(values.astype(np.int8))
+    return from_numpy(values, np.isnan(values))
+
+
+def as_read(cells: np.ndarray) -> pa.Array:
+    """A column of the input's own numbers or labels."""
+    return numbers(cells) if cells.dtype.kind == "f" else text_array(cells.tolist())
 
 
 def number_columns(values: np.ndarray) -> list[pa.Array]:
@@ -65,14 +70,12 @@ def _cells(column: pa.Array, delimiter: str) -> pa.Array:
         column = pc.if_else(
             is_number, column, pc.replace_substring_regex(column, r"^([=+@\t\r-])", r"'\1")
         )
-        quoted = pc.binary_join_element_wise('"', pc.replace_substring(column, '"', '""'), '"', "")
-        needs_quotes = pc.match_substring_regex(column, f'["\r\n{delimiter}]')
-        column = pc.if_else(needs_quotes, quoted, column)
+        column = quoted(column, delimiter)
     return column
 
 
 def csv_header(names: list[str], delimiter: str) -> bytes:
-    return (delimiter.join(_cells(pa.array(names), delimiter).to_pylist()) + "\n").encode()
+    return (delimiter.join(_cells(text_array(names), delimiter).to_pylist()) + "\n").encode()
 
 
 def json_rows(batch: pa.RecordBatch) -> bytes:
@@ -89,15 +92,14 @@ def csv_rows(batch: pa.RecordBatch, delimiter: str) -> bytes:
         joined = _cells(pa.concat_arrays([cells[index] for index in indices]), delimiter)
         for index, part in zip(indices, _parts(joined, len(indices)), strict=True):
             cells[index] = part
-    lines = pc.binary_join_element_wise(*cells, delimiter, null_handling="replace")
-    text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
-    return text[0].as_buffer().to_pybytes() + b"\n"
+    lines = pc.binary_join_element_wise(*cells, scalar(delimiter), null_handling="replace")
+    return joined_bytes(lines, "\n")
 
 
 def _for_a_terminal(column: pa.Array) -> pa.Array:
     if not is_text(column) or pc.all(pc.utf8_is_printable(column), min_count=0).as_py():
         return column
-    return pa.array([cell and printable(cell) for cell in column.to_pylist()], pa.string())
+    return text_array(cell and printable(cell) for cell in column.to_pylist())
 
 
 class _TextWriter:

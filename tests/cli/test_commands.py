@@ -211,6 +211,28 @@ def test_a_long_plot_keeps_every_extreme_and_names_stay_text(clipsgd, write, mon
     assert trace.high[4321 // 4, 0] > 1e299
 
 
+def test_the_usual_commands_do_not_import_pandas(write, tmp_path):
+    """pyarrow would, for any conversion that does not go through ``io/cells/arrays.py``."""
+    times = np.arange(60).repeat(2).astype("M8[h]").astype("M8[s]").astype(str)
+    values = np.where(np.arange(120) == 100, 500, np.random.default_rng(0).normal(size=120))
+    write("keyed.csv", time=times, host=["a", "é,"] * 60, value=values)
+    write("newest_first.csv", time=times[::-2], value=[f"{each:.2f} ms" for each in values[:60]])
+    write("plain.csv", x=values, label=["up", "down", "down"] * 40)
+    lines = [
+        "track keyed.csv --by host --period 0 --state s --out o.parquet --incidents i.jsonl",
+        "forecast --state s --steps 2",
+        "track o.parquet --by host --period 0 --columns value",
+        "track newest_first.csv --period 0 --bands",
+        "fit plain.csv --target label",
+    ]
+    program = (
+        "import sys; from clipsgd_jax.cli.main import execute\n"
+        "print([execute(line.split()) for line in sys.argv[1:]], 'pandas' in sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program, *lines], cwd=tmp_path)
+    assert printed.splitlines()[-1] == b"[0, 0, 0, 0, 0] False"
+
+
 def test_help_imports_nothing_heavy():
     program = (
         "import sys; from clipsgd_jax.cli.main import COMMANDS, _parser\n"

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from clipsgd_jax.data.words import key_spelling
+from clipsgd_jax.io.cells.arrays import distinct, scalar, text_array
 from clipsgd_jax.io.cells.expiry import Expiry
-from clipsgd_jax.io.cells.records import to_numpy
+from clipsgd_jax.io.cells.records import quoted
 
 MAX_KEYS = 500_000
 MAX_KEY_LENGTH = 1000
@@ -18,25 +19,19 @@ MAX_KEY_LENGTH = 1000
 SPARE_NUMBERS = 256
 
 
-def _quoted(cells: pa.Array) -> pa.Array:
-    needs_quotes = pc.match_substring_regex(cells, '[",\r\n]')
-    if not needs_quotes.true_count:
-        return cells
-    quoted = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
-    return pc.if_else(needs_quotes, quoted, cells)
-
-
 def joined(columns: list[pa.Array]) -> pa.Array:
     """Each row's key. Several cells make a line of CSV, so that no two keys merge."""
-    return pc.binary_join_element_wise(*map(_quoted, columns), ",") if columns[1:] else columns[0]
+    if len(columns) == 1:
+        return columns[0]
+    return pc.binary_join_element_wise(*(quoted(each, ",") for each in columns), scalar(","))
 
 
 def parted(names: list[str], count: int) -> list[pa.Array]:
     """The columns that ``joined`` made the names from."""
     if count == 1:
-        return [pa.array(names, pa.string())]
+        return [text_array(names)]
     rows = list(csv.reader(names))
-    return [pa.array([cells[index] for cells in rows], pa.string()) for index in range(count)]
+    return [text_array([cells[index] for cells in rows]) for index in range(count)]
 
 
 class RowKeys(NamedTuple):
@@ -50,9 +45,8 @@ class RowKeys(NamedTuple):
         """Without a key, all rows have one with an empty name."""
         if key is None:
             return cls([""], np.zeros(rows, np.int32))
-        encoded = key.dictionary_encode()
-        names = [key_spelling(name) for name in encoded.dictionary.to_pylist()]
-        return cls(names, to_numpy(encoded.indices))
+        names, places = distinct(key)
+        return cls(list(map(key_spelling, names)), places)
 
 
 class Keys:

@@ -11,7 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from clipsgd_jax.data.words import MISSING
-from clipsgd_jax.io.cells.records import matches, to_numpy
+from clipsgd_jax.io.cells.arrays import (
+    EMPTY,
+    from_numpy,
+    is_in,
+    null_unless,
+    take,
+    text_array,
+    to_numpy,
+)
+from clipsgd_jax.io.cells.records import matches
 from clipsgd_jax.io.cells.units import ratio
 
 FLAG_WORDS = ("false", "true")
@@ -102,7 +111,7 @@ class NumberFormat:
 
 
 def _read_with(cells: pa.Array, decimal: str) -> np.ndarray:
-    cells = pc.if_else(matches(cells, _PATTERNS[decimal]), cells, None)
+    cells = null_unless(matches(cells, _PATTERNS[decimal]), cells)
     cells = pc.replace_substring_regex(cells, f"[{_SPACES}{',' if decimal == '.' else '.'}]", "")
     cells = pc.replace_substring(pc.replace_substring(cells, ",", "."), "−", "-")
     return to_numpy(cells.cast(pa.float64()))
@@ -111,7 +120,8 @@ def _read_with(cells: pa.Array, decimal: str) -> np.ndarray:
 def _tidy(cells: pa.Array) -> pa.Array:
     if not pc.all(pc.string_is_ascii(cells)).as_py():
         # Full-width digits become ordinary ones, but 10² must not become 102.
-        cells = pc.if_else(matches(cells, r".*\p{No}.*"), cells, pc.utf8_normalize(cells, "NFKC"))
+        has_power = from_numpy(matches(cells, r".*\p{No}.*"))
+        cells = pc.if_else(has_power, cells, pc.utf8_normalize(cells, "NFKC"))
     cells = pc.utf8_trim_whitespace(cells)
     if pc.match_substring_regex(cells, r"\)|\d-$").true_count:
         for pattern, replacement in _NEGATIVES.items():
@@ -140,7 +150,7 @@ def _converted(cells: pa.Array, form: NumberFormat, lines: np.ndarray) -> np.nda
     parts = [split_unit(cell) or ("", "") for cell in cells.to_pylist()]
     factors = [ratio(unit, form.unit) for _, unit in parts]
     numbers = [number if factor else "" for (number, _), factor in zip(parts, factors, strict=True)]
-    values = _read_text(pa.array(numbers, pa.string()), form, lines).tolist()
+    values = _read_text(text_array(numbers), form, lines).tolist()
     # Fifteen digits drop the rounding of 1.1 * 1000.
     products = (value * float(factor or 1) for value, factor in zip(values, factors, strict=True))
     return np.array([float(f"{each:.15g}") for each in products])
@@ -156,7 +166,7 @@ def _read_measures(cells: pa.Array, form: NumberFormat, lines: np.ndarray) -> np
     if unit == "m" or (unit and ratio("", unit)):
         other |= to_numpy(pc.equal(bare, cells)) & (np.abs(values) > 0)
     if other.any():
-        values[other] = _converted(cells.filter(other), form, lines[other])
+        values[other] = _converted(take(cells, other), form, lines[other])
     return values
 
 
@@ -180,7 +190,7 @@ def is_text(cells: pa.Array) -> bool:
 
 
 def missing_cells(trimmed: pa.Array) -> np.ndarray:
-    return to_numpy(pc.is_in(pc.ascii_lower(trimmed.fill_null("")), pa.array(MISSING)))
+    return is_in(pc.ascii_lower(trimmed.fill_null(EMPTY)), MISSING)
 
 
 def read_numbers(
@@ -193,18 +203,18 @@ def read_numbers(
         values = to_numpy(cells.cast(pa.float64(), safe=False))
     elif form.is_flag:
         cells = pc.utf8_trim_whitespace(cells)
-        words = pa.array([*FLAG_WORDS, "0", "1"])
+        words = text_array([*FLAG_WORDS, "0", "1"])
         values = to_numpy(pc.index_in(pc.ascii_lower(cells), words).cast(pa.float64())) % 2
     elif point_is_decimal and not form.unit:
         with contextlib.suppress(pa.ArrowInvalid):
-            empty = pc.equal(cells, "")
-            present = pc.if_else(empty, None, cells) if empty.true_count else cells
+            empty = pc.equal(cells, EMPTY)
+            present = pc.if_else(empty, pa.NULL, cells) if empty.true_count else cells
             values = to_numpy(present.cast(pa.float64()))
     if values is None:
         cells = _tidy(cells)
         values = _read_measures(cells, form, lines)
         if np.isnan(values).any() and (censored := matches(cells, _BOUND + ".+")).any():
-            values[censored] = _read_censored(cells.filter(censored), form, lines[censored])
+            values[censored] = _read_censored(take(cells, censored), form, lines[censored])
     bad = ~np.isfinite(values)
     if not bad.any():
         return values, bad

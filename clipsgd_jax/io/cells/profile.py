@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from clipsgd_jax.data.words import is_missing
+from clipsgd_jax.io.cells.arrays import scalar
 from clipsgd_jax.io.cells.numbers import (
     FLAG_WORDS,
     NumberFormat,
@@ -47,7 +48,7 @@ class Profile:
     def __init__(self, name: str, cells: pa.Array, lines: np.ndarray) -> None:
         self.is_nested = pa.types.is_nested(cells.type)
         if self.is_nested:  # Spelling long lists would take longer than all the rest.
-            cells = pa.repeat("[nested]", len(cells))
+            cells = pa.repeat(scalar("[nested]"), len(cells))
         cells = as_text(cells) if is_opaque(cells) else cells
         self.name, self.cells, self.lines = name, cells, lines
         is_stored_time = pa.types.is_temporal(cells.type)

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from clipsgd_jax.io.cells.arrays import EMPTY, byte_array, from_numpy, scalar, text_array, to_numpy
 from clipsgd_jax.io.cells.strings import as_strings
 
 MAX_LINE_BYTES = 1 << 20
@@ -35,7 +36,7 @@ class Rows:
     def without(self, unwanted: np.ndarray) -> "Rows":
         if not unwanted.any():
             return self
-        keep = pa.array(~unwanted)
+        keep = from_numpy(~unwanted)
         columns = [column.filter(keep) for column in self.columns]
         return Rows(columns, self.lines[~unwanted], self.ragged[~unwanted])
 
@@ -48,17 +49,6 @@ class Record:
     start: int
     stop: int
     stray: bool = False
-
-
-def to_numpy(array: pa.Array) -> np.ndarray:
-    return array.to_numpy(zero_copy_only=False)
-
-
-def text_array(texts: list[str]) -> pa.Array:
-    try:
-        return pa.array(texts, pa.string())
-    except UnicodeError:  # JSON can spell half of a surrogate pair.
-        return pa.array([text.encode(errors="backslashreplace") for text in texts], pa.string())
 
 
 def is_opaque(cells: pa.Array) -> bool:
@@ -80,15 +70,24 @@ def _spelled(value: object) -> str:
 def as_text(column: pa.Array) -> pa.Array:
     """A column as trimmed text."""
     if is_opaque(column):
-        column = pa.array(map(_spelled, column.to_pylist()), pa.string())
+        column = text_array(map(_spelled, column.to_pylist()))
     elif column.type != pa.string():
-        column = as_strings(column).fill_null("")
+        column = as_strings(column).fill_null(EMPTY)
     return pc.utf8_trim_whitespace(column)
 
 
 def matches(cells: pa.Array, pattern: str) -> np.ndarray:
     """Which cells match a pattern in full."""
-    return to_numpy(pc.match_substring_regex(cells, f"^(?:{pattern})$").fill_null(False))
+    return to_numpy(pc.match_substring_regex(cells, f"^(?:{pattern})$"))
+
+
+def quoted(cells: pa.Array, delimiter: str) -> pa.Array:
+    """Texts as CSV has them, in quotes where they need any."""
+    needs_quotes = pc.match_substring_regex(cells, f'["\r\n{delimiter}]')
+    if not needs_quotes.true_count:
+        return cells
+    mark, doubled = scalar('"'), pc.replace_substring(cells, '"', '""')
+    return pc.if_else(needs_quotes, pc.binary_join_element_wise(mark, doubled, mark, EMPTY), cells)
 
 
 def count_lines(data: bytes) -> int:
@@ -186,7 +185,7 @@ def read_slowly(
         starts.append(first_line + record.start)
         ragged.append(not fits)
         widths.append(0 if fits or record.stray else len(cells))
-    columns = [pa.array([cells[index] for cells in table], pa.string()) for index in range(width)]
+    columns = [text_array([cells[index] for cells in table]) for index in range(width)]
     unread = sum(map(len, block.splitlines(keepends=True)[stop:])) if stop < len(lines) else 0
     rows = Rows(columns, np.array(starts, np.int64), np.array(ragged, bool), np.array(widths, int))
     return rows, len(block) - unread
@@ -200,7 +199,7 @@ def _quotes_are_regular(block: bytes, delimiter: str, width: int) -> bool:
     cell = rf'(?:"(?:[^"\r\n]|"")*"|[^"\r\n{separator}]*)'
     pattern = rf"(?:{cell}[{separator}\r\n])*{cell}"
     # In a lone column, "" is a missing value and an empty line is not; pyarrow reads both alike.
-    return width > 1 and bool(matches(pa.array([block], pa.binary()), pattern)[0])
+    return width > 1 and bool(matches(byte_array([block]), pattern)[0])
 
 
 def read_quickly(block: bytes, delimiter: str, width: int, first_line: int) -> Rows | None:
@@ -227,7 +226,7 @@ def read_quickly(block: bytes, delimiter: str, width: int, first_line: int) -> R
     blank = np.ones(len(table), bool)
     for column in columns:
         if blank.any():
-            blank &= to_numpy(pc.or_(pc.equal(column, ""), pc.utf8_is_space(column)))
+            blank &= to_numpy(pc.or_(pc.equal(column, EMPTY), pc.utf8_is_space(column)))
     lines = np.arange(first_line, first_line + len(table))
     return Rows(columns, lines, np.zeros(len(table), bool)).without(blank)
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from clipsgd_jax.data.words import is_missing
 from clipsgd_jax.io.cells import stamps
+from clipsgd_jax.io.cells.arrays import text_array
 from clipsgd_jax.io.cells.stamps import (
     COMPACT,
     NUMBER,
@@ -46,7 +47,7 @@ def fitting(cell: str, name: str, decimal: str) -> list[str]:
     """The spellings that fit a cell of the named column, the likeliest first."""
 
     def value(spelling: str) -> float:
-        return float(read_stamps(pa.array([cell]), spelling, decimal).instants[0])
+        return float(read_stamps(text_array([cell]), spelling, decimal).instants[0])
 
     if np.isnan(number := value(NUMBER)):
         forms = [each for each in (*WRITTEN, COMPACT[0]) if stamps.could_be(cell, each)]

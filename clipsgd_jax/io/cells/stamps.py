@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from clipsgd_jax.io.cells.arrays import EMPTY, distinct, null_unless, scalar, to_numpy
 from clipsgd_jax.io.cells.numbers import NumberFormat, is_text, read_numbers
-from clipsgd_jax.io.cells.records import matches, to_numpy
+from clipsgd_jax.io.cells.records import matches
 
 STORED, NUMBER, SERIAL, ISO = "stored", "number", "serial", "%Y-%m-%d"
 UNIX = {"unix s": 1, "unix ms": 10**3, "unix us": 10**6, "unix ns": 10**9}
@@ -66,7 +67,7 @@ class Stamps(NamedTuple):
 def _seconds(times: pa.Array) -> np.ndarray:
     """Timestamps as seconds, rounded once, so that every unit gives the same number."""
     per_second = UNIX[f"unix {times.type.unit}"]
-    whole, part = np.divmod(to_numpy(times.cast(pa.int64()).fill_null(0)), per_second)
+    whole, part = np.divmod(to_numpy(times.cast(pa.int64()).fill_null(scalar(0))), per_second)
     return np.where(to_numpy(times.is_null()), np.nan, whole + part / per_second)
 
 
@@ -85,8 +86,8 @@ def _parsed(cells: pa.Array, spelling: str, days: pa.Array | None) -> np.ndarray
     """``days`` are the cells' days of the month. Before pyarrow 27, 30 February became 2 March."""
     times = pc.strptime(cells, spelling, "s", error_is_null=True)
     if days is not None:
-        days = pc.if_else(times.is_valid(), days, None).cast(pa.int64())
-        times = pc.if_else(pc.equal(pc.day(times), days), times, None)
+        days = null_unless(times.is_valid(), days).cast(pa.int64())
+        times = null_unless(pc.equal(pc.day(times), days), times)
     return _seconds(times)
 
 
@@ -95,7 +96,7 @@ def _compact(cells: pa.Array, spelling: str) -> Stamps:
     cells = pc.replace_substring_regex(cells.cast(pa.string()), r"\.0+$", "")
     # From 2030, a Unix time has the digits of an hour in the twentieth century.
     century = "(?:199|20\\d)" if spelling == "%Y%m%d%H" else r"(?:19|20)\d"
-    cells = pc.if_else(matches(cells, rf"{century}\d{{{len(spelling) - 1}}}"), cells, None)
+    cells = null_unless(matches(cells, rf"{century}\d{{{len(spelling) - 1}}}"), cells)
     days = pc.utf8_slice_codeunits(cells, 6, 8) if "%d" in spelling else None
     return _without_zone(_parsed(cells, spelling, days))
 
@@ -141,16 +142,17 @@ def _written(cells: pa.Array, spelling: str, zones: Mapping[str, float]) -> Stam
             instants = _seconds(cells.cast(pa.timestamp("ns", "UTC" if in_utc else None)))
             return Stamps(instants, np.full(len(cells), 0.0 if in_utc else np.nan))
     encoded = cells.dictionary_encode()
-    distinct = encoded.dictionary
+    texts = encoded.dictionary
     for pattern, replacement in _REWRITES.items():
-        distinct = pc.replace_substring_regex(distinct, pattern, replacement)
-    found = pc.extract_regex(distinct, _pattern(spelling))
+        texts = pc.replace_substring_regex(texts, pattern, replacement)
+    found = pc.extract_regex(texts, _pattern(spelling))
     parts = dict(
-        zip(found.type.names, (each.fill_null("") for each in found.flatten()), strict=True)
+        zip(found.type.names, (each.fill_null(EMPTY) for each in found.flatten()), strict=True)
     )
 
     def number(name: str, prefix: str = "0") -> np.ndarray:
-        return to_numpy(pc.binary_join_element_wise(prefix, parts[name], "").cast(pa.float64()))
+        digits = pc.binary_join_element_wise(scalar(prefix), parts[name], EMPTY)
+        return to_numpy(digits.cast(pa.float64()))
 
     def has(name: str, pattern: str = ".+") -> np.ndarray:
         return matches(parts[name], pattern)
@@ -168,9 +170,8 @@ def _written(cells: pa.Array, spelling: str, zones: Mapping[str, float]) -> Stam
     hour = np.where(has("half"), hour % 12 + 12 * has("half", "(?i)pm"), hour)
     offsets = (3600 * number("hours") + 60 * number("minutes")) * np.where(has("sign", "-"), -1, 1)
     has_zone = has("sign") | has("utc")
-    names = pc.ascii_upper(parts["name"]).dictionary_encode()
-    named = np.array([zones.get(name, np.nan) for name in names.dictionary.to_pylist()])
-    named = named[to_numpy(names.indices)]
+    names, which = distinct(pc.ascii_upper(parts["name"]))
+    named = np.array([zones.get(name, np.nan) for name in names])[which]
     offsets = np.where(has_zone, offsets, np.nan_to_num(named))
     has_zone |= ~np.isnan(named)
     whole = midnight + 3600 * hour + 60 * minute + second - offsets
@@ -206,6 +207,6 @@ def read_stamps(
             timed, is_plain = _written(cells, spelling, zones), ~np.isnan(stamps.instants)
             stamps = Stamps(np.where(is_plain, stamps.instants, timed.instants), timed.offsets)
     else:
-        stamps = _written(cells.cast(pa.string()).fill_null(""), spelling, zones)
+        stamps = _written(cells.cast(pa.string()).fill_null(EMPTY), spelling, zones)
     is_sane = (stamps.instants >= _EARLIEST) & (stamps.instants < _LATEST)
     return stamps._replace(instants=np.where(is_sane, stamps.instants, np.nan))

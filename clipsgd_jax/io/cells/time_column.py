@@ -15,6 +15,7 @@ from clipsgd_jax.data import zones
 from clipsgd_jax.data.times import Times
 from clipsgd_jax.io.cells import spellings
 from clipsgd_jax.io.cells.abbreviations import UNPLACED, offsets_by_name
+from clipsgd_jax.io.cells.arrays import scalar, text_array
 from clipsgd_jax.io.cells.columns import WHOLE_HOURS, Request, Roles
 from clipsgd_jax.io.cells.inputs import Input
 from clipsgd_jax.io.cells.numbers import decimal_votes, is_text
@@ -143,7 +144,7 @@ class TimeColumn:
             hours = as_text(self._column(rows, self.reading.hours))
             hours = pc.replace_substring_regex(hours, r"^(\d\d?)$", r"\1:00")
             days = pc.replace_substring_regex(as_text(cells), _MIDNIGHT + "$", "")
-            cells = pc.binary_join_element_wise(days, hours, " ")
+            cells = pc.binary_join_element_wise(days, hours, scalar(" "))
         return cells
 
     def as_written(self, rows: Rows) -> pa.Array:
@@ -160,7 +161,7 @@ class TimeColumn:
         if whole := [name for name, why in self._roles.unused.items() if why == WHOLE_HOURS]:
             return whole[0]
         has_clock = ":" in days[0]
-        if has_clock and not matches(pa.array(days), ".*" + _MIDNIGHT).all():
+        if has_clock and not matches(text_array(days), ".*" + _MIDNIGHT).all():
             return None
         following = [] if has_clock else names[names.index(self.name) + 1 :][:1]
         candidates = [*following, *filter(names_time, self._roles.unused)]
@@ -168,7 +169,7 @@ class TimeColumn:
             candidates = [name for name in following if is_text(self._column(sample, name))]
         for name in candidates:
             if name in self._roles.unused:
-                cells = pa.array(spellings.present(self._column(sample, name)), pa.string())
+                cells = text_array(spellings.present(self._column(sample, name)))
                 if len(cells) and matches(cells, TIME_OF_DAY).all():
                     return name
         return None
@@ -204,7 +205,7 @@ class TimeColumn:
         for cell in itertools.islice(spellings.present(cells), spellings.TRIED_CELLS - self._tried):
             self._tried += 1
             if found := spellings.of_cell(self.name, cell, **self._choices()):
-                self._take(found, pa.array([cell]))
+                self._take(found, text_array([cell]))
                 return
 
     def _require_placed(self, cells: pa.Array) -> None:

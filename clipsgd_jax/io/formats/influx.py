@@ -3,6 +3,7 @@
 import contextlib
 from typing import Any
 
+from clipsgd_jax.io.cells.arrays import take
 from clipsgd_jax.io.cells.inputs import Input
 from clipsgd_jax.io.cells.records import matches
 
@@ -32,7 +33,7 @@ def _has_one_measurement(source: Input) -> bool:
     with contextlib.closing(source.again()) as blocks:
         for rows in blocks:
             is_data = matches(rows.columns[table], r"\d+") & ~rows.ragged
-            seen.update(rows.columns[column].filter(is_data).unique().to_pylist())
+            seen.update(take(rows.columns[column], is_data).unique().to_pylist())
     return len(seen) == 1
 
 

@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterable
 
 import numpy as np
 
+from clipsgd_jax.io.cells.arrays import text_array
 from clipsgd_jax.io.cells.columns import ENOUGH_CELLS
 from clipsgd_jax.io.cells.layout import require_few_columns
 from clipsgd_jax.io.cells.names import fold
-from clipsgd_jax.io.cells.records import Rows, text_array
+from clipsgd_jax.io.cells.records import Rows
 
 _WORDS = {None: "", True: "true", False: "false"}
 

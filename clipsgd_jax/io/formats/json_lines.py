@@ -7,8 +7,8 @@ import re
 from collections.abc import Collection, Iterator
 
 import numpy as np
-import pyarrow as pa
 
+from clipsgd_jax.io.cells.arrays import byte_array
 from clipsgd_jax.io.cells.columns import Request, Roles
 from clipsgd_jax.io.cells.inputs import SAMPLE_BYTES, SAMPLE_ROWS, Input, sample_size
 from clipsgd_jax.io.cells.names import fold, listed
@@ -89,7 +89,7 @@ def _rows_with_other_fields(source: Source, known: set[str]) -> Iterator[tuple[i
             if block.endswith(b"\r") and not source.ended:  # Its \n may be yet to come.
                 block = whole_lines(block[:-1], first, ended=False)
             lines = block.splitlines()
-            is_usual = matches(pa.array(lines, pa.binary()), rf"\s*{pattern}\s*")
+            is_usual = matches(byte_array(lines), rf"\s*{pattern}\s*")
             for place in np.flatnonzero(~is_usual).tolist():
                 yield from _records([lines[place]], first + place).items()
             first += len(lines)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from clipsgd_jax.io.cells.arrays import null_unless, scalar
 from clipsgd_jax.io.formats.structs import ArrowInput
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -22,8 +23,8 @@ def partition_of(part: Path, folder: Path) -> dict[str, str]:
 
 def _in_nanoseconds(times: pa.Array) -> pa.Array:
     """A date that this unit cannot hold, such as 9999-12-31, stands for none."""
-    fits = pc.less(pc.abs(times.cast(pa.int64())), _MOST_MICROSECONDS)
-    return pc.if_else(fits, times, None).cast(pa.timestamp("ns", times.type.tz))
+    fits = pc.less(pc.abs(times.cast(pa.int64())), scalar(_MOST_MICROSECONDS))
+    return null_unless(fits, times).cast(pa.timestamp("ns", times.type.tz))
 
 
 class ParquetInput(ArrowInput):
@@ -54,5 +55,5 @@ class ParquetInput(ArrowInput):
                     name = batch.schema.names[index]
                     batch = batch.set_column(index, name, _in_nanoseconds(batch.column(index)))
                 for name, value in self._partition.items():
-                    batch = batch.append_column(name, pa.repeat(value, len(batch)))
+                    batch = batch.append_column(name, pa.repeat(scalar(value), len(batch)))
                 yield batch

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from clipsgd_jax.io.cells.records import to_numpy
+from clipsgd_jax.io.cells.arrays import from_numpy, scalar, to_numpy
 
 _MONTHS = ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"]
 _DAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]
@@ -28,7 +28,7 @@ def frequency(field: pa.Field) -> str | None:
 def starts(column: pa.Array, frequency: str) -> pa.Array:
     """The day or moment at which each period begins."""
     column = getattr(column, "storage", column)
-    counts, missing = to_numpy(column.fill_null(0)), to_numpy(column.is_null())
+    counts, missing = to_numpy(column.fill_null(scalar(0))), to_numpy(column.is_null())
     unit, _, end = re.sub(r"^\d+", "", frequency).partition("-")
     if unit in _MONTHS_IN:
         months = _MONTHS_IN[unit] * counts + _MONTHS.index(end or "DEC") - 11
@@ -42,4 +42,4 @@ def starts(column: pa.Array, frequency: str) -> pa.Array:
         times = times.astype("datetime64[s]") if _UNITS[unit] in ("h", "m") else times
     else:
         raise ValueError(f"a pandas period of {frequency!r} cannot be read; store .to_timestamp()")
-    return pa.array(times, mask=missing)
+    return from_numpy(times, missing)

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from clipsgd_jax.io.cells.arrays import EMPTY, take, text_array, to_numpy
 from clipsgd_jax.io.cells.inputs import Mark
 from clipsgd_jax.io.cells.keys import MAX_KEY_LENGTH
 from clipsgd_jax.io.cells.layout import require_few_columns
 from clipsgd_jax.io.cells.problems import counted
-from clipsgd_jax.io.cells.records import text_array, to_numpy
 from clipsgd_jax.io.formats import documents
 from clipsgd_jax.io.formats.source import Source, digest
 from clipsgd_jax.io.formats.stored import StoredInput
@@ -93,16 +93,16 @@ class PrometheusInput(StoredInput):
             raise ValueError(f"{self.name} holds histograms; query a histogram_quantile of them")
         samples = [each["values"] if kind == "matrix" else [each["value"]] for each in result]
         times, values = (
-            pa.array([pair[place] for each in samples for pair in each], pa.string()).fill_null("")
+            text_array(pair[place] for each in samples for pair in each).fill_null(EMPTY)
             for place in (0, 1)
         )
         # A quantile beyond the last bucket is infinite, and so is a share of nothing.
-        is_infinite = pc.is_in(values, pa.array(_INFINITIES))
+        is_infinite = pc.is_in(values, text_array(_INFINITIES))
         if count := is_infinite.true_count:
-            values = pc.if_else(is_infinite, "", values)
+            values = pc.if_else(is_infinite, EMPTY, values)
             self._notes.append(f"{counted(count, 'infinite value')} taken as missing")
         order = np.argsort(to_numpy(times.cast(pa.float64())), kind="stable")
-        self._samples = [times.take(order), values.take(order)]
+        self._samples = [take(times, order), take(values, order)]
         self._owners = np.repeat(np.arange(len(result)), list(map(len, samples)))[order]
         labels = [each["metric"] for each in result]
         self._labels = sorted({name for each in labels for name in each})
@@ -117,7 +117,7 @@ class PrometheusInput(StoredInput):
             owners = self._owners[start : start + size]
             columns = [each.slice(start, size) for each in self._samples]
             yield pa.record_batch(
-                columns + [each.take(owners) for each in self._by_series], self._names
+                columns + [take(each, owners) for each in self._by_series], self._names
             )
 
     def resume(self, marks: list[Mark]) -> Mark | None:

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from clipsgd_jax.io.cells.arrays import EMPTY, joined_bytes, scalar, text_array, to_numpy
 from clipsgd_jax.io.cells.inputs import (
     MARKED_ROWS,
     ChangedInputError,
@@ -21,7 +22,7 @@ from clipsgd_jax.io.cells.inputs import (
     sample_size,
 )
 from clipsgd_jax.io.cells.layout import require_few_columns
-from clipsgd_jax.io.cells.records import Rows, as_text, is_opaque, to_numpy
+from clipsgd_jax.io.cells.records import Rows, as_text, is_opaque
 from clipsgd_jax.io.formats import periods
 from clipsgd_jax.io.formats.source import digest, finished
 
@@ -34,13 +35,13 @@ def _plain(column: pa.Array, field: pa.Field) -> pa.Array:
         column = column.dictionary_decode()
     if pa.types.is_duration(column.type):  # In seconds.
         per_second = 1000.0 ** ["s", "ms", "us", "ns"].index(column.type.unit)
-        return pc.divide(column.cast(pa.int64()).cast(pa.float64(), safe=False), per_second)
+        return pc.divide(column.cast(pa.int64()).cast(pa.float64(), safe=False), scalar(per_second))
     if pa.types.is_decimal(column.type):
         # Databases store long identifiers so, and a float would merge them.
         is_long = column.type.scale == 0 and column.type.precision > 15
-        return column.cast(pa.string()).fill_null("") if is_long else column.cast(pa.float64())
+        return column.cast(pa.string()).fill_null(EMPTY) if is_long else column.cast(pa.float64())
     if column.type in (pa.string(), pa.large_string(), pa.string_view(), pa.bool_(), pa.null()):
-        return column.cast(pa.string()).fill_null("")
+        return column.cast(pa.string()).fill_null(EMPTY)
     return column
 
 
@@ -48,7 +49,7 @@ def _recognisable(column: pa.Array) -> list[str]:
     """Stored marks hold digests of this, so it must not change."""
     if is_opaque(column):
         try:
-            column = column.cast(pa.string()).fill_null("")
+            column = column.cast(pa.string()).fill_null(EMPTY)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return [str(column.type).partition("<")[0]] * len(column)
     return as_text(column).to_pylist()
@@ -70,9 +71,8 @@ def _as_bytes(column: pa.Array) -> bytes:
         column = column.view(pa.int64() if column.type.bit_width == 64 else pa.int32())
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         return to_numpy(column.cast(pa.float64(), safe=False)).astype("<f8").tobytes()
-    cells = column if column.type == pa.string() else pa.array(_recognisable(column), pa.string())
-    text = pc.binary_join(pa.ListArray.from_arrays([0, len(cells)], cells), "\0")
-    return text[0].as_buffer().to_pybytes() + b"\0"
+    cells = column if column.type == pa.string() else text_array(_recognisable(column))
+    return joined_bytes(cells, "\0")
 
 
 class StoredInput(Input):

@@ -8,8 +8,8 @@ import time
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
+from clipsgd_jax.io.cells.arrays import text_array
 from clipsgd_jax.io.cells.spellings import date_order
 from clipsgd_jax.io.cells.stamps import NUMBER, STORED, read_stamps
 from clipsgd_jax.io.cells.time_column import Reading
@@ -42,7 +42,7 @@ def _common_time(memory: dict[str, Any], spelling: str) -> float:
     if NUMBER in times and spelling == STORED:
         return _stored_seconds(times[NUMBER])
     if NUMBER in times:
-        cell = pa.array([np.format_float_positional(times[NUMBER], trim="-")])
+        cell = text_array([np.format_float_positional(times[NUMBER], trim="-")])
         return float(np.nan_to_num(read_stamps(cell, spelling).instants[0], nan=-np.inf))
     alike = (each for name, each in times.items() if date_order(name[:8]) == date_order(spelling))
     return next(alike, -np.inf)

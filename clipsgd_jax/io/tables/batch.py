@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from clipsgd_jax.data.times import Times
+from clipsgd_jax.io.cells.arrays import take
 from clipsgd_jax.io.cells.inputs import block_rows
 from clipsgd_jax.io.cells.records import as_text
 from clipsgd_jax.io.resuming.overlap import Learned
@@ -96,8 +97,9 @@ class Batch:
         """Some of the rows, without ``takeovers``."""
 
         def cut(column: Any) -> Any:
-            is_arrow = isinstance(column, pa.Array) and not isinstance(rows, slice)
-            return column.take(rows) if is_arrow else column[rows]
+            if isinstance(column, pa.Array) and not isinstance(rows, slice):
+                return take(column, rows)
+            return column[rows]
 
         times = self.times
         return dataclasses.replace(

@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from clipsgd_jax.io.cells.arrays import distinct, is_in, take, to_numpy
 from clipsgd_jax.io.cells.columns import Roles
 from clipsgd_jax.io.cells.headers import ANNOTATIONS, kind_of
 from clipsgd_jax.io.cells.inputs import Input
 from clipsgd_jax.io.cells.layout import second_table
-from clipsgd_jax.io.cells.records import Rows, matches, to_numpy
+from clipsgd_jax.io.cells.records import Rows, matches
 from clipsgd_jax.io.cells.totals import Totals, totals_at_the_ends
 
 _TOTALS = r"(?i)\s*(?:(?:grand |sub)?totals?|sum|average|mean):?\s*"
@@ -35,9 +36,8 @@ def _labels(cells: pa.Array) -> np.ndarray:
     if pc.max(cells).as_py() < "A" and pc.min(cells).as_py()[:1] in "-0123456789":
         return np.zeros(len(cells), bool)  # Each begins as a number does, or is blank.
     found = matches(cells, _LABEL) & to_numpy(pc.match_substring_regex(cells, r"\pL"))
-    encoded = cells.filter(found).dictionary_encode()
-    words = np.array(list(map(_is_label, encoded.dictionary.to_pylist())), bool)
-    found[found] = words[to_numpy(encoded.indices)]
+    words, places = distinct(take(cells, found))
+    found[found] = np.array(list(map(_is_label, words)), bool)[places]
     return found
 
 
@@ -93,7 +93,7 @@ class _Survey:
         """The lines of the totals among the next rows."""
         probe = rows.columns[self._probe]
         is_label = _labels(probe)
-        is_blank = to_numpy(pc.equal(pc.ascii_trim_whitespace(probe), "")) & bool(self._roles.time)
+        is_blank = is_in(pc.ascii_trim_whitespace(probe), [""]) & bool(self._roles.time)
         self._look_for_tables(rows, is_label, is_blank)
         if self._probe and not self._roles.time:  # Here a word is a bad cell among the values.
             return rows.lines[:0]
@@ -118,10 +118,9 @@ class ExtraRows:
     def _headers(self, rows: Rows) -> np.ndarray:
         """The header again, where two files were joined, with any annotations above it."""
         header = self._source.header
-        found = to_numpy(pc.is_in(rows.columns[0], pa.array(ANNOTATIONS)))
-        names = pa.array(filter(None, header), pa.string())
+        found = is_in(rows.columns[0], ANNOTATIONS)
         column = next((index for index, name in enumerate(header) if name), 0)
-        is_named = to_numpy(pc.is_in(pc.utf8_trim(rows.columns[column], " \ufeff"), names))
+        is_named = is_in(pc.utf8_trim(rows.columns[column], " \ufeff"), filter(None, header))
         for row in np.flatnonzero(is_named & ~rows.ragged).tolist():
             cells = _cells(rows, row)
             found[row] = cells == header
@@ -136,7 +135,7 @@ class ExtraRows:
         """English labels need no sums, which a cut or filtered export would not bear out."""
         first, probe, roles = rows.columns[0], rows.columns[self._probe], self._roles
         if roles.time:
-            return matches(probe, _TOTALS) | to_numpy(pc.equal(probe, "")) & matches(first, _TOTALS)
+            return matches(probe, _TOTALS) | is_in(probe, [""]) & matches(first, _TOTALS)
         if roles.names[0] in roles.keys:
             return np.zeros(len(rows), bool)
         return matches(first, r"(?i)\s*(?:grand )?totals?:?\s*")

@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from clipsgd_jax.io.cells.arrays import take, to_numpy
 from clipsgd_jax.io.cells.columns import Roles
 from clipsgd_jax.io.cells.inputs import SAMPLE_ROWS, Input
 from clipsgd_jax.io.cells.numbers import read_numbers
-from clipsgd_jax.io.cells.records import Rows, as_text, matches, to_numpy
+from clipsgd_jax.io.cells.records import Rows, as_text, matches
 from clipsgd_jax.io.cells.stamps import NUMBER
 from clipsgd_jax.io.cells.time_column import TimeColumn
 
@@ -203,9 +204,7 @@ def _constants(sample: Rows, roles: Roles) -> dict[str, str]:
     found: dict[str, str] = {}
     for name, why in roles.unused.items():
         if why in ("text", "a label"):
-            values = (
-                as_text(sample.columns[roles.names.index(name)]).filter(~sample.ragged).unique()
-            )
+            values = take(as_text(sample.columns[roles.names.index(name)]), ~sample.ragged).unique()
             if len(values) == 1 and len(found) < _MOST_CANDIDATES:
                 found[name] = values[0].as_py()[:100]
     return found

@@ -11,12 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from clipsgd_jax.data.words import label_text, text_hashes
+from clipsgd_jax.io.cells.arrays import EMPTY, distinct, from_numpy
 from clipsgd_jax.io.cells.columns import Roles
 from clipsgd_jax.io.cells.inputs import Input, Mark
 from clipsgd_jax.io.cells.keys import RowKeys, joined
 from clipsgd_jax.io.cells.numbers import read_numbers, truth_of
 from clipsgd_jax.io.cells.problems import Problems
-from clipsgd_jax.io.cells.records import Rows, as_text, is_opaque, to_numpy
+from clipsgd_jax.io.cells.records import Rows, as_text, is_opaque
 from clipsgd_jax.io.cells.spellings import date_order
 from clipsgd_jax.io.cells.stamps import NUMBER
 from clipsgd_jax.io.cells.time_column import Moments, TimeColumn
@@ -103,7 +104,7 @@ class Reader:
     def _cells(self, rows: Rows, name: str) -> pa.Array:
         cells = rows.columns[self._index[name]]
         cells = as_text(cells) if is_opaque(cells) else cells
-        return pc.if_else(rows.ragged, "", cells) if rows.ragged.any() else cells
+        return pc.if_else(from_numpy(rows.ragged), EMPTY, cells) if rows.ragged.any() else cells
 
     def _numbers(self, rows: Rows, names: list[str], problems: Problems) -> np.ndarray:
         """Read columns as a (rows, columns) array. Short ones of one format are read as one."""
@@ -123,8 +124,8 @@ class Reader:
         return values.T
 
     def _words(self, rows: Rows, name: str) -> np.ndarray:
-        encoded = as_text(self._cells(rows, name)).dictionary_encode()
-        return text_hashes(encoded.dictionary.to_pylist())[to_numpy(encoded.indices)]
+        words, places = distinct(as_text(self._cells(rows, name)))
+        return text_hashes(words)[places]
 
     def _values(self, rows: Rows, problems: Problems) -> np.ndarray:
         names, formats = self.roles.values, self.roles.formats
@@ -141,17 +142,13 @@ class Reader:
             return None
         if name in self.roles.formats:
             return self._numbers(rows, [name], problems)[:, 0]
-        encoded = pc.utf8_slice_codeunits(
-            as_text(self._cells(rows, name)), 0, 100
-        ).dictionary_encode()
-        words = [label_text(word) for word in encoded.dictionary.to_pylist()]
-        return np.array(words)[to_numpy(encoded.indices)]
+        words, places = distinct(pc.utf8_slice_codeunits(as_text(self._cells(rows, name)), 0, 100))
+        return np.array(list(map(label_text, words)))[places]
 
     def _is_labelled(self, rows: Rows) -> np.ndarray | None:
         if self.label_column is None:
             return None
-        encoded = as_text(self._cells(rows, self.label_column)).dictionary_encode()
-        words, places = encoded.dictionary.to_pylist(), to_numpy(encoded.indices)
+        words, places = distinct(as_text(self._cells(rows, self.label_column)))
         marks = list(map(truth_of, words))
         if None in marks:
             place = marks.index(None)
