@@ -16,10 +16,9 @@ class Counters:
         self._values, self._keys = [np.empty((0, columns))], [np.empty(0, int)]
         self._group: int | None = None
 
-    def add(self, values: np.ndarray, keys: np.ndarray | None) -> None:
+    def add(self, values: np.ndarray, keys: np.ndarray) -> None:
         if not (self._room and len(values)):
             return
-        keys = np.zeros(len(values), int) if keys is None else keys
         if self._group is None:
             self._group = keys[0] // _WATCHED_KEYS
         if len(rows := np.flatnonzero(keys // _WATCHED_KEYS == self._group)[: self._room]):

@@ -8,10 +8,10 @@ import numpy as np
 from clipsgd_jax.cli.models import BAND_ENDINGS, Answer, Model, finite, positive_label
 from clipsgd_jax.cli.options import say
 from clipsgd_jax.data import labels
+from clipsgd_jax.data.wording import listed
 from clipsgd_jax.data.words import label_text
 from clipsgd_jax.io.cells.arrays import take, text_array
 from clipsgd_jax.io.cells.columns import Roles
-from clipsgd_jax.io.cells.names import listed
 from clipsgd_jax.io.cells.time_column import TimeColumn
 from clipsgd_jax.io.tables.batch import Batch
 from clipsgd_jax.io.writers import as_read, numbers
@@ -104,7 +104,6 @@ class Fitter(Model):
             score=result.score[:, None],
             alarm=result.alarm[:, None],
             firing=result.firing[:, None],
-            classes=classes,
         )
 
     def summary(self) -> list[str]:

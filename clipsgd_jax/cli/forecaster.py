@@ -7,9 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from clipsgd_jax.cli.forecast_chart import ForecastChart
 from clipsgd_jax.cli.forecast_table import Future
 from clipsgd_jax.cli.options import say
+from clipsgd_jax.cli.plotters import ForecastPlotter
 from clipsgd_jax.cli.saved import StateFile, open_for_forecast
 from clipsgd_jax.cli.streaming import (
     Run,
@@ -60,7 +60,7 @@ def forecast_file(options: argparse.Namespace) -> int:
     """Return the exit status."""
     outputs = {"--out": options.out, "--state": options.state, "--plot": options.plot}
     require_distinct(options.files, outputs)
-    chart = ForecastChart(options.steps) if options.plot else None
+    plotter = ForecastPlotter(options.steps) if options.plot else None
     with contextlib.ExitStack() as stack:
         saved = options.state and stack.enter_context(open_for_forecast(options.state))
         if saved and saved.is_read_only:
@@ -82,7 +82,7 @@ def forecast_file(options: argparse.Namespace) -> int:
         else:
             state = saved.state if saved else None
             model = Tracker(options, table.roles, state, table.source.unit, table.clock)
-            run = Run(table, model, saved, [chart] if chart else [])
+            run = Run(table, model, saved, [plotter] if plotter else [])
             run.follow(_Nowhere(), signals, rows_on_stdout=False)
             if status := run.finish(signals, []):
                 return status
@@ -91,7 +91,7 @@ def forecast_file(options: argparse.Namespace) -> int:
         raise ValueError(f"{options.files[0]} has no rows to forecast from")
     future = Future(forecast(model.state, options.steps), model.state.settings, memory)
     future.write(options.out)
-    if chart:
+    if plotter:
         with naming(options.plot):
-            chart.draw(options.plot, future, model, Path([*options.files, options.state][0]).name)
+            plotter.draw(options.plot, future, model, Path([*options.files, options.state][0]).name)
     return 0

@@ -10,13 +10,12 @@ import pyarrow as pa
 from clipsgd_jax.cli.grid import FEATURE_LIMIT, Grid, Scores
 from clipsgd_jax.cli.models import positive_label, unknown_label
 from clipsgd_jax.cli.options import say
-from clipsgd_jax.cli.panels import any_script, label
 from clipsgd_jax.cli.streaming import open_files, reading_progress, request
 from clipsgd_jax.data import labels
+from clipsgd_jax.data.wording import counted, printable
 from clipsgd_jax.io.cells.arrays import take
 from clipsgd_jax.io.cells.keys import parted
-from clipsgd_jax.io.cells.names import printable, unique_names
-from clipsgd_jax.io.cells.problems import counted
+from clipsgd_jax.io.cells.names import unique_names
 from clipsgd_jax.io.checkpoint import naming
 from clipsgd_jax.io.formats.paths import require_distinct
 from clipsgd_jax.io.tables.table import Table
@@ -51,10 +50,10 @@ def _feed(grid: Grid, table: Table, options: argparse.Namespace) -> object:
 
 
 def _draw(path: Path, axes_values: list[np.ndarray], loss: np.ndarray, titles: list[str]) -> None:
-    from clipsgd_jax.plots import style, sweeps
+    from clipsgd_jax.plots import panels, style, sweeps
 
     cells = loss.reshape(len(axes_values[0]), -1)
-    with naming(path), any_script(), style.figure(path, size=(9.5, 5.6)) as (figure, axes):
+    with naming(path), panels.any_script(), style.figure(path, size=(9.5, 5.6)) as (figure, axes):
         image = sweeps.heat_map(axes, cells, axes_values, sweeps.shading(cells))
         axes.set(xlabel="α, in the learning rate 1/H^α", ylabel="clip level λ", title=titles[1])
         figure.suptitle(titles[0])
@@ -138,6 +137,8 @@ def sweep_file(options: argparse.Namespace) -> None:
     for line in verdict + _verdicts_by_key(grid, scores, table.keys, classify):
         say(line) if options.out is None else print(printable(line))
     if options.plot:
+        from clipsgd_jax.plots.panels import label
+
         title = f"{label(Path(options.files[0]).name, 40)}: predicting {label(options.target, 40)}"
         title += f", over {counted(keys, 'key')}" if table.roles.key else ""
         titles = [title, "\n".join(verdict), "log loss" if classify else "mean absolute error"]

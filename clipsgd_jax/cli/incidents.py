@@ -6,18 +6,13 @@ from typing import Any
 
 from clipsgd_jax.cli.ledger import Entry
 from clipsgd_jax.data.labels import spelling
-from clipsgd_jax.io.cells.names import listed
-from clipsgd_jax.io.cells.problems import counted
+from clipsgd_jax.data.wording import counted, listed, series_name
 from clipsgd_jax.jobs.reports import Incident
 
 LISTED, LISTED_SILENCES = 10, 5
 _CAUSES = 3
 _AT_THE_PEAK = ["direction", "peak", "value", "expected", "band", "score"]
 _HEADER = ["start", "end", "series", "reason", *_AT_THE_PEAK]
-
-
-def series_name(name: str, key: str | None) -> str:
-    return name if key is None else f"{name} [{key}]"
 
 
 def label_text(label: Any) -> str | None:

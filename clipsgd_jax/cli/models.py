@@ -12,14 +12,16 @@ import pyarrow as pa
 
 from clipsgd_jax.data import labels, tables
 from clipsgd_jax.data.times import Times
+from clipsgd_jax.data.wording import listed
 from clipsgd_jax.io.cells.columns import Roles
-from clipsgd_jax.io.cells.names import fold, listed
+from clipsgd_jax.io.cells.names import fold
 from clipsgd_jax.io.cells.time_column import TimeColumn
 from clipsgd_jax.io.tables.batch import Batch
 from clipsgd_jax.jobs import limits
 from clipsgd_jax.jobs.job import Job
 from clipsgd_jax.jobs.reports import Log
 from clipsgd_jax.jobs.rows import Rows
+from clipsgd_jax.plots.trace import Curves
 from clipsgd_jax.state.streams import StreamState
 
 _WARM_KEYS = 32  # Enough to fill the narrow tile of the first keys, and to start a wide one.
@@ -27,20 +29,14 @@ BAND_ENDINGS = ["_expected", "_lower", "_upper"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Answer:
-    """A batch's output columns, and (rows, series) arrays for the plot.
+class Answer(Curves):
+    """A batch's output columns, beside what the plot and ``--labels`` need of it.
 
-    With ``classes``, the values and the estimate are places among them.
+    With classes, the values and the estimate are places among them.
     """
 
     columns: list[pa.Array]
-    values: np.ndarray
-    estimate: np.ndarray
-    band: tuple[np.ndarray, np.ndarray] | None
-    score: np.ndarray
-    alarm: np.ndarray
     firing: np.ndarray
-    classes: tuple[str, ...] = ()
 
 
 def finite(edges: np.ndarray) -> np.ndarray:

@@ -93,9 +93,8 @@ class Moments:
         each = state.settings.streams
         self._make_room(state.settings.keys * each)
         self._batch, self._unit = batch, unit
-        keys = np.zeros(len(batch), int) if batch.key_numbers is None else batch.key_numbers
-        self._order = np.argsort(keys, kind="stable")
-        present, sizes = np.unique(keys, return_counts=True)
+        self._order = np.argsort(batch.owners, kind="stable")
+        present, sizes = np.unique(batch.owners, return_counts=True)
         self._streams = (present[:, None] * each + np.arange(each)).ravel()
         self._sizes, self._stops = np.repeat(sizes, each), np.repeat(np.cumsum(sizes), each)
         self._counts[self._streams] = state.arrays["incident.rows"][self._streams]

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from clipsgd_jax.data.durations import seconds_in
-from clipsgd_jax.io.cells.names import printable
+from clipsgd_jax.data.wording import printable
 
 
 def say(message: str) -> None:

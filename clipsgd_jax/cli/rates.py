@@ -4,7 +4,7 @@ import numpy as np
 
 from clipsgd_jax.cli.incidents import aligned
 from clipsgd_jax.cli.models import Answer, Model
-from clipsgd_jax.io.cells.problems import counted
+from clipsgd_jax.data.wording import counted
 from clipsgd_jax.io.tables.batch import Batch
 from clipsgd_jax.jobs import labelled, ordering
 
@@ -36,8 +36,7 @@ class Rates:
         self._rows = np.zeros(1, np.int64)  # By key number.
 
     def _places(self, batch: Batch) -> np.ndarray:
-        numbers = np.zeros(len(batch), int) if batch.key_numbers is None else batch.key_numbers
-        keys = numbers.astype(np.int64)
+        keys = batch.owners.astype(np.int64)
         if keys.max() >= len(self._rows):
             self._rows = np.pad(self._rows, (0, int(keys.max()) + 1))
         self._rows[batch.restarted] += labelled.SLACK + 1  # Out of reach of the old key's labels.

@@ -8,25 +8,25 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import pyarrow as pa
 
-from clipsgd_jax.cli.chart import Chart
 from clipsgd_jax.cli.incident_file import open_incidents
 from clipsgd_jax.cli.incidents import Summary
 from clipsgd_jax.cli.ledger import Ledger
 from clipsgd_jax.cli.models import Answer, Model
 from clipsgd_jax.cli.options import say
+from clipsgd_jax.cli.plotters import Plotter
 from clipsgd_jax.cli.progress import progress
 from clipsgd_jax.cli.rates import Rates
 from clipsgd_jax.cli.reporter import Reporter
 from clipsgd_jax.cli.saved import StateFile, Undo, open_state
+from clipsgd_jax.data.wording import counted
 from clipsgd_jax.io.cells.arrays import take
 from clipsgd_jax.io.cells.columns import Request, Roles
 from clipsgd_jax.io.cells.inputs import Dialect, LastLine
 from clipsgd_jax.io.cells.names import unique_names
-from clipsgd_jax.io.cells.problems import counted
 from clipsgd_jax.io.checkpoint import naming
 from clipsgd_jax.io.formats.files import Files
 from clipsgd_jax.io.formats.paths import require_distinct
@@ -176,7 +176,7 @@ class Run:
     def _unanswered(self, late: Batch, schema: pa.Schema) -> pa.RecordBatch:
         """Late rows have their values, and no answers."""
         roles, names = self.model.roles, self.model.names()
-        cells = (
+        cells: dict[str, Any] = (
             {roles.target: late.target}
             if roles.target
             else dict(zip(roles.values, late.values.T, strict=True))
@@ -321,7 +321,7 @@ def _run(
     saved: StateFile | None,
     signals: list[int],
 ) -> int:
-    chart = Chart(model, table) if options.plot else None
+    plotter = Plotter(model, table) if options.plot else None
     rates = Rates(model, options.labels) if options.labels is not None else None
     ledger = Ledger(model, table, saved.ledger if saved else {})
     summary = Summary(model.series, has_labels=model.roles.task == "classify")
@@ -332,7 +332,7 @@ def _run(
             file = stack.enter_context(
                 open_incidents(options.incidents, model, continued, live=live)
             )
-        reporter = Reporter(ledger, summary, chart, file)
+        reporter = Reporter(ledger, summary, plotter, file)
         run = Run(table, model, saved, [rates] if rates else [], reporter)
         journal, undo = (saved.out.journal, saved.out.undo) if saved else (None, None)
         with open_output(options.out, run.names, live=live, journal=journal, undo=undo) as writer:
@@ -340,9 +340,9 @@ def _run(
                 saved.require_no_unknown_rows()
             run.follow(writer, signals, rows_on_stdout=options.out is None)
     status = run.finish(signals, reporter.finish() + (rates.report() if rates else []))
-    if chart and run.rows:
+    if plotter and run.rows:
         with naming(options.plot):
-            chart.draw(options.plot)
+            plotter.draw(options.plot)
     return status
 
 

@@ -5,7 +5,7 @@ import datetime
 import numpy as np
 
 from clipsgd_jax.data.durations import DAY, HOUR, MONTH, WEEK, YEAR
-from clipsgd_jax.io.cells.problems import counted
+from clipsgd_jax.data.wording import counted
 from clipsgd_jax.jobs.findings import findings
 from clipsgd_jax.state.streams import StreamState
 

@@ -9,9 +9,9 @@ import numpy as np
 from clipsgd_jax.cli.counters import Counters
 from clipsgd_jax.cli.models import BAND_ENDINGS, Answer, Model, finite
 from clipsgd_jax.cli.time_notes import time_note
+from clipsgd_jax.data.wording import listed
 from clipsgd_jax.io.cells.arrays import text_array
 from clipsgd_jax.io.cells.columns import Roles
-from clipsgd_jax.io.cells.names import listed
 from clipsgd_jax.io.cells.time_column import TimeColumn
 from clipsgd_jax.io.tables.batch import Batch
 from clipsgd_jax.io.writers import number_columns, numbers
@@ -70,7 +70,7 @@ class Tracker(Model):
             result.shift,
         ]
         if result.rate is None:
-            self._counters.add(batch.values, batch.key_numbers)
+            self._counters.add(batch.values, batch.owners)
         else:
             each.append(result.rate)
         if self.options.bands:

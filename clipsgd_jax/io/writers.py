@@ -16,8 +16,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from clipsgd_jax.data.wording import printable
 from clipsgd_jax.io.cells.arrays import from_numpy, joined_bytes, scalar, text_array
-from clipsgd_jax.io.cells.names import printable
 from clipsgd_jax.io.cells.numbers import is_text
 from clipsgd_jax.io.cells.records import MAX_LINE_BYTES, quoted
 from clipsgd_jax.io.cells.strings import as_strings

@@ -1,1 +1,1 @@
-"""The one style of all figures."""
+"""The one style of all figures, the pictures of a sweep, and the commands' charts."""

@@ -11,8 +11,8 @@ import pytest
 from matplotlib.image import imread
 
 import clipsgd_jax as cs
-from clipsgd_jax.cli import chart
 from clipsgd_jax.jobs import limits
+from clipsgd_jax.plots import chart
 
 pytestmark = pytest.mark.slow
 
@@ -202,11 +202,11 @@ def test_a_long_plot_keeps_every_extreme_and_names_stay_text(clipsgd, write, mon
     values[[4321, 5000]] = 1.7e308, -1.7e308
     charts, draw = [], chart.Chart.draw
     monkeypatch.setattr(
-        chart.Chart, "draw", lambda self, path: (charts.append(self), draw(self, path))
+        chart.Chart, "draw", lambda self, *given: (charts.append(self), draw(self, *given))
     )
     write("m.csv", **{"$\\oops$ 温度": values})
     assert clipsgd("track m.csv --out o.csv --plot m.png").status == 0
-    trace = charts[0]._traces[0]
+    trace = charts[0].traces[0]
     np.testing.assert_array_equal(trace.high[:1000, 0], values[:4000].reshape(-1, 4).max(1))
     assert trace.high[4321 // 4, 0] > 1e299
 

@@ -6,6 +6,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+from clipsgd_jax.data.wording import listed
+
 
 def fold(name: str) -> str:
     """What names are compared by: ``Latency Ms`` finds ``latency_ms``."""
@@ -22,16 +24,6 @@ def unique_names(names: Iterable[str]) -> list[str]:
             counts[name] += 1
         result.append(name if counts[name] == 1 else f"{name}_{counts[name]}")
     return result
-
-
-def printable(text: str) -> str:
-    """Spell out control codes, which a terminal would obey."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
-
-
-def listed(names: list[str], most: int = 12) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(name[:60] for name in names[:most]) + more
 
 
 def find(name: str, names: list[str]) -> str:

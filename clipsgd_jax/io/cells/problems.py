@@ -5,9 +5,9 @@ import collections
 import numpy as np
 import pyarrow as pa
 
+from clipsgd_jax.data.wording import counted, listed
 from clipsgd_jax.io.cells.columns import ENOUGH_CELLS, Roles
 from clipsgd_jax.io.cells.inputs import Input
-from clipsgd_jax.io.cells.names import listed
 from clipsgd_jax.io.cells.numbers import censored_cells
 from clipsgd_jax.io.cells.strings import as_strings
 
@@ -36,10 +36,6 @@ class _Tally:
         return (
             f"{self._unit}{'s' if len(lines) > 1 else ''} {', '.join(map(str, lines))}{file}{more}"
         )
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' if count != 1 else ''}"
 
 
 class Problems:

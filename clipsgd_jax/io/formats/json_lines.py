@@ -8,10 +8,11 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from clipsgd_jax.data.wording import listed
 from clipsgd_jax.io.cells.arrays import byte_array
 from clipsgd_jax.io.cells.columns import Request, Roles
 from clipsgd_jax.io.cells.inputs import SAMPLE_BYTES, SAMPLE_ROWS, Input, sample_size
-from clipsgd_jax.io.cells.names import fold, listed
+from clipsgd_jax.io.cells.names import fold
 from clipsgd_jax.io.cells.numbers import split_unit
 from clipsgd_jax.io.cells.records import Rows, matches, whole_lines
 from clipsgd_jax.io.formats.json_fields import (

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from clipsgd_jax.data.wording import counted
 from clipsgd_jax.io.cells.arrays import EMPTY, take, text_array, to_numpy
 from clipsgd_jax.io.cells.inputs import Mark
 from clipsgd_jax.io.cells.keys import MAX_KEY_LENGTH
 from clipsgd_jax.io.cells.layout import require_few_columns
-from clipsgd_jax.io.cells.problems import counted
 from clipsgd_jax.io.formats import documents
 from clipsgd_jax.io.formats.source import Source, digest
 from clipsgd_jax.io.formats.stored import StoredInput

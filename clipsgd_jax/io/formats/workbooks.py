@@ -12,12 +12,13 @@ import numpy as np
 import pyarrow as pa
 import python_calamine as calamine
 
+from clipsgd_jax.data.wording import listed
 from clipsgd_jax.io.cells.arrays import text_array
 from clipsgd_jax.io.cells.columns import ENOUGH_CELLS, Request, Roles
 from clipsgd_jax.io.cells.headers import kind_of
 from clipsgd_jax.io.cells.inputs import Dialect
 from clipsgd_jax.io.cells.layout import SAMPLE_LINES, find_layout, require_few_columns
-from clipsgd_jax.io.cells.names import fold, listed
+from clipsgd_jax.io.cells.names import fold
 from clipsgd_jax.io.cells.numbers import split_unit
 from clipsgd_jax.io.cells.records import Rows
 from clipsgd_jax.io.formats.stored import StoredInput

@@ -3,8 +3,9 @@
 import dataclasses
 from typing import Any
 
+from clipsgd_jax.data.wording import listed
 from clipsgd_jax.io.cells.columns import WHOLE_HOURS, Request, Roles, choose_roles
-from clipsgd_jax.io.cells.names import find, find_all, fold, listed, unique_names
+from clipsgd_jax.io.cells.names import find, find_all, fold, unique_names
 from clipsgd_jax.io.cells.records import Rows
 
 

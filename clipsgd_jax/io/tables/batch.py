@@ -76,6 +76,11 @@ class Batch:
         return len(self.lines)
 
     @property
+    def owners(self) -> np.ndarray:
+        """Each row's key number. Without keys, all have the first."""
+        return np.zeros(len(self), int) if self.key_numbers is None else self.key_numbers
+
+    @property
     def restarted(self) -> np.ndarray:
         """The numbers whose earlier rows were another key's."""
         return self.takeovers if self.key_numbers is None else self.key_numbers[self.takeovers]

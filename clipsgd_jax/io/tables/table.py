@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from clipsgd_jax.data.wording import counted, listed
 from clipsgd_jax.io.cells.columns import Request, Roles
 from clipsgd_jax.io.cells.expiry import Expiry
 from clipsgd_jax.io.cells.inputs import Input, LastLine
 from clipsgd_jax.io.cells.keys import Keys, RowKeys
-from clipsgd_jax.io.cells.names import listed
-from clipsgd_jax.io.cells.problems import counted
 from clipsgd_jax.io.cells.time_column import TimeColumn
 from clipsgd_jax.io.formats.files import Files
 from clipsgd_jax.io.resuming.former_times import migrated

@@ -6,23 +6,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import matplotlib.dates
 import numpy as np
 
-from clipsgd_jax.cli.options import printable
-from clipsgd_jax.data.times import Times
-from clipsgd_jax.io.cells.columns import Roles
-from clipsgd_jax.io.cells.time_column import Reading
+from clipsgd_jax.data.durations import DAY
+from clipsgd_jax.data.wording import printable
+from clipsgd_jax.plots import style
+from clipsgd_jax.plots.style import GREY, literal
+from clipsgd_jax.plots.trace import LARGEST
 
-PANELS = 8
-LARGEST = 1e300  # Beyond this, an axis's span overflows.
-_DAY = 86_400
 _DRAWN_DATES = 2.5e11  # Seconds after 1970; matplotlib stops at the year 9999.
 
 
 def label(text: str, most: int = 70) -> str:
     """A user's text, short and not typeset as mathematics."""
-    from clipsgd_jax.plots.style import literal
-
     return literal(printable(text if len(text) <= most else text[: most - 1] + "…"))
 
 
@@ -37,8 +34,6 @@ def any_script() -> Iterator[None]:
 @contextlib.contextmanager
 def panels(path: Path, heights: list[float], title: str) -> Iterator[list[Any]]:
     """Yield axes, one above the other, and then give them one legend and save them."""
-    from clipsgd_jax.plots import style
-
     size = (11, 1.6 + 1.9 * sum(heights))
     layout: dict[str, Any] = {"size": size, "squeeze": False, "height_ratios": heights}
     with any_script(), style.figure(path, len(heights), **layout) as (figure, grid):
@@ -54,23 +49,11 @@ def panels(path: Path, heights: list[float], title: str) -> Iterator[list[Any]]:
         figure.legend(entries.values(), entries, loc=place, ncols=7)
 
 
-def wall_clock(times: Times | None, rows: np.ndarray) -> np.ndarray:
-    """Some rows' local times in seconds, or their plain numbers; NaN where there is none."""
-    return times.instants[rows] + times.offsets[rows] if times else np.full(len(rows), np.nan)
-
-
-def time_name(roles: Roles, reading: Reading | None) -> str:
-    zone = reading and reading.zone
-    return (roles.time or "position in the input") + (f" ({zone})" if zone else "")
-
-
 def time_axis(axes: Any, times: np.ndarray, *, calendar: bool) -> np.ndarray | None:
     """Make the x axis one of time and return the places on it, unless the times are unfit.
 
     Unknown times are filled in, and small steps back, as when clocks change, are held.
     """
-    import matplotlib.dates
-
     known = np.flatnonzero(np.abs(times) < (_DRAWN_DATES if calendar else LARGEST))
     if len(known) < max(2, 0.9 * len(times)) or known[-1] < len(times) - 2:
         return None
@@ -84,7 +67,7 @@ def time_axis(axes: Any, times: np.ndarray, *, calendar: bool) -> np.ndarray | N
     axes.xaxis.set_major_locator(locator)
     axes.xaxis.set_major_formatter(matplotlib.dates.ConciseDateFormatter(locator))
     axes.margins(x=0.01)
-    return places / _DAY + matplotlib.dates.date2num(np.datetime64(0, "s"))
+    return places / DAY + matplotlib.dates.date2num(np.datetime64(0, "s"))
 
 
 def parted(places: np.ndarray, *curves: np.ndarray) -> list[np.ndarray]:
@@ -96,8 +79,6 @@ def parted(places: np.ndarray, *curves: np.ndarray) -> list[np.ndarray]:
 
 
 def draw_values(axes: Any, places: np.ndarray, values: np.ndarray) -> None:
-    from clipsgd_jax.plots.style import GREY
-
     size = 3.5 if len(values) < 300 else 2
     axes.plot(places, values, ".", color=GREY, markersize=size, label="value")
 
@@ -148,8 +129,6 @@ def limits(
 
 def mark_off_scale(axes: Any, places: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
     """A triangle at the edge for each value beyond it, with the furthest one's size."""
-    from clipsgd_jax.plots.style import GREY
-
     bottom, top = axes.get_ylim()
     for excess, edge, marker in ((high - top, top, "^"), (bottom - low, bottom, "v")):
         if (beyond := excess > 0).any():
