@@ -11,12 +11,10 @@ from clipsgd_jax.data import labels
 from clipsgd_jax.data.wording import listed
 from clipsgd_jax.data.words import label_text
 from clipsgd_jax.io.cells.arrays import take, text_array
-from clipsgd_jax.io.cells.columns import Roles
 from clipsgd_jax.io.cells.time_column import TimeColumn
 from clipsgd_jax.io.tables.batch import Batch
 from clipsgd_jax.io.writers import as_read, numbers
 from clipsgd_jax.jobs.results import Fitted
-from clipsgd_jax.state.streams import StreamState
 
 
 def _listed_classes(options: argparse.Namespace) -> list[str] | None:
@@ -32,30 +30,23 @@ def _listed_classes(options: argparse.Namespace) -> list[str] | None:
 class Fitter(Model):
     curve = "prediction"
 
-    def __init__(
-        self,
-        options: argparse.Namespace,
-        roles: Roles,
-        state: StreamState | None,
-        unit: str,
-        clock: TimeColumn | None = None,
-    ) -> None:
+    def _prepare(self, clock: TimeColumn | None, *, is_new: bool) -> tuple[str, dict[str, Any]]:
+        options, roles = self.options, self.roles
         if options.bands and roles.task == "classify":
             raise ValueError(f"--bands needs a quantity, and {roles.target} holds labels")
         if options.direction not in (None, "both") and roles.task == "classify":
             raise ValueError(f"--direction needs a quantity, and {roles.target} holds labels")
-        self.series = [str(roles.target)]
         self._scored, self._error = 0, 0.0
-        self._may_be_codes = roles.task == "regress" and not (options.task or state)
-        super().__init__(options, roles, state, unit, clock)
-
-    def _asked(self) -> tuple[str, dict[str, Any]]:
-        options, classes = self.options, _listed_classes(self.options)
-        positive = positive_label(options, self.roles)
+        self._may_be_codes = roles.task == "regress" and is_new and not options.task
+        classes, positive = _listed_classes(options), positive_label(options, roles)
         shared = {"patience": options.patience, "false_alarm_rate": options.false_alarm_rate}
-        if self.roles.task == "classify":
+        if roles.task == "classify":
             return "classify", shared | {"positive": positive, "classes": classes}
         return "regress", shared | {"direction": options.direction}
+
+    @property
+    def series(self) -> list[str]:
+        return [str(self.roles.target)]
 
     def names(self) -> list[str]:
         chances = [f"_probability_{label}" for label in self.settings.classes or ()]
@@ -74,7 +65,7 @@ class Fitter(Model):
 
     def _answer(self, batch: Batch, result: Fitted) -> Answer:
         assert batch.target is not None
-        target, expected, settings = batch.target, result.prediction, result.state.settings
+        target, expected, settings = batch.target, result.prediction, self.settings
         read = as_read(target)
         classes = tuple(map(str, settings.classes or ()))
         if result.probabilities is not None:
@@ -109,7 +100,7 @@ class Fitter(Model):
     def summary(self) -> list[str]:
         if not self._scored or self.state is None:
             return []
-        error, settings = self._error / self._scored, self.state.settings
+        error, settings = self._error / self._scored, self.settings
         accuracy = f"accuracy before learning: {1 - error:.1%}"
         if settings.classes:
             return [accuracy]

@@ -13,6 +13,7 @@ import pyarrow as pa
 from clipsgd_jax.data import labels, tables
 from clipsgd_jax.data.times import Times
 from clipsgd_jax.data.wording import listed
+from clipsgd_jax.estimators.settings import Settings
 from clipsgd_jax.io.cells.columns import Roles
 from clipsgd_jax.io.cells.names import fold
 from clipsgd_jax.io.cells.time_column import TimeColumn
@@ -72,11 +73,9 @@ class Model:
     """Gives a job the file's rows, and checks it against the options before anything is written.
 
     Attributes:
-        settings: the job's, for the file's columns.
         log: the incidents of the latest rows.
     """
 
-    series: list[str]
     curve: str
     uses_times = False
     log: Log | None = None
@@ -90,10 +89,9 @@ class Model:
         clock: TimeColumn | None = None,
     ) -> None:
         self.options, self.roles, self.unit = options, roles, unit
-        self._job = Job(*self._asked(), state, in_place=True)
+        self._job = Job(*self._prepare(clock, is_new=state is None), state, in_place=True)
         self._times = clock.unknown(0) if clock and self.uses_times else None
-        self.settings = self._job.settings_for(self._missing_rows(1))
-        self._require_room()
+        self._check()
         if state is not None:
             held = state.settings.names  # Those of a data frame, in a state from Python.
             if held and list(map(fold, held)) != list(map(fold, roles.values)):
@@ -104,11 +102,21 @@ class Model:
     def state(self) -> StreamState | None:
         return self._job.state
 
-    def _asked(self) -> tuple[str, dict[str, Any]]:
-        """The kind of job, and its options."""
+    @property
+    def settings(self) -> Settings:
+        """Before the first rows, those that the file's columns will give the job."""
+        return self._job.settings if self.state else self._job.settings_for(self._missing_rows(1))
+
+    def _prepare(self, clock: TimeColumn | None, *, is_new: bool) -> tuple[str, dict[str, Any]]:
+        """Check the command's own options; return the kind of job, and those that it takes."""
         raise NotImplementedError
 
     def _answer(self, batch: Batch, result: Any) -> Answer:
+        raise NotImplementedError
+
+    @property
+    def series(self) -> list[str]:
+        """The names of what has incidents."""
         raise NotImplementedError
 
     def names(self) -> list[str]:
@@ -137,16 +145,16 @@ class Model:
             yield
         except limits.TooLargeError as error:
             shadows = ", or leave out --labels" if self._job.copies > 1 else ""
-            raise ValueError(str(error).replace(" columns", " --columns") + shadows) from None
+            raise ValueError(error.describe("--columns") + shadows) from None
 
-    def _require_room(self) -> None:
+    def _check(self) -> None:
         with self._naming_options():
-            self._job.require_room(self.settings, max(self.settings.keys, 1))
+            self._job.check(self._missing_rows(1))
 
     def shadows(self, rates: list[float]) -> dict[float, Self]:
         """Copies of the job as it is now, each with another false-alarm rate."""
         self._job.copies = 1 + len(rates)
-        self._require_room()
+        self._check()
         found = {rate: copy.copy(self) for rate in rates}
         for rate, shadow in found.items():
             shadow._job = self._job.at_rate(rate)

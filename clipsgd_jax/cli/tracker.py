@@ -1,6 +1,5 @@
 """What ``clipsgd track`` does with a batch of rows, and the columns that it writes."""
 
-import argparse
 import itertools
 from typing import Any
 
@@ -11,45 +10,32 @@ from clipsgd_jax.cli.models import BAND_ENDINGS, Answer, Model, finite
 from clipsgd_jax.cli.time_notes import time_note
 from clipsgd_jax.data.wording import listed
 from clipsgd_jax.io.cells.arrays import text_array
-from clipsgd_jax.io.cells.columns import Roles
 from clipsgd_jax.io.cells.time_column import TimeColumn
 from clipsgd_jax.io.tables.batch import Batch
 from clipsgd_jax.io.writers import number_columns, numbers
 from clipsgd_jax.jobs.results import Tracked
-from clipsgd_jax.state.streams import StreamState
 
 _SETTINGS = "patience", "false_alarm_rate", "direction", "period", "joint", "coverage", "counter"
-
-
-def _check_periods(periods: list[int | str], clock: TimeColumn | None) -> None:
-    if clock and not clock.is_used and any(isinstance(each, str) for each in periods):
-        raise ValueError(f"a --period that is a duration needs dates, and {clock.notes()[0]}")
 
 
 class Tracker(Model):
     curve = "estimate"
     uses_times = True
 
-    def __init__(
-        self,
-        options: argparse.Namespace,
-        roles: Roles,
-        state: StreamState | None,
-        unit: str,
-        clock: TimeColumn | None = None,
-    ) -> None:
-        self._counters = Counters(len(roles.values))
-        if state is None:
-            _check_periods(options.period or [], clock)
-        super().__init__(options, roles, state, unit, clock)
-        suffix = " (increase)" if self.settings.counter else ""
-        self.series = [name + suffix for name in roles.values]
-
-    def _asked(self) -> tuple[str, dict[str, Any]]:
+    def _prepare(self, clock: TimeColumn | None, *, is_new: bool) -> tuple[str, dict[str, Any]]:
+        has_durations = any(isinstance(each, str) for each in self.options.period or ())
+        if is_new and has_durations and clock and not clock.is_used:
+            raise ValueError(f"a --period that is a duration needs dates, and {clock.notes()[0]}")
+        self._counters = Counters(len(self.roles.values))
         asked = {name: getattr(self.options, name) for name in _SETTINGS}
         if len(self.options.period or ()) == 1:  # Only by itself does 0 stand for none.
             [asked["period"]] = self.options.period
         return "track", asked
+
+    @property
+    def series(self) -> list[str]:
+        suffix = " (increase)" if self.settings.counter else ""
+        return [name + suffix for name in self.roles.values]
 
     def names(self) -> list[str]:
         joint, firing = self.settings.joint, (["_firing"] if self.options.bands else [])

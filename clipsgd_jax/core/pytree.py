@@ -104,12 +104,15 @@ def constant_unless(condition: Any, tree: _T) -> _T:
     return jax.tree.map(guarded, tree)
 
 
+def leaf_paths(tree: PyTree) -> list[str]:
+    """The dotted path of each leaf, in the order in which JAX flattens a tree."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in leaves]
+
+
 def named(tree: PyTree) -> dict[str, Any]:
-    """A tree's leaves by their dotted paths, in the order in which JAX flattens it."""
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="."): leaf
-        for path, leaf in jax.tree.leaves_with_path(tree)
-    }
+    """A tree's leaves by those paths."""
+    return dict(zip(leaf_paths(tree), jax.tree.leaves(tree), strict=True))
 
 
 def require_real(tree: PyTree) -> None:

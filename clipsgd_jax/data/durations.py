@@ -7,6 +7,8 @@ DAY = 24 * HOUR
 WEEK = 7 * DAY
 YEAR = 365.2425 * DAY
 MONTH = YEAR / 12
+MOST_OF_A_YEAR = 300 * DAY  # A stamp with the wrong year is at least this far from its neighbours.
+PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}  # By NumPy's and Arrow's units.
 # A move of more than so many usual steps is a leap in time. It is fewer than the months in a year,
 # so that a mistyped year is always one.
 LEAP_STEPS = 10.0

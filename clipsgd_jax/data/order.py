@@ -7,14 +7,13 @@ that is wrong. Below, ``times`` holds each key's rows together, and ``owners`` n
 import numpy as np
 
 from clipsgd_jax.data import zones
+from clipsgd_jax.data.durations import DAY, HOUR, MOST_OF_A_YEAR, YEAR
 
-_HOUR, _DAY = 3600.0, 86400.0
-_YEAR = 365.2425 * _DAY
 # A stamp is far from the others if the gap is longer than they span, and than this many steps.
 _FAR_STEPS = 30
 # Among shuffled rows the neighbours are no evidence. A stamp is then taken for wrong only if it is
 # most of a year from the others, and if no more than a few rows are out there.
-_FAR_WHEN_SHUFFLED, _MOST_STRAYS_WHEN_SHUFFLED = 300 * _DAY, 3
+_MOST_STRAYS_WHEN_SHUFFLED = 3
 
 
 def _goes_back(times: np.ndarray, owners: np.ndarray) -> np.ndarray:
@@ -44,7 +43,7 @@ def _in_year_of(times: np.ndarray, others: np.ndarray) -> np.ndarray:
     """The same days of the year and times of day, in the years nearest to other times."""
     times, others = (np.clip(each, zones.EARLIEST, zones.LATEST) for each in (times, others))
     month = np.floor(times).astype("M8[s]").astype("M8[M]")
-    moved = month + (12 * np.round((others - times) / _YEAR)).astype("m8[M]")
+    moved = month + (12 * np.round((others - times) / YEAR)).astype("m8[M]")
     return times + (moved.astype("M8[s]") - month.astype("M8[s]")).astype(float)
 
 
@@ -74,7 +73,7 @@ def _strays(times: np.ndarray, owners: np.ndarray) -> np.ndarray:
     fits = (earliest <= mended) & (mended <= latest)
     # A misplaced row of a monthly series often fits by chance, so there the stamp must also have no
     # place of its own: another row has it, or it is outside the series.
-    is_telling = (step <= 7 * _DAY) | np.isin(stamps, others) | (outside > slack)
+    is_telling = (step <= 7 * DAY) | np.isin(stamps, others) | (outside > slack)
     return rows[is_far | (fits & is_telling)]
 
 
@@ -84,9 +83,7 @@ def _far_from_all(times: np.ndarray) -> np.ndarray:
     few = min(_MOST_STRAYS_WHEN_SHUFFLED, (len(ordered) - 1) // 4)
     rest = ordered[few : len(ordered) - few]
     step = _usual_step(rest, np.zeros(len(rest)))
-    gaps = np.flatnonzero(
-        np.diff(ordered) > max(np.ptp(rest), _FAR_STEPS * step, _FAR_WHEN_SHUFFLED)
-    )
+    gaps = np.flatnonzero(np.diff(ordered) > max(np.ptp(rest), _FAR_STEPS * step, MOST_OF_A_YEAR))
     earliest = ordered[gaps[gaps < few] + 1].max(initial=ordered[0])
     latest = ordered[gaps[gaps >= few]].min(initial=ordered[-1])
     return (times < earliest) | (times > latest)
@@ -99,11 +96,11 @@ def _with_repeated_hours_level(times: np.ndarray, owners: np.ndarray) -> np.ndar
     less one interval, which is far more than jitter.
     """
     known = np.flatnonzero(~np.isnan(times))
-    hours, owners = np.floor(times[known] / _HOUR), owners[known]
+    hours, owners = np.floor(times[known] / HOUR), owners[known]
     begins = np.append(True, (hours[1:] != hours[:-1]) | (owners[1:] != owners[:-1]))
     runs, run_hours = np.cumsum(begins) - 1, hours[begins]
     falls = np.flatnonzero(_goes_back(times[known], runs))
-    least = min(_HOUR / 4, _HOUR - 2 * _usual_step(times[known], owners))
+    least = min(HOUR / 4, HOUR - 2 * _usual_step(times[known], owners))
     twice = np.bincount(runs[falls], minlength=len(run_hours)) == 1
     twice[runs[falls[times[known[falls]] - times[known[falls + 1]] < least]]] = False
     misplaced = _goes_back(run_hours, owners[begins])
@@ -111,7 +108,7 @@ def _with_repeated_hours_level(times: np.ndarray, owners: np.ndarray) -> np.ndar
     repeated = [hour for hour in np.unique(run_hours[twice]) if zones.is_repeated_hour(int(hour))]
     level = (twice & np.isin(run_hours, repeated))[runs]
     times = times.copy()
-    times[known[level]] = hours[level] * _HOUR
+    times[known[level]] = hours[level] * HOUR
     return times
 
 

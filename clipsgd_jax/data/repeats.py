@@ -3,14 +3,14 @@
 import numpy as np
 
 from clipsgd_jax.data import zones
+from clipsgd_jax.data.durations import HOUR, MOST_OF_A_YEAR
 
-_HOUR = 3600.0
-_MOST_OF_A_YEAR, _SEVERAL_STEPS = 300 * 86400.0, 3
+_SEVERAL_STEPS = 3
 
 
 def mistyped_distance(step: np.ndarray) -> np.ndarray:
     """How far from its neighbours a stamp with the wrong year lies, at the least."""
-    return np.maximum(_MOST_OF_A_YEAR, _SEVERAL_STEPS * step)
+    return np.maximum(MOST_OF_A_YEAR, _SEVERAL_STEPS * step)
 
 
 def _is_lone(times: np.ndarray, owners: np.ndarray, far: np.ndarray) -> np.ndarray:
@@ -20,9 +20,9 @@ def _is_lone(times: np.ndarray, owners: np.ndarray, far: np.ndarray) -> np.ndarr
 
 def _without_repeated_hour(last: np.ndarray) -> np.ndarray:
     """Go back to the start of an hour that the clock may show again, with rows that are new."""
-    hours = np.floor(last / _HOUR)
+    hours = np.floor(last / HOUR)
     twice = [hour for hour in np.unique(hours) if zones.is_repeated_hour(int(hour))]
-    return np.where(np.isin(hours, twice), hours * _HOUR, last)
+    return np.where(np.isin(hours, twice), hours * HOUR, last)
 
 
 def already_learned(

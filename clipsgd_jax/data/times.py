@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from clipsgd_jax.data import columns, zones
+from clipsgd_jax.data.durations import PER_SECOND
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
 
 
@@ -35,7 +35,7 @@ class Times(NamedTuple):
         """Whether they are dates without a zone, whose clock may show an hour twice."""
         return self.calendar and self.zone is None
 
-    def take(self, rows: np.ndarray) -> "Times":
+    def take(self, rows: np.ndarray | slice) -> "Times":
         return self._replace(instants=self.instants[rows], offsets=self.offsets[rows])
 
 
@@ -61,11 +61,11 @@ def _from_numpy(cells: np.ndarray, zone: str | None = None) -> Times:
     if cells.dtype.kind not in "Mm":
         raise _not_times(cells.dtype)
     unit = np.datetime_data(cells.dtype)[0]
-    unit = unit if unit in _PER_SECOND else "s"
+    unit = unit if unit in PER_SECOND else "s"
     ticks = cells.astype(f"{cells.dtype.kind}8[{unit}]").view(np.int64)
     # Fractions are split off as integers, so that every unit gives the same floats.
-    whole, part = np.divmod(ticks, _PER_SECOND[unit])
-    instants = np.where(np.isnat(cells), np.nan, whole + part / _PER_SECOND[unit])
+    whole, part = np.divmod(ticks, PER_SECOND[unit])
+    instants = np.where(np.isnat(cells), np.nan, whole + part / PER_SECOND[unit])
     offsets = np.nan_to_num(zones.offsets(instants, zone)) if zone else np.zeros(len(cells))
     return Times(instants, offsets, cells.dtype.kind == "M", zone)
 
@@ -135,10 +135,10 @@ def as_time(time: Any) -> Time | None:
         if np.isnat(time):
             return None
         unit, count = np.datetime_data(time.dtype)
-        if unit not in _PER_SECOND or count != 1:
+        if unit not in PER_SECOND or count != 1:
             return Time(_from_numpy(np.array([time])).instants.item(), 0.0, time.dtype.kind == "M")
-        whole, part = divmod(int(time.view(np.int64)), _PER_SECOND[unit])
-        return Time(whole + part / _PER_SECOND[unit], 0.0, time.dtype.kind == "M")
+        whole, part = divmod(int(time.view(np.int64)), PER_SECOND[unit])
+        return Time(whole + part / PER_SECOND[unit], 0.0, time.dtype.kind == "M")
     if isinstance(time, int | numbers.Real) and not isinstance(time, bool):
         if isinstance(time, int) and time.bit_length() > 64:
             raise _not_times("an integer of more than 64 bits")

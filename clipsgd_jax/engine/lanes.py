@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.core.branching import in_any_lane
+from clipsgd_jax.core.rewriting import walk
 
 _ELEMENTWISE = {"abs", "add", "div", "exp", "integer_pow", "log", "mul", "neg", "sqrt", "sub"}
 _ELEMENTWISE |= {"sign", "and", "eq", "ge", "gt", "is_finite", "le", "lt", "ne", "not", "or"}
@@ -111,19 +112,8 @@ def _apply(equation: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
 
 
 def _evaluate(closed: Any, inputs: Sequence[_Value], lanes: int) -> list[_Value]:
-    jaxpr = closed.jaxpr
-    constants = [_Value(constant, False) for constant in closed.consts]
-    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *inputs], strict=True))
-
-    def read(variable: Any) -> _Value:
-        if hasattr(variable, "val"):  # A literal.
-            return _Value(jnp.asarray(variable.val, variable.aval.dtype), False)
-        return known[variable]
-
-    for equation in jaxpr.eqns:
-        outputs = _apply(equation, [read(variable) for variable in equation.invars], lanes)
-        known.update(zip(equation.outvars, outputs, strict=True))
-    return [read(variable) for variable in jaxpr.outvars]
+    apply = functools.partial(_apply, lanes=lanes)
+    return walk(closed, inputs, apply, lambda array: _Value(array, False))
 
 
 def over_lanes(function: Callable[..., Any]) -> Callable[..., Any]:

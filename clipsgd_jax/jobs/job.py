@@ -102,8 +102,10 @@ class Job:
                 require_dates(settings)
         return settings
 
-    def require_room(self, settings: Settings, keys: int, *, history: bool = False) -> None:
-        limits.require_room(settings, keys, self.state, history=history, copies=self.copies)
+    def check(self, given: Rows) -> None:
+        """Raise if rows of this kind do not belong to the job, or if it is too large for any."""
+        settings = self.settings_for(given)
+        limits.require_room(settings, max(settings.keys, 1), self.state, copies=self.copies)
 
     def run(
         self,
@@ -122,7 +124,7 @@ class Job:
         """
         settings, state, length = self.settings_for(given), self.state, len(given.table.values)
         plan = planned(length, None if in_order else given.times, given.keys, state)
-        self.require_room(settings, plan.keys.total, history=history)
+        limits.require_room(settings, plan.keys.total, state, history=history, copies=self.copies)
         if given.target is None:
             numbers = rows.of_series(given.table.values, given.times, settings)
         else:

@@ -14,7 +14,20 @@ _MANY_COLUMNS = 1000
 
 
 class TooLargeError(ValueError):
-    """A state would pass the limit."""
+    """A state would pass the limit. The arguments are its bytes, its keys and its settings."""
+
+    def describe(self, columns: str = "columns") -> str:
+        """``columns`` is what the user chooses them by."""
+        size, keys, settings = self.args
+        shorter = ", or a shorter period" if settings.period else ""
+        whose = f" of {keys:,} keys" if keys > 1 else ""
+        return (
+            f"the state{whose} would take {size / 2**30:,.1f} GiB, past the limit of "
+            f"{MOST_STATE_BYTES / 2**30:g} GiB; use fewer keys or {columns}{shorter}"
+        )
+
+    def __str__(self) -> str:
+        return self.describe()
 
 
 def state_bytes(
@@ -36,12 +49,7 @@ def state_bytes(
 
 def require_bytes(size: int, settings: Settings, keys: int) -> None:
     if size > MOST_STATE_BYTES:
-        shorter = ", or a shorter period" if settings.period else ""
-        whose = f" of {keys:,} keys" if keys > 1 else ""
-        raise TooLargeError(
-            f"the state{whose} would take {size / 2**30:,.1f} GiB, past the limit of "
-            f"{MOST_STATE_BYTES / 2**30:g} GiB; use fewer keys or columns{shorter}"
-        )
+        raise TooLargeError(size, keys, settings)
 
 
 def require_room(

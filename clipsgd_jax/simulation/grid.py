@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from clipsgd_jax.core.checks import ending_with, path_named, revalidate, spelling_hint
-from clipsgd_jax.core.pytree import PyTree
+from clipsgd_jax.core.pytree import PyTree, leaf_paths
 
 Grid = Mapping[Any, Any]
 """Maps a name to its values, or a tuple of names to rows of values that move together."""
@@ -17,11 +17,6 @@ Axis = dict[int, np.ndarray]
 
 Labels = list[dict[str, np.ndarray]]
 """The values along each axis, by name."""
-
-
-def _paths(parts: PyTree) -> list[str]:
-    leaves = jax.tree.leaves_with_path(parts)
-    return [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in leaves]
 
 
 def _matches(name: Any, paths: list[str]) -> list[str]:
@@ -98,7 +93,7 @@ def resolve(rivals: Mapping[Any, PyTree], grid: Grid) -> tuple[dict[Any, list[Ax
     ``rivals`` holds the parts of each estimator's runs, by its name or None. An axis that names
     none of a rival's numbers is empty for it.
     """
-    paths = {owner: _paths(parts) for owner, parts in rivals.items()}
+    paths = {owner: leaf_paths(parts) for owner, parts in rivals.items()}
     axes: dict[Any, list[Axis]] = {owner: [] for owner in rivals}
     labels: Labels = []
     for columns in _columns(grid):
@@ -133,6 +128,6 @@ def _validate(parts: PyTree, axes: list[Axis]) -> None:
 
 def sharing_order(parts: PyTree, axes: list[Axis]) -> list[int]:
     """Order the axes by how much work their values share, the most first."""
-    owners = [path.partition(".")[0] for path in _paths(parts)]
+    owners = [path.partition(".")[0] for path in leaf_paths(parts)]
     rank = ["measure", "estimator", "adversary", "stream"].index
     return sorted(range(len(axes)), key=lambda i: max(rank(owners[leaf]) for leaf in axes[i]))

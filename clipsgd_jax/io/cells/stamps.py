@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from clipsgd_jax.data.durations import PER_SECOND
 from clipsgd_jax.io.cells.arrays import EMPTY, distinct, null_unless, scalar, to_numpy
 from clipsgd_jax.io.cells.numbers import NumberFormat, is_text, read_numbers
 from clipsgd_jax.io.cells.records import matches
 
 STORED, NUMBER, SERIAL, ISO = "stored", "number", "serial", "%Y-%m-%d"
-UNIX = {"unix s": 1, "unix ms": 10**3, "unix us": 10**6, "unix ns": 10**9}
+UNIX = {f"unix {unit}": count for unit, count in PER_SECOND.items()}
 COMPACT = ["%Y%m%d", "%Y%m", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"]
 YEAR_FIRST = [mark.join(("%y", "%m", "%d")) for mark in "-/."]
 SHORT_MONTHS = ["%b-%y", "%b %y"]
@@ -66,7 +67,7 @@ class Stamps(NamedTuple):
 
 def _seconds(times: pa.Array) -> np.ndarray:
     """Timestamps as seconds, rounded once, so that every unit gives the same number."""
-    per_second = UNIX[f"unix {times.type.unit}"]
+    per_second = PER_SECOND[times.type.unit]
     whole, part = np.divmod(to_numpy(times.cast(pa.int64()).fill_null(scalar(0))), per_second)
     return np.where(to_numpy(times.is_null()), np.nan, whole + part / per_second)
 

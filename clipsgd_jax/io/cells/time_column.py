@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from clipsgd_jax.data import zones
+from clipsgd_jax.data.durations import DAY
 from clipsgd_jax.data.times import Times
 from clipsgd_jax.io.cells import spellings
 from clipsgd_jax.io.cells.abbreviations import UNPLACED, offsets_by_name
@@ -31,7 +32,6 @@ from clipsgd_jax.io.cells.stamps import (
 )
 from clipsgd_jax.io.cells.times import is_date, names_time
 
-_DAY = 86_400
 # Programs that have no type for a day write it with this time.
 _MIDNIGHT = r"[ T](?:0?0:00(?::00(?:\.0+)?)?|12:00(?::00)? AM)"
 _ORDERS = {"dmy": "day, month, year", "mdy": "month, day, year", "ymd": "year, month, day"}
@@ -231,7 +231,7 @@ class TimeColumn:
         self._require_placed(cells)
         stored_zone = getattr(cells.type, "tz", None)
         has_clock = "%H" in found[0] or any(":" in cell for cell in spellings.present(cells))
-        whole_days = not (has_zone or has_clock or np.any(stamps.instants[is_read] % _DAY))
+        whole_days = not (has_zone or has_clock or np.any(stamps.instants[is_read] % DAY))
         self._change(has_zone=has_zone, stored_zone=stored_zone, whole_days=whole_days)
         if self.reading.calendar is None and (len(found) == 1 or self._source.live):
             self._change(calendar=found != [NUMBER])

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from clipsgd_jax.data.durations import PER_SECOND
 from clipsgd_jax.io.cells.arrays import EMPTY, joined_bytes, scalar, text_array, to_numpy
 from clipsgd_jax.io.cells.inputs import (
     MARKED_ROWS,
@@ -34,7 +35,7 @@ def _plain(column: pa.Array, field: pa.Field) -> pa.Array:
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if pa.types.is_duration(column.type):  # In seconds.
-        per_second = 1000.0 ** ["s", "ms", "us", "ns"].index(column.type.unit)
+        per_second = float(PER_SECOND[column.type.unit])
         return pc.divide(column.cast(pa.int64()).cast(pa.float64(), safe=False), scalar(per_second))
     if pa.types.is_decimal(column.type):
         # Databases store long identifiers so, and a float would merge them.

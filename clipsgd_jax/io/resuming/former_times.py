@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from clipsgd_jax.data.durations import DAY, MOST_OF_A_YEAR
 from clipsgd_jax.io.cells.arrays import text_array
 from clipsgd_jax.io.cells.spellings import date_order
 from clipsgd_jax.io.cells.stamps import NUMBER, STORED, read_stamps
@@ -18,15 +19,13 @@ from clipsgd_jax.io.resuming.by_key import EVERY_TIME, UNKNOWN, HeldRows, HeldTi
 from clipsgd_jax.io.resuming.overlap import Learned
 from clipsgd_jax.io.resuming.timeline import HIGHEST, LONG_AGO, Timeline
 
-_DAY = 86_400.0
-_MOST_OF_A_YEAR = 300 * _DAY
 _MOST_DAYS, _MOST_SECONDS = 1e5, 1e10  # Since 1970. A larger number is in a smaller unit.
 
 
 def _stored_seconds(ticks: float) -> float:
     """The unit of a Parquet column was not kept."""
     if abs(ticks) < _MOST_DAYS:
-        return ticks * _DAY
+        return ticks * DAY
     while abs(ticks) >= _MOST_SECONDS:
         ticks /= 1000
     return ticks
@@ -58,9 +57,9 @@ def _timeline(memory: dict[str, Any], keys: int, common: float, *, calendar: boo
     latest, stamps = by_key("latest", float, -np.inf), by_key("stamps", float, np.nan)
     counts = by_key("counts", np.int64, 0)
     # A time is taken for mistyped if the last row is long before it, or if it is long after today.
-    latest = np.where(calendar & (latest - stamps >= _MOST_OF_A_YEAR), stamps, latest)
+    latest = np.where(calendar & (latest - stamps >= MOST_OF_A_YEAR), stamps, latest)
     latest = np.where(np.isfinite(latest), latest, common)
-    latest[calendar & (latest > time.time() + _MOST_OF_A_YEAR)] = -np.inf
+    latest[calendar & (latest > time.time() + MOST_OF_A_YEAR)] = -np.inf
     known = np.flatnonzero(np.isfinite(latest)).astype(np.int32)
     starts = np.column_stack([np.full(len(known), LONG_AGO), latest[known]]).ravel()
     times = HeldTimes((known.repeat(2), starts, np.tile([EVERY_TIME, np.inf], len(known))))

@@ -7,11 +7,10 @@ import itertools
 import math
 from typing import NamedTuple
 
+from clipsgd_jax.data.durations import DAY, HOUR, MOST_OF_A_YEAR
 from clipsgd_jax.data.zones import is_repeated_hour
 from clipsgd_jax.io.resuming.by_key import UNKNOWN
 
-_HOUR, _DAY = 3600.0, 86_400.0
-_MOST_OF_A_YEAR = 300 * _DAY
 _FAR_STEPS = 100  # A leap of so many steps that the next row takes back was a wrong stamp.
 _JUDGED_STAMPS = 13  # A year of months has three lengths, and events have about a dozen.
 
@@ -89,12 +88,12 @@ class Walk:
         if step < 0 or (step == 0 and self.previous != self.latest):
             return False
         is_far = step > 0 and leap >= _FAR_STEPS * step
-        return (leap >= _MOST_OF_A_YEAR or (is_far and leap >= _DAY)) if self.calendar else is_far
+        return (leap >= MOST_OF_A_YEAR or (is_far and leap >= DAY)) if self.calendar else is_far
 
     def _is_far_behind(self, row: Row, following: float | None, last: float) -> bool:
         """Whether a row alone is a year or more before the ``last`` time."""
-        has_short_steps = 0 < self.latest - self.before < _MOST_OF_A_YEAR / 3
-        if not (self.calendar and has_short_steps and last - row.time >= _MOST_OF_A_YEAR):
+        has_short_steps = 0 < self.latest - self.before < MOST_OF_A_YEAR / 3
+        if not (self.calendar and has_short_steps and last - row.time >= MOST_OF_A_YEAR):
             return False
         if following is None:
             return not (row.is_held if self.previous == -math.inf else row.is_same)
@@ -102,9 +101,9 @@ class Walk:
 
     def _repeats_the_hour(self, row: Row, last: float) -> bool:
         """An input may begin in the second showing of the hour, or overlap the first."""
-        hour = row.time // _HOUR
+        hour = row.time // HOUR
         goes_back = not row.is_same if self.previous == -math.inf else row.time < last
-        return self.local and goes_back and hour == last // _HOUR and is_repeated_hour(int(hour))
+        return self.local and goes_back and hour == last // HOUR and is_repeated_hour(int(hour))
 
     def _place_earlier(self, row: Row, following: float | None) -> tuple[float, bool]:
         """The stamp of a row that is not after the latest, and whether it is fresh."""

@@ -106,12 +106,10 @@ class Batch:
                 return take(column, rows)
             return column[rows]
 
-        times = self.times
         return dataclasses.replace(
             self,
             **{name: cut(each) for name, each in self._columns().items()},
-            times=times
-            and times._replace(instants=cut(times.instants), offsets=cut(times.offsets)),
+            times=self.times and self.times.take(rows),
             key_columns=list(map(cut, self.key_columns)),
             takeovers=self.takeovers[:0],
             late=None,

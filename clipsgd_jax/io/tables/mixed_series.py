@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from clipsgd_jax.data.durations import DAY, HOUR
 from clipsgd_jax.io.cells.arrays import take, to_numpy
 from clipsgd_jax.io.cells.columns import Roles
 from clipsgd_jax.io.cells.inputs import SAMPLE_ROWS, Input
@@ -23,7 +24,6 @@ _ROWS_TO_JUDGE = 12
 # lower ratio counts only where each series also has its own regular times.
 _APART, _FAR_APART = 5, 20
 _IDENTIFIER = re.compile(r"(?i:(?:.*[\W_])?id)|.*[a-z]I[dD]")
-_HOUR, _DAY = 3600, 86_400
 
 
 def _codes(cells: pa.Array) -> np.ndarray:
@@ -59,7 +59,7 @@ def _separation(codes: np.ndarray, values: np.ndarray) -> float:
 def _follows_the_calendar(codes: np.ndarray, instants: np.ndarray) -> bool:
     """Whether a column only names the hour, the weekday or the month."""
     months = np.floor(instants).astype("M8[s]").astype("M8[M]").astype(int)
-    fields = instants // _HOUR % 24, instants // _DAY % 7, months % 12
+    fields = instants // HOUR % 24, instants // DAY % 7, months % 12
     return any(_distinct(field, codes) == _distinct(field) for field in fields)
 
 
