@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     runtime.configure()
-    from clipsgd_jax.cli.fitter import Fitter
+    from clipsgd_jax.cli.fitter import FitModel
     from clipsgd_jax.cli.streaming import stream
 
-    return stream(options, Fitter)
+    return stream(options, FitModel)

@@ -27,7 +27,7 @@ def _listed_classes(options: argparse.Namespace) -> list[str] | None:
     return [label_text(word) for word in words]
 
 
-class Fitter(Model):
+class FitModel(Model):
     curve = "prediction"
 
     def _prepare(self, clock: TimeColumn | None, *, is_new: bool) -> tuple[str, dict[str, Any]]:

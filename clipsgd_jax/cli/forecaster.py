@@ -19,7 +19,7 @@ from clipsgd_jax.cli.streaming import (
     request,
     require_same_command,
 )
-from clipsgd_jax.cli.tracker import Tracker
+from clipsgd_jax.cli.tracker import TrackModel
 from clipsgd_jax.io.cells.columns import Roles
 from clipsgd_jax.io.cells.time_column import Reading, with_options
 from clipsgd_jax.io.checkpoint import naming
@@ -41,7 +41,7 @@ class _Nowhere:
 
 def _from_the_state(
     options: argparse.Namespace, saved: StateFile
-) -> tuple[Tracker, dict[str, Any]]:
+) -> tuple[TrackModel, dict[str, Any]]:
     """The job as it was saved, with what its table remembered."""
     if not (saved.state and saved.input):
         problem = "was saved from Python, and has no column names" if saved.state else "has no rows"
@@ -50,7 +50,7 @@ def _from_the_state(
     roles, reading = Roles.from_json(saved.input["roles"]), saved.input.get("reading")
     require_same_request(request(options), roles)
     with_options(reading and Reading(**reading), request(options))
-    model = Tracker(options, roles, saved.state, "line")
+    model = TrackModel(options, roles, saved.state, "line")
     for line in model.summary():
         say(line)
     return model, saved.input
@@ -81,7 +81,7 @@ def forecast_file(options: argparse.Namespace) -> int:
             model, memory = _from_the_state(options, saved)
         else:
             state = saved.state if saved else None
-            model = Tracker(options, table.roles, state, table.source.unit, table.clock)
+            model = TrackModel(options, table.roles, state, table.source.unit, table.clock)
             run = Run(table, model, saved, [plotter] if plotter else [])
             run.follow(_Nowhere(), signals, rows_on_stdout=False)
             if status := run.finish(signals, []):

@@ -89,7 +89,7 @@ def _baseline(target: np.ndarray, classify: bool) -> list[float]:
     return [-np.log(np.where(repeated, chance, 1 - chance)).sum(), repeated.sum()]
 
 
-class Scores(NamedTuple):
+class GridScores(NamedTuple):
     """Two scores, on the last axis. Those of a key that has under two rows are NaN."""
 
     settings: np.ndarray
@@ -149,7 +149,7 @@ class Grid:
         return result.regret.reshape(len(series), -1, 2)
 
     @np.errstate(all="ignore")
-    def finish(self, keys: int = 1) -> Scores:
+    def finish(self, keys: int = 1) -> GridScores:
         """Score the rows of that many keys, each apart and all together."""
         series = self._take_series(keys)
         sums = np.zeros((keys, len(self.alpha) + 1, 2))
@@ -166,4 +166,4 @@ class Grid:
         means = np.vstack([[sums.sum(axis=0) / scored.sum()], sums / scored[:, None, None]])
         if not self._classify:
             means[..., 1] = np.sqrt(means[..., 1])
-        return Scores(means[0, :-1], means[0, -1], means[1:, :-1], means[1:, -1])
+        return GridScores(means[0, :-1], means[0, -1], means[1:, :-1], means[1:, -1])

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from clipsgd_jax.cli.grid import FEATURE_LIMIT, Grid, Scores
+from clipsgd_jax.cli.grid import FEATURE_LIMIT, Grid, GridScores
 from clipsgd_jax.cli.models import positive_label, unknown_label
 from clipsgd_jax.cli.options import say
 from clipsgd_jax.cli.streaming import open_files, reading_progress, request
@@ -18,7 +18,7 @@ from clipsgd_jax.io.cells.keys import parted
 from clipsgd_jax.io.cells.names import unique_names
 from clipsgd_jax.io.checkpoint import naming
 from clipsgd_jax.io.formats.paths import require_distinct
-from clipsgd_jax.io.tables.table import Table
+from clipsgd_jax.io.tables.table import InputTable
 from clipsgd_jax.io.writers import numbers, open_output
 
 ALPHAS = np.arange(11) / 10
@@ -28,7 +28,7 @@ MAX_RESULTS = 5_000_000  # Settings times keys.
 _LISTED_KEYS = 12
 
 
-def _feed(grid: Grid, table: Table, options: argparse.Namespace) -> object:
+def _feed(grid: Grid, table: InputTable, options: argparse.Namespace) -> object:
     """Give the grid every row; return the positive label, if there are labels."""
     positive, negative = positive_label(options, table.roles), None
     with reading_progress(table, rows_on_stdout=False) as advance:
@@ -60,7 +60,7 @@ def _draw(path: Path, axes_values: list[np.ndarray], loss: np.ndarray, titles: l
         figure.colorbar(image, label=f"{titles[2]} (lower is better)", extend="max")
 
 
-def _write(path: Path | None, grid: Grid, scores: Scores, table: Table) -> None:
+def _write(path: Path | None, grid: Grid, scores: GridScores, table: InputTable) -> None:
     """A row for each setting, or for each key and setting."""
     second = "accuracy" if table.roles.task == "classify" else "rms_error"
     header, count = ["alpha", "clip_norm", "loss", second], len(scores.settings_by_key)
@@ -88,7 +88,7 @@ def _verdict(grid: Grid, scores: np.ndarray, baseline: np.ndarray, classify: boo
     ]
 
 
-def _verdicts_by_key(grid: Grid, scores: Scores, keys: list[str], classify: bool) -> list[str]:
+def _verdicts_by_key(grid: Grid, scores: GridScores, keys: list[str], classify: bool) -> list[str]:
     lines = []
     for key, own, baseline in zip(keys[:_LISTED_KEYS], *scores[2:], strict=False):
         found = (
@@ -109,7 +109,7 @@ def sweep_file(options: argparse.Namespace) -> None:
     if len(alphas) * len(clip_norms) > MAX_SETTINGS:
         raise ValueError(f"the grid passes the limit of {MAX_SETTINGS:,} settings")
     with open_files(options) as files:
-        table = Table(files, request(options))
+        table = InputTable(files, request(options))
         classify = table.roles.task == "classify"
         grid = Grid(alphas, clip_norms, len(table.roles.values), classify=classify)
         positive = _feed(grid, table, options)

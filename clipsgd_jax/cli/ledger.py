@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clipsgd_jax.cli.models import Model
-from clipsgd_jax.cli.moments import Moment, Moments, Slot
+from clipsgd_jax.cli.moments import Slot, TypedTime, TypedTimes
 from clipsgd_jax.data.words import key_spelling
 from clipsgd_jax.io.cells.arrays import take
 from clipsgd_jax.io.tables.batch import Batch
-from clipsgd_jax.io.tables.table import Table
+from clipsgd_jax.io.tables.table import InputTable
 from clipsgd_jax.jobs.reports import Incident, Records, incident
 
 _NOTHING = Records(np.zeros(0, int), np.zeros((0, 0)), np.zeros(0, int))
@@ -36,9 +36,9 @@ class Entry(NamedTuple):
     status: str
     incident: Incident
     key: str | None
-    start: Moment
-    peak: Moment
-    end: Moment
+    start: TypedTime
+    peak: TypedTime
+    end: TypedTime
     has_expired: bool = False
 
     @property
@@ -57,10 +57,10 @@ class Entry(NamedTuple):
 class Ledger:
     """``memory`` is what ``remember`` returned on an earlier run."""
 
-    def __init__(self, model: Model, table: Table, memory: dict[str, Any]) -> None:
+    def __init__(self, model: Model, table: InputTable, memory: dict[str, Any]) -> None:
         self._model, self._table = model, table
         self._names = list(table.keys)  # The table's own are renamed a whole batch ahead.
-        self._moments = Moments(model.state, memory)
+        self._moments = TypedTimes(model.state, memory)
         self._announced: dict[int, str] = dict(memory.get("stopped", ()))  # Starts, by stream.
         self._take_log()
 

@@ -126,7 +126,9 @@ class Model:
         return []
 
     def _rows(self, values: np.ndarray, target: Any, times: Times | None, keys: Any) -> Rows:
-        table = tables.Table(values, text=tuple(map(self.roles.values.index, self.roles.texts)))
+        table = tables.NumberTable(
+            values, text=tuple(map(self.roles.values.index, self.roles.texts))
+        )
         return (
             Rows(table, times=times, keys=keys)
             if self.uses_times

@@ -20,7 +20,7 @@ class Slot(enum.IntEnum):
 _ROWS = ["record.start", "record.peak", "record.end", "silence.last", "silence.resumed"]
 
 
-class Moment(NamedTuple):
+class TypedTime(NamedTuple):
     """
     Attributes:
         text: None for a row that was learned by something that keeps no such texts, or whose
@@ -52,7 +52,7 @@ def _as_learned(batch: Batch, rows: np.ndarray, instants: np.ndarray, unit: str)
     return texts
 
 
-class Moments:
+class TypedTimes:
     """A state numbers a stream's rows. This keeps the text of each ``Slot``'s row beside it.
 
     For each batch call ``begin``, then ``find`` for what the batch emitted, and then ``keep``.
@@ -99,15 +99,15 @@ class Moments:
         self._sizes, self._stops = np.repeat(sizes, each), np.repeat(np.cumsum(sizes), each)
         self._counts[self._streams] = state.arrays["incident.rows"][self._streams]
 
-    def find(self, stream: int, slot: Slot, row: int, instant: float) -> Moment:
+    def find(self, stream: int, slot: Slot, row: int, instant: float) -> TypedTime:
         ago = int(self._counts[stream]) - 1 - row
         if self._batch is not None:
             index = np.searchsorted(self._streams, stream)
             if ago < self._sizes[index]:
                 rows = self._order[[self._stops[index] - 1 - ago]]
                 [text] = _as_learned(self._batch, rows, np.array([instant]), self._unit)
-                return Moment(text, self._done + rows[0], ago)
-        return Moment(self._texts[stream, slot], self._positions[stream, slot], ago)
+                return TypedTime(text, self._done + rows[0], ago)
+        return TypedTime(self._texts[stream, slot], self._positions[stream, slot], ago)
 
     def keep(self, state: StreamState) -> None:
         assert self._batch is not None

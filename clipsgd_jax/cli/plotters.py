@@ -16,7 +16,7 @@ from clipsgd_jax.data.wording import series_name
 from clipsgd_jax.io.cells.columns import Roles
 from clipsgd_jax.io.cells.time_column import Reading
 from clipsgd_jax.io.tables.batch import Batch
-from clipsgd_jax.io.tables.table import Table
+from clipsgd_jax.io.tables.table import InputTable
 from clipsgd_jax.plots.trace import PANELS, LatestRows, Trace
 
 KEPT_SERIES = 128
@@ -30,7 +30,7 @@ def _time_name(roles: Roles, reading: Reading | None) -> str:
 class Plotter:
     """For ``track`` and ``fit``. It keeps the first ``KEPT_SERIES`` series."""
 
-    def __init__(self, model: Model, table: Table) -> None:
+    def __init__(self, model: Model, table: InputTable) -> None:
         self._model, self._table = model, table
         self._columns = min(len(model.series), KEPT_SERIES)
         self._traces: list[Trace] = []

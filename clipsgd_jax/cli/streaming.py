@@ -32,7 +32,7 @@ from clipsgd_jax.io.formats.files import Files
 from clipsgd_jax.io.formats.paths import require_distinct
 from clipsgd_jax.io.tables.batch import Batch, block_starts
 from clipsgd_jax.io.tables.decision import NoRowsError
-from clipsgd_jax.io.tables.table import Table
+from clipsgd_jax.io.tables.table import InputTable
 from clipsgd_jax.io.writers import Writer, as_read, open_output
 
 
@@ -64,7 +64,7 @@ def request(options: argparse.Namespace) -> Request:
 
 
 @contextlib.contextmanager
-def reading_progress(table: Table, *, rows_on_stdout: bool) -> Iterator[Callable[[], None]]:
+def reading_progress(table: InputTable, *, rows_on_stdout: bool) -> Iterator[Callable[[], None]]:
     """A bar for a file, where standard error is a terminal that the rows do not go to."""
     if table.files.live or not sys.stderr.isatty() or (rows_on_stdout and sys.stdout.isatty()):
         yield lambda: None
@@ -120,7 +120,7 @@ class Run:
 
     def __init__(
         self,
-        table: Table,
+        table: InputTable,
         model: Model,
         saved: StateFile | None,
         observers: list[Observer],
@@ -299,13 +299,13 @@ def require_same_command(options: argparse.Namespace, saved: StateFile) -> None:
 
 def open_table(
     options: argparse.Namespace, files: Files, saved: StateFile | None, signals: list[int]
-) -> Table:
+) -> InputTable:
     if saved:
         require_same_command(options, saved)
         saved.go_back_if_cut_short(files)
     # A row that was printed cannot be taken back.
     can_go_back = saved and not files.live and (saved.out.path or not saved.writes_rows)
-    return Table(
+    return InputTable(
         files,
         request(options),
         memory=saved.input if saved else None,
@@ -316,7 +316,7 @@ def open_table(
 
 def _run(
     options: argparse.Namespace,
-    table: Table,
+    table: InputTable,
     model: Model,
     saved: StateFile | None,
     signals: list[int],

@@ -31,6 +31,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     runtime.configure()
     from clipsgd_jax.cli.streaming import stream
-    from clipsgd_jax.cli.tracker import Tracker
+    from clipsgd_jax.cli.tracker import TrackModel
 
-    return stream(options, Tracker)
+    return stream(options, TrackModel)

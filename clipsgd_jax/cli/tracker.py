@@ -18,7 +18,7 @@ from clipsgd_jax.jobs.results import Tracked
 _SETTINGS = "patience", "false_alarm_rate", "direction", "period", "joint", "coverage", "counter"
 
 
-class Tracker(Model):
+class TrackModel(Model):
     curve = "estimate"
     uses_times = True
 

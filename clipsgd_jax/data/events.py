@@ -44,7 +44,7 @@ def is_text(cell: Any) -> bool:
     return isinstance(cell, str | bytes) and not tables.spells_number(cell)
 
 
-def as_table(event: Any, *, has_text: bool) -> tables.Table:
+def as_table(event: Any, *, has_text: bool) -> tables.NumberTable:
     """A table with an event's columns, and no rows."""
     if not hasattr(event, "items"):
         names, cells = None, [event] if is_single(event) else list(event)
@@ -56,10 +56,10 @@ def as_table(event: Any, *, has_text: bool) -> tables.Table:
     if not cells:
         raise ValueError("the first event must have at least one value: it sets the columns")
     text = tuple(at for at, cell in enumerate(cells) if has_text and is_text(cell))
-    return tables.Table(np.empty((0, len(cells))), names, text, is_single(event))
+    return tables.NumberTable(np.empty((0, len(cells))), names, text, is_single(event))
 
 
-class Reader:
+class EventReader:
     """Turns events into rows of numbers, with the hashes of any text columns last."""
 
     def __init__(self, columns: int, names: tuple[str, ...] | None, text: tuple[int, ...]) -> None:
@@ -97,4 +97,4 @@ class Reader:
         return row + [_as_hash(cells[at]) for at in self._text] if self._text else row
 
 
-reader = functools.lru_cache(maxsize=64)(Reader)
+reader = functools.lru_cache(maxsize=64)(EventReader)

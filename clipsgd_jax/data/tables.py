@@ -9,7 +9,7 @@ import numpy as np
 from clipsgd_jax.data import columns, words
 
 
-class Table(NamedTuple):
+class NumberTable(NamedTuple):
     """(T, n) float64 values, with NaN for what is missing and hashes in the ``text`` columns."""
 
     values: np.ndarray
@@ -65,15 +65,15 @@ def _named_columns(name: str, values: Any) -> list[tuple[str, Any]] | None:
     return list(zip(columns.column_names(values), found, strict=True))
 
 
-def as_numbers(name: str, values: Any) -> Table:
+def as_numbers(name: str, values: Any) -> NumberTable:
     """Read a series, or a table in which every column must hold numbers."""
     if named := _named_columns(name, values):
         arrays = [
             _floats(f"{name}'s column {key!r}", columns.as_cells(each)) for key, each in named
         ]
-        return Table(np.stack(arrays, axis=1), tuple(key for key, _ in named))
+        return NumberTable(np.stack(arrays, axis=1), tuple(key for key, _ in named))
     array = _floats(name, columns.as_cells(values))
-    return Table(_two_dimensional(name, array), flat=array.ndim == 1)
+    return NumberTable(_two_dimensional(name, array), flat=array.ndim == 1)
 
 
 def _holds_text(column: Any, cells: np.ndarray) -> bool:
@@ -96,7 +96,7 @@ def _hashes(cells: np.ndarray) -> np.ndarray:
     return words.text_hashes(map(as_text, values))[places]
 
 
-def as_features(name: str, values: Any, text: tuple[int, ...] | None) -> Table:
+def as_features(name: str, values: Any, text: tuple[int, ...] | None) -> NumberTable:
     """Read a table that may have text. An earlier call may have settled which columns do."""
     names, labels = None, list[Any]()
     if named := _named_columns(name, values):
@@ -106,7 +106,7 @@ def as_features(name: str, values: Any, text: tuple[int, ...] | None) -> Table:
         array = columns.as_cells(values)
         table = _two_dimensional(name, array)
         if array.dtype != object and not text:
-            return Table(_floats(name, table))
+            return NumberTable(_floats(name, table))
         labels, cells = list(range(table.shape[1])), list(table.T)
         given = (values,) if array.ndim == 1 else tuple(cells)
     if text is None:
@@ -116,4 +116,4 @@ def as_features(name: str, values: Any, text: tuple[int, ...] | None) -> Table:
         _hashes(each) if at in text else _floats(f"{name}'s column {labels[at]!r}", each, hint)
         for at, each in enumerate(cells)
     ]
-    return Table(np.stack(arrays, axis=1), names, text)
+    return NumberTable(np.stack(arrays, axis=1), names, text)

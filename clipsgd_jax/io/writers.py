@@ -24,7 +24,7 @@ from clipsgd_jax.io.cells.strings import as_strings
 from clipsgd_jax.io.checkpoint import naming, replacing, sync
 from clipsgd_jax.io.formats.paths import is_device, is_json_lines, is_parquet
 from clipsgd_jax.io.formats.source import digest
-from clipsgd_jax.io.resuming.journal import Entry, Journal, shared_output
+from clipsgd_jax.io.resuming.journal import Journal, JournalEntry, shared_output
 
 _TAIL_BYTES = 1024
 _PARQUET_ROWS = 50_000
@@ -171,7 +171,7 @@ class _ContinuedText(_TextWriter):
         except (ValueError, TypeError):
             return False
 
-    def _is_ours(self, saved: int, entry: Entry | None) -> bool:
+    def _is_ours(self, saved: int, entry: JournalEntry | None) -> bool:
         """Whether no other writer has a finished row after the place that was saved."""
         if entry is None:
             return True

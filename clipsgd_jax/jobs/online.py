@@ -102,7 +102,7 @@ class Tracker(_Service):
             return self._job.expire(before)
 
 
-class _Model(_Service):
+class _ModelService(_Service):
     def update(self, x: Any, y: Any, key: Key | None = None) -> Row:
         """Predict a target, and then learn it. A refused event changes nothing.
 
@@ -123,7 +123,7 @@ class _Model(_Service):
         return self.preview(x, None, key).prediction
 
 
-class Regressor(_Model):
+class Regressor(_ModelService):
     """``regress``, one event at a time. It takes ``state``, ``max_keys`` and its options.
 
     See ``Tracker`` for the first two.
@@ -132,7 +132,7 @@ class Regressor(_Model):
     _batch_call = calls.regress
 
 
-class Classifier(_Model):
+class Classifier(_ModelService):
     """``classify``, one event at a time. It takes ``state``, ``max_keys`` and its options.
 
     See ``Tracker`` for the first two. ``predict`` gives the probability of the positive label, or

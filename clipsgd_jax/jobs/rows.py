@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clipsgd_jax.data.tables import Table
+from clipsgd_jax.data.tables import NumberTable
 from clipsgd_jax.data.times import Time, Times
 from clipsgd_jax.estimators.settings import Settings
 
@@ -21,13 +21,13 @@ class Rows(NamedTuple):
         keys: (T,) strings or integers.
     """
 
-    table: Table
+    table: NumberTable
     target: np.ndarray | None = None
     times: Times | None = None
     keys: Any = None
 
 
-def with_columns(settings: Settings, table: Table, *, keyed: bool) -> Settings:
+def with_columns(settings: Settings, table: NumberTable, *, keyed: bool) -> Settings:
     """The settings of a job whose first rows are these."""
     return dataclasses.replace(
         settings,

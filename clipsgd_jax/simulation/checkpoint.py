@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from clipsgd_jax.io.checkpoint import replacing
-from clipsgd_jax.simulation.jobs import Job, Runs
+from clipsgd_jax.simulation.jobs import Runs, SweepJob
 from clipsgd_jax.simulation.simulate import compiled_run
 
 _VERSION = 2
@@ -31,7 +31,7 @@ class Identity(NamedTuple):
     settings: str
 
 
-def identify(job: Job, steps: int, points: int) -> Identity:
+def identify(job: SweepJob, steps: int, points: int) -> Identity:
     program = compiled_run.lower(**job.first_run(), steps=steps, points=points).as_text()
     layout = f"{[sorted(axis) for axis in job.axes]}{job.shape}"
     whole = hashlib.sha256(f"{program}{layout}".encode())

@@ -24,7 +24,7 @@ class Runs(NamedTuple):
     corruptions: np.ndarray
 
 
-class Job(NamedTuple):
+class SweepJob(NamedTuple):
     """The numbers that define a sweep. The seeds are the grid's last axis."""
 
     parts: dict[str, Any]
@@ -48,7 +48,7 @@ class Job(NamedTuple):
         return substitute(self.parts, firsts) | {"params": self.params, "seed": self.seeds[0]}
 
 
-def _run_tile(job: Job, positions: tuple[jax.Array, ...], steps: int, points: int) -> Runs:
+def _run_tile(job: SweepJob, positions: tuple[jax.Array, ...], steps: int, points: int) -> Runs:
     def run(*values: Any) -> Any:
         chosen = substitute(job.parts, values[:-1])
         result = run_seed(**chosen, params=job.params, seed=values[-1], steps=steps, points=points)
@@ -67,16 +67,20 @@ def _run_tile(job: Job, positions: tuple[jax.Array, ...], steps: int, points: in
 
 
 @functools.partial(jax.jit, static_argnames=("steps", "points", "devices"))
-def _run_tiles(job: Job, tiles: PyTree, steps: int, points: int, devices: tuple[Any, ...]) -> Runs:
+def _run_tiles(
+    job: SweepJob, tiles: PyTree, steps: int, points: int, devices: tuple[Any, ...]
+) -> Runs:
     return map_on(devices, functools.partial(_run_tile, steps=steps, points=points), job, tiles)
 
 
 @functools.partial(Loop, static_argnames=("steps", "points"))
-def _run_tiles_in_turn(job: Job, tiles: PyTree, steps: int, points: int) -> Runs:
+def _run_tiles_in_turn(job: SweepJob, tiles: PyTree, steps: int, points: int) -> Runs:
     return jax.lax.map(lambda tile: _run_tile(job, tile, steps, points), tiles)
 
 
-def _program(job: Job, tiles: PyTree, steps: int, points: int, devices: tuple[Any, ...]) -> Any:
+def _program(
+    job: SweepJob, tiles: PyTree, steps: int, points: int, devices: tuple[Any, ...]
+) -> Any:
     """On one CPU device, one kernel if the tile suits it."""
     on_one_cpu = len(devices) == 1 and devices[0].platform == "cpu"
     kernel = on_one_cpu and _run_tiles_in_turn.kernel(job, tiles, steps=steps, points=points)
@@ -84,7 +88,12 @@ def _program(job: Job, tiles: PyTree, steps: int, points: int, devices: tuple[An
 
 
 def run_batches(
-    job: Job, done: np.ndarray, steps: int, points: int, devices: tuple[Any, ...], size: int | None
+    job: SweepJob,
+    done: np.ndarray,
+    steps: int,
+    points: int,
+    devices: tuple[Any, ...],
+    size: int | None,
 ) -> Iterator[tuple[np.ndarray, Runs]]:
     """Run what is not done. Yield each batch's flat positions in the grid, and its runs."""
     one = compiled_run.eval_shape(**job.first_run(), steps=steps, points=points)

@@ -19,7 +19,7 @@ from clipsgd_jax.simulation.checks import require_components, require_count, req
 from clipsgd_jax.simulation.corruption import Adversary
 from clipsgd_jax.simulation.devices import from_first_process, require_agreement, spans_hosts
 from clipsgd_jax.simulation.grid import Axis, Grid, resolve, substitute
-from clipsgd_jax.simulation.jobs import Job, Runs, run_batches
+from clipsgd_jax.simulation.jobs import Runs, SweepJob, run_batches
 from clipsgd_jax.simulation.recorded import Recorded, steps_for
 from clipsgd_jax.simulation.results import SweepResult
 from clipsgd_jax.simulation.scores import Measure, as_measure
@@ -35,7 +35,7 @@ _ROUNDING = 1e-4  # The relative difference that they may show.
 class _Work:
     """One estimator's share of a sweep: what is done, and where it is saved."""
 
-    job: Job
+    job: SweepJob
     steps: int
     points: int
     devices: tuple[Any, ...]
@@ -185,7 +185,7 @@ def sweep(
     # Every estimator is traced, and every checkpoint read, before the first of them runs.
     works = []
     for index, (name, parts) in enumerate(rivals.items()):
-        job = Job(parts, params, list(filter(None, axes[name])), chosen)
+        job = SweepJob(parts, params, list(filter(None, axes[name])), chosen)
         largest = jax.tree.map(lambda values: values.max(axis=0), job.axes)
         require_start(substitute(parts, largest)["estimator"], stream, params)
         one = compiled_run.eval_shape(**job.first_run(), steps=steps, points=points)

@@ -13,7 +13,7 @@ import pytest
 from clipsgd_jax.io.cells.columns import Request
 from clipsgd_jax.io.cells.inputs import Dialect
 from clipsgd_jax.io.formats.files import Files
-from clipsgd_jax.io.tables.table import Table
+from clipsgd_jax.io.tables.table import InputTable
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def read(tmp_path):
             **{name: options.pop(name, None) for name in ("delimiter", "decimal", "encoding")}
         )
         with contextlib.closing(Files(paths, dialect, growing=growing)) as files:
-            table = Table(files, Request(**options), memory=memory)
+            table = InputTable(files, Request(**options), memory=memory)
             intro = table.describe(suggest_key=True)
             found = (batch for batch in table.batches() if batch is not None)
             batches = list(itertools.islice(found, stop))

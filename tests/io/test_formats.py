@@ -16,7 +16,7 @@ from clipsgd_jax.io.cells.columns import Request
 from clipsgd_jax.io.cells.inputs import Dialect
 from clipsgd_jax.io.formats import prometheus
 from clipsgd_jax.io.formats.files import Files
-from clipsgd_jax.io.tables.table import Table
+from clipsgd_jax.io.tables.table import InputTable
 
 CSV = b"k,v\na,1.5\nb,2\n"
 
@@ -71,7 +71,9 @@ def test_a_pipe_gives_each_row_as_it_arrives(monkeypatch, pack, header, row):
         monkeypatch.setattr(sys, "stdin", file)
         pipe.write(pack(header + row % 1))
         waits = iter(range(50))
-        table = Table(Files(["-"], Dialect()), Request(), give_up=lambda: not next(waits, -1) + 1)
+        table = InputTable(
+            Files(["-"], Dialect()), Request(), give_up=lambda: not next(waits, -1) + 1
+        )
         with contextlib.closing(table.batches()) as batches:
             for value in (1, 2, 3):
                 arrived = (batch for _, batch in zip(range(50), batches, strict=False) if batch)

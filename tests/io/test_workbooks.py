@@ -9,7 +9,7 @@ from clipsgd_jax.io.cells.columns import Request
 from clipsgd_jax.io.cells.inputs import Dialect
 from clipsgd_jax.io.formats import workbooks
 from clipsgd_jax.io.formats.files import Files
-from clipsgd_jax.io.tables.table import Table
+from clipsgd_jax.io.tables.table import InputTable
 
 HEADER = ["time", "host", "load"]
 TIMES = [datetime.datetime(2026, 3, 1) + datetime.timedelta(hours=8 * n) for n in range(4)]
@@ -40,7 +40,7 @@ def with_loads(*loads):
 
 def loads_on(path, sheet):
     with contextlib.closing(Files([str(path)], Dialect(sheet=sheet))) as files:
-        [batch] = filter(None, Table(files, Request(key="host")).batches())
+        [batch] = filter(None, InputTable(files, Request(key="host")).batches())
     return batch.values[:, 0].tolist()
 
 

@@ -12,7 +12,7 @@ from clipsgd_jax.io.cells.numbers import (
     NumberFormat,
 )
 from clipsgd_jax.io.cells.profile import Profile
-from clipsgd_jax.io.cells.records import Rows, as_text
+from clipsgd_jax.io.cells.records import CellRows, as_text
 from clipsgd_jax.io.cells.times import hints_time, names_the_hour, names_time, numbers_are_times
 
 ENOUGH_CELLS = 20
@@ -193,7 +193,7 @@ def _default_values(
     return values, unused
 
 
-def likely_key(sample: Rows, roles: Roles) -> str | None:
+def likely_key(sample: CellRows, roles: Roles) -> str | None:
     """A text column that tells apart the rows that share a time, beside the keys so far."""
     if not roles.time:
         return None
@@ -210,7 +210,7 @@ def likely_key(sample: Rows, roles: Roles) -> str | None:
 
 def choose_roles(
     header: list[str],
-    sample: Rows,
+    sample: CellRows,
     request: Request,
     *,
     delimiter: str,

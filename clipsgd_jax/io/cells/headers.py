@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from clipsgd_jax.data.words import is_missing
 from clipsgd_jax.io.cells.numbers import is_number, limit_of, split_unit
-from clipsgd_jax.io.cells.records import Record
+from clipsgd_jax.io.cells.records import TextRecord
 from clipsgd_jax.io.cells.times import is_date
 from clipsgd_jax.io.cells.units import ratio
 
@@ -35,7 +35,7 @@ def kind_of(cell: str) -> str:
     return "measure" if limit_of(cell) else "text"
 
 
-def has_data(record: Record) -> bool:
+def has_data(record: TextRecord) -> bool:
     return any(kind_of(cell) not in ("text", "missing") for cell in record.cells)
 
 
@@ -47,7 +47,7 @@ def _are_distinct(names: list[str]) -> bool:
     return len(set(filter(None, names))) == sum(map(bool, names))
 
 
-def _cloudwatch(rows: list[Record]) -> Header | None:
+def _cloudwatch(rows: list[TextRecord]) -> Header | None:
     """CloudWatch describes each metric in a row for its Id, its status, and its labels."""
     titled = {row.cells[0].lower(): row for row in rows[:10]}
     if not {"id", "label"} <= titled.keys():
@@ -59,7 +59,7 @@ def _cloudwatch(rows: list[Record]) -> Header | None:
     return Header(["time", *names], max(titled["id"].stop, titled["label"].stop))
 
 
-def _pandas(rows: list[Record], kinds: list[str]) -> Header | None:
+def _pandas(rows: list[TextRecord], kinds: list[str]) -> Header | None:
     """pandas writes a row for each level of its columns, and then one with the index's names."""
     for place, row in enumerate(rows[: _MOST_LEVELS + 1]):
         index = list(itertools.takewhile(bool, row.cells))
@@ -80,7 +80,7 @@ def _pandas(rows: list[Record], kinds: list[str]) -> Header | None:
     return None
 
 
-def below_annotations(found: list[Record]) -> Header | None:
+def below_annotations(found: list[TextRecord]) -> Header | None:
     """The header below rows that describe each column, such as ``#datatype,string,long``.
 
     Such a row has its own name in a first column that the header and the data leave empty.
@@ -92,7 +92,7 @@ def below_annotations(found: list[Record]) -> Header | None:
     return None
 
 
-def stacked(found: list[Record], kinds: list[str]) -> Header | None:
+def stacked(found: list[TextRecord], kinds: list[str]) -> Header | None:
     """The header of a program that is known to write several rows, below any title."""
     while kinds[1:] and not any("".join(record.cells[len(kinds) - 1 :]) for record in found):
         kinds = kinds[:-1]  # Each line ends with a delimiter.
@@ -118,7 +118,9 @@ def _is_units(cells: list[str], kinds: list[str]) -> bool:
     )
 
 
-def with_neighbours(header: Header, start: int, above: list[Record], kinds: list[str]) -> Header:
+def with_neighbours(
+    header: Header, start: int, above: list[TextRecord], kinds: list[str]
+) -> Header:
     """Pass the rows of units below a header. Where names repeat, a neighbour tells them apart.
 
     ``start`` is the header's first line, and ``above`` has the records above the data.
@@ -139,7 +141,9 @@ def with_neighbours(header: Header, start: int, above: list[Record], kinds: list
     return Header(names, stop)
 
 
-def has_row_names(body: list[Record], kinds: list[str], delimiter: str, *, quoted: bool) -> bool:
+def has_row_names(
+    body: list[TextRecord], kinds: list[str], delimiter: str, *, quoted: bool
+) -> bool:
     """Whether a header lacks a name because the rows begin with their own, as R writes them.
 
     A cell that holds the delimiter gives one cell too many as well, and must not pass for that.

@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any
 
 from clipsgd_jax.io.cells.columns import Request, Roles
-from clipsgd_jax.io.cells.records import Rows
+from clipsgd_jax.io.cells.records import CellRows
 
 SAMPLE_ROWS = 1000
 SAMPLE_BYTES = 1 << 20
@@ -102,7 +102,7 @@ class Input:
     def expect(self, request: Request, earlier: Roles | None) -> None:
         """Say, before ``resume`` or ``sample``, what the user asks for and earlier input had."""
 
-    def sample(self, wait: float) -> Rows | None:
+    def sample(self, wait: float) -> CellRows | None:
         """The first rows: of a pipe, those that have come so far. None if there are no lines."""
         raise NotImplementedError
 
@@ -114,14 +114,14 @@ class Input:
     def start(self) -> None:
         """Pass the lines above the data that ``sample`` found."""
 
-    def blocks(self) -> Iterator[Rows | None]:
+    def blocks(self) -> Iterator[CellRows | None]:
         """Yield rows to the end of the input, and None whenever a pipe is quiet."""
         raise NotImplementedError
 
     def reopened(self) -> contextlib.AbstractContextManager["Input"]:
         raise NotImplementedError
 
-    def again(self) -> Generator[Rows, None, None]:
+    def again(self) -> Generator[CellRows, None, None]:
         """A file's sample and then all its rows, read apart from this pass."""
         with self.reopened() as other:
             if sample := other.sample(0):

@@ -17,7 +17,7 @@ from clipsgd_jax.io.cells.headers import (
     with_neighbours,
 )
 from clipsgd_jax.io.cells.numbers import is_number, split_unit
-from clipsgd_jax.io.cells.records import MAX_COLUMNS, Record, records
+from clipsgd_jax.io.cells.records import MAX_COLUMNS, TextRecord, records
 from clipsgd_jax.io.cells.times import is_epoch, names_time
 
 _DELIMITERS = "\t;,|"
@@ -57,7 +57,7 @@ def _is_data(cells: list[str], kinds: list[str]) -> bool:
     return alike > pairs["number", "text"] + pairs["number", "measure"] + pairs["measure", "text"]
 
 
-def _names_are_numbers(found: list[Record]) -> bool:
+def _names_are_numbers(found: list[TextRecord]) -> bool:
     """Whether the first row is like ``host,200,404`` or ``id,2024,2025``: a name, then codes."""
     (name, *codes), rows = found[0].cells, [record.cells for record in found[1:]]
 
@@ -73,7 +73,9 @@ def _names_are_numbers(found: list[Record]) -> bool:
     )
 
 
-def _choose_header(above: list[Record], body: list[Record], kinds: list[str]) -> Record | None:
+def _choose_header(
+    above: list[TextRecord], body: list[TextRecord], kinds: list[str]
+) -> TextRecord | None:
     """Pick the names from among titles, export details, group names and units."""
     labels = {
         (index, cell)
@@ -90,7 +92,7 @@ def _choose_header(above: list[Record], body: list[Record], kinds: list[str]) ->
         and labels.isdisjoint(enumerate(record.cells))
     ]
 
-    def merit(record: Record) -> tuple[float, ...]:
+    def merit(record: TextRecord) -> tuple[float, ...]:
         gaps_below = sum(
             after.start > before.stop
             for before, after in itertools.pairwise(above)
@@ -153,7 +155,7 @@ def _with_delimiter(lines: list[str], delimiter: str, ended: bool) -> tuple[Layo
     return _locate(found, body, usual, delimiter, quoted=quoted)
 
 
-def _counts_on(found: list[Record]) -> bool:
+def _counts_on(found: list[TextRecord]) -> bool:
     """Whether the first row's first cell is the start of a count, and so no column's name."""
     firsts = [record.cells[0] for record in found[:4]]
     if len(firsts) < 4 or not all(first.isdecimal() and len(first) < 20 for first in firsts):
@@ -169,7 +171,12 @@ def _is_title(cells: list[str], width: int, delimiter: str) -> bool:
 
 
 def _locate(
-    found: list[Record], body: list[Record], kinds: list[str], delimiter: str, *, quoted: bool
+    found: list[TextRecord],
+    body: list[TextRecord],
+    kinds: list[str],
+    delimiter: str,
+    *,
+    quoted: bool,
 ) -> tuple[Layout, bool]:
     width = len(kinds)
     if len(found[0].cells) == width and _names_are_numbers(found):
@@ -213,7 +220,7 @@ def _locate(
 
 
 class _Misfit(ValueError):
-    def __init__(self, header: Record, count: int, row: Record) -> None:
+    def __init__(self, header: TextRecord, count: int, row: TextRecord) -> None:
         super().__init__(
             f"the header on line {header.start + 1} has {count} names, but line {row.start + 1} "
             f"has {len(row.cells)} cells; name every column, quote cells that hold the delimiter, "

@@ -19,7 +19,7 @@ MAX_LINES_IN_CELL = 100
 
 
 @dataclasses.dataclass(frozen=True)
-class Rows:
+class CellRows:
     """Columns of cells, with each row's line number and whether its cells failed to line up.
 
     ``widths`` counts the cells of each row that has too many or too few, and is 0 for the others.
@@ -33,16 +33,16 @@ class Rows:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def without(self, unwanted: np.ndarray) -> "Rows":
+    def without(self, unwanted: np.ndarray) -> "CellRows":
         if not unwanted.any():
             return self
         keep = from_numpy(~unwanted)
         columns = [column.filter(keep) for column in self.columns]
-        return Rows(columns, self.lines[~unwanted], self.ragged[~unwanted])
+        return CellRows(columns, self.lines[~unwanted], self.ragged[~unwanted])
 
 
 @dataclasses.dataclass(slots=True)
-class Record:
+class TextRecord:
     """The cells of lines ``start`` up to ``stop``. ``stray`` marks a quote that never closed."""
 
     cells: list[str]
@@ -126,14 +126,14 @@ def _split(text: str, delimiter: str) -> tuple[list[str], bool]:
 
 def _spanning(
     lines: list[str], start: int, delimiter: str, width: int, ended: bool
-) -> Record | None:
+) -> TextRecord | None:
     """Read a record whose first line ends inside quotes; None until its other lines arrive.
 
     The quote is stray unless it closes at the end of a cell and makes one row of the right width
     out of lines that are not rows themselves.
     """
     text = lines[start]
-    stray = Record(text.replace('"', "").split(delimiter), start, start + 1, stray=True)
+    stray = TextRecord(text.replace('"', "").split(delimiter), start, start + 1, stray=True)
     rows = int(len(stray.cells) >= width)
     for stop in range(start + 1, min(start + MAX_LINES_IN_CELL, len(lines))):
         rows += lines[stop].count(delimiter) == width - 1
@@ -144,11 +144,11 @@ def _spanning(
             cells, is_open = _split(text, delimiter)
             if not is_open:
                 fits = len(cells) == width and text.count('"') % 2 == 0
-                return Record(cells, start, stop + 1) if fits else stray
+                return TextRecord(cells, start, stop + 1) if fits else stray
     return stray if ended or len(lines) - start >= MAX_LINES_IN_CELL else None
 
 
-def records(lines: list[str], delimiter: str, width: int, *, ended: bool) -> Iterator[Record]:
+def records(lines: list[str], delimiter: str, width: int, *, ended: bool) -> Iterator[TextRecord]:
     """Split lines into records, stopping before one whose quoted cell is still unfinished."""
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_BYTES))
     start = 0
@@ -161,7 +161,7 @@ def records(lines: list[str], delimiter: str, width: int, *, ended: bool) -> Ite
         record = (
             _spanning(lines, start, delimiter, width, ended)
             if is_open
-            else Record(cells, start, start + 1)
+            else TextRecord(cells, start, start + 1)
         )
         if record is None:
             return
@@ -171,7 +171,7 @@ def records(lines: list[str], delimiter: str, width: int, *, ended: bool) -> Ite
 
 def read_slowly(
     block: bytes, delimiter: str, width: int, first_line: int, *, ended: bool
-) -> tuple[Rows, int]:
+) -> tuple[CellRows, int]:
     """Read any block of lines; return its rows and the number of bytes that they took."""
     lines = [line.decode() for line in block.splitlines()]
     table, starts, ragged, widths, stop = [], [], [], [], 0
@@ -187,7 +187,9 @@ def read_slowly(
         widths.append(0 if fits or record.stray else len(cells))
     columns = [text_array([cells[index] for cells in table]) for index in range(width)]
     unread = sum(map(len, block.splitlines(keepends=True)[stop:])) if stop < len(lines) else 0
-    rows = Rows(columns, np.array(starts, np.int64), np.array(ragged, bool), np.array(widths, int))
+    rows = CellRows(
+        columns, np.array(starts, np.int64), np.array(ragged, bool), np.array(widths, int)
+    )
     return rows, len(block) - unread
 
 
@@ -202,7 +204,7 @@ def _quotes_are_regular(block: bytes, delimiter: str, width: int) -> bool:
     return width > 1 and bool(matches(byte_array([block]), pattern)[0])
 
 
-def read_quickly(block: bytes, delimiter: str, width: int, first_line: int) -> Rows | None:
+def read_quickly(block: bytes, delimiter: str, width: int, first_line: int) -> CellRows | None:
     """Read a block with one full row on each line, or return None if it is any other kind."""
     if delimiter == " " or not delimiter.isascii() or block.startswith(b"\xef\xbb\xbf"):
         return None
@@ -228,12 +230,12 @@ def read_quickly(block: bytes, delimiter: str, width: int, first_line: int) -> R
         if blank.any():
             blank &= to_numpy(pc.or_(pc.equal(column, EMPTY), pc.utf8_is_space(column)))
     lines = np.arange(first_line, first_line + len(table))
-    return Rows(columns, lines, np.zeros(len(table), bool)).without(blank)
+    return CellRows(columns, lines, np.zeros(len(table), bool)).without(blank)
 
 
 def read_block(
     block: bytes, delimiter: str, width: int, first_line: int, *, ended: bool
-) -> tuple[Rows, int]:
+) -> tuple[CellRows, int]:
     """Return the rows in a block of whole lines, and the number of bytes that they took."""
     rows = read_quickly(block, delimiter, width, first_line) if len(block) > 512 else None
     if rows is None:

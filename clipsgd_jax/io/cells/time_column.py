@@ -20,7 +20,7 @@ from clipsgd_jax.io.cells.arrays import scalar, text_array
 from clipsgd_jax.io.cells.columns import WHOLE_HOURS, Request, Roles
 from clipsgd_jax.io.cells.inputs import Input
 from clipsgd_jax.io.cells.numbers import decimal_votes, is_text
-from clipsgd_jax.io.cells.records import Rows, as_text, is_opaque, matches
+from clipsgd_jax.io.cells.records import CellRows, as_text, is_opaque, matches
 from clipsgd_jax.io.cells.stamps import (
     COMPACT,
     NUMBER,
@@ -113,7 +113,7 @@ class TimeColumn:
         source: Input,
         roles: Roles,
         request: Request,
-        sample: Rows | None,
+        sample: CellRows | None,
         stored: dict[str, Any] | None,
     ) -> None:
         self._source, self._roles, self.name = source, roles, str(roles.time)
@@ -134,11 +134,11 @@ class TimeColumn:
     def _change(self, **fields: Any) -> None:
         self.reading = dataclasses.replace(self.reading, **fields)
 
-    def _column(self, rows: Rows, name: str) -> pa.Array:
+    def _column(self, rows: CellRows, name: str) -> pa.Array:
         cells = rows.columns[self._roles.names.index(name)]
         return as_text(cells) if is_text(cells) or is_opaque(cells) else cells
 
-    def _cells(self, rows: Rows) -> pa.Array:
+    def _cells(self, rows: CellRows) -> pa.Array:
         cells = self._column(rows, self.name)
         if self.reading.hours:
             hours = as_text(self._column(rows, self.reading.hours))
@@ -147,7 +147,7 @@ class TimeColumn:
             cells = pc.binary_join_element_wise(days, hours, scalar(" "))
         return cells
 
-    def as_written(self, rows: Rows) -> pa.Array:
+    def as_written(self, rows: CellRows) -> pa.Array:
         """The times for the output: as typed, but a stored time or an hour is joined to its day."""
         hours = self.reading.hours
         is_whole = self._roles.unused.get(hours or "") == WHOLE_HOURS
@@ -155,7 +155,7 @@ class TimeColumn:
             return self._cells(rows)
         return self._column(rows, self.name)
 
-    def _hours_column(self, sample: Rows, days: list[str]) -> str | None:
+    def _hours_column(self, sample: CellRows, days: list[str]) -> str | None:
         """A column of times of day: the one after a column of ``days``, or one named as a time."""
         names = self._roles.names
         if whole := [name for name, why in self._roles.unused.items() if why == WHOLE_HOURS]:
@@ -174,7 +174,7 @@ class TimeColumn:
                     return name
         return None
 
-    def _choose(self, sample: Rows) -> None:
+    def _choose(self, sample: CellRows) -> None:
         first = spellings.present(self._cells(sample))
         self.example = first[0] if first else ""
         marks = [form.decimal for form in self._roles.formats.values() if form.decimal]
@@ -189,7 +189,7 @@ class TimeColumn:
             with contextlib.closing(self._all_cells(sample)) as blocks:
                 self._take(spellings.of_file(self.name, cells, blocks, **self._choices()), cells)
 
-    def _all_cells(self, sample: Rows) -> Generator[pa.Array, None, None]:
+    def _all_cells(self, sample: CellRows) -> Generator[pa.Array, None, None]:
         yield self._cells(sample)
         with contextlib.closing(self._source.again()) as blocks:
             for rows in blocks:
@@ -280,7 +280,7 @@ class TimeColumn:
             readings[spelling] = Stamps(np.where(is_unfit, np.nan, instants), offsets)
         return readings
 
-    def moments(self, rows: Rows) -> Moments:
+    def moments(self, rows: CellRows) -> Moments:
         """The rows' times in each spelling that is open. Unlike ``read``, it changes nothing."""
         cells = self._cells(rows)
         return Moments(cells, self._readings(cells, rows.ragged))
@@ -292,7 +292,7 @@ class TimeColumn:
         return is_row_label or bool(re.fullmatch(TIME_OF_DAY, self.example))
 
     def read(
-        self, rows: Rows, unread: Callable[[pa.Array, np.ndarray], None]
+        self, rows: CellRows, unread: Callable[[pa.Array, np.ndarray], None]
     ) -> tuple[Times | None, Moments]:
         """The next rows' times, or None if rows are counted. ``unread`` is told of bad cells."""
         if self._source.live and not self.reading.spellings:

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from clipsgd_jax.io.cells.columns import Roles
 from clipsgd_jax.io.cells.numbers import read_numbers
-from clipsgd_jax.io.cells.records import Rows
+from clipsgd_jax.io.cells.records import CellRows
 
 _COLUMNS_TRIED = 4
 _MOST_SUMMARIES = 8  # One below the other: the total, the least, the greatest and so on.
@@ -18,7 +18,7 @@ _TOLERANCE = 0.002
 _ROWS_BEYOND_CHANCE = 6
 
 
-def _values(rows: Rows, roles: Roles) -> np.ndarray:
+def _values(rows: CellRows, roles: Roles) -> np.ndarray:
     """(rows, columns) of the first numeric columns, with 0 for what is missing."""
     names = [name for name, form in roles.formats.items() if not form.is_flag]
     names = [name for name in names if name != roles.names[0]][:_COLUMNS_TRIED]
@@ -83,7 +83,7 @@ class Totals:
             self._group.add(data)
             self._totals_running = 0
 
-    def among(self, rows: Rows, is_label: np.ndarray, is_blank: np.ndarray) -> np.ndarray:
+    def among(self, rows: CellRows, is_label: np.ndarray, is_blank: np.ndarray) -> np.ndarray:
         values, is_odd = _values(rows, self._roles), is_label | is_blank
         found, start = np.zeros(len(rows), bool), 0
         if not is_odd.any():
@@ -112,7 +112,7 @@ def _shape(cell: str) -> str:
     return re.sub(r"[^\W_]+", "x", cell.strip())
 
 
-def _odd_ends(rows: Rows, roles: Roles) -> list[int]:
+def _odd_ends(rows: CellRows, roles: Roles) -> list[int]:
     """The first and last rows, if their time has its own shape, or their label is unique."""
     last = len(rows) - 1
     if roles.time:  # A total may name its period, as in 2024 or Jan 1 - Jan 31.
@@ -125,7 +125,7 @@ def _odd_ends(rows: Rows, roles: Roles) -> list[int]:
     return [row for row in (0, last) if pc.equal(labels, labels[row]).true_count == 1]
 
 
-def totals_at_the_ends(rows: Rows, roles: Roles) -> np.ndarray:
+def totals_at_the_ends(rows: CellRows, roles: Roles) -> np.ndarray:
     """A first or last row that stands out by its first cell, and holds the sum of the others."""
     found = np.zeros(len(rows), bool)
     ends = _odd_ends(rows, roles) if len(rows) > _ROWS_BEYOND_CHANCE else []

@@ -7,10 +7,10 @@ import numpy as np
 
 from clipsgd_jax.io.cells.inputs import SAMPLE_ROWS, Dialect, sample_size
 from clipsgd_jax.io.cells.layout import find_layout, require_few_columns
-from clipsgd_jax.io.cells.records import Rows, matches, read_block
+from clipsgd_jax.io.cells.records import CellRows, matches, read_block
 from clipsgd_jax.io.formats import influx
 from clipsgd_jax.io.formats.lines import LineInput
-from clipsgd_jax.io.formats.source import Source
+from clipsgd_jax.io.formats.source import ByteSource
 
 _ROWS_OF_A_NEW_WIDTH = 20  # So many in a row are no accident: the columns have changed.
 
@@ -19,16 +19,16 @@ class DelimitedInput(LineInput):
     has_totals = True
     flaw = "with the wrong number of cells or a stray quote"
 
-    def __init__(self, source: Source, dialect: Dialect, *, growing: bool) -> None:
+    def __init__(self, source: ByteSource, dialect: Dialect, *, growing: bool) -> None:
         super().__init__(source, growing=growing)
         self._options = {"delimiter": dialect.delimiter, "decimal": dialect.decimal}
         self._tags: list[str] = []
 
-    def _open(self, source: Source) -> None:
+    def _open(self, source: ByteSource) -> None:
         super()._open(source)
         self._streak = (0, 0, 0)  # The latest rows of one wrong width: it, their count, first line.
 
-    def sample(self, wait: float) -> Rows | None:
+    def sample(self, wait: float) -> CellRows | None:
         block, ended = self._first_lines(wait)
         if self.source.offset == 0 and b"\0" in block[:4]:
             raise ValueError(f"{self.name} is not UTF-8 text; try --encoding utf-16-le")
@@ -58,7 +58,7 @@ class DelimitedInput(LineInput):
     def presets(self) -> Mapping[str, Any]:  # type: ignore[override]
         return influx.presets(self, self._tags) if influx.is_export(self.header) else {}
 
-    def _parse(self, block: bytes, *, ended: bool) -> tuple[Rows, int]:
+    def _parse(self, block: bytes, *, ended: bool) -> tuple[CellRows, int]:
         rows, used = read_block(block, self.delimiter, len(self.header), self.line, ended=ended)
         if rows:
             self._require_same_width(rows)
@@ -68,7 +68,7 @@ class DelimitedInput(LineInput):
             rows, self._streak = rows.without(rows.lines >= rows.lines[-count]), (0, 0, 0)
         return rows, used
 
-    def _require_same_width(self, rows: Rows) -> None:
+    def _require_same_width(self, rows: CellRows) -> None:
         width, count, first = self._streak
         widths, previous = rows.widths if rows.widths is not None else np.zeros(0, int), -1
         # Lines of one cell are remarks or tracebacks.

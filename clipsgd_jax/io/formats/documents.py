@@ -4,11 +4,16 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from clipsgd_jax.io.formats.source import Source
+from clipsgd_jax.io.formats.source import ByteSource
 
 
 def load(
-    source: Source, give_up: Callable[[], bool], what: str, limit: int, advice: str, **hooks: Any
+    source: ByteSource,
+    give_up: Callable[[], bool],
+    what: str,
+    limit: int,
+    advice: str,
+    **hooks: Any,
 ) -> Any:
     """Parse all of a source, with numbers as they were typed.
 

@@ -15,14 +15,14 @@ from clipsgd_jax.io.formats.json_lines import JsonLinesInput, is_json
 from clipsgd_jax.io.formats.parquet import ParquetInput, partition_of
 from clipsgd_jax.io.formats.paths import parts_in
 from clipsgd_jax.io.formats.prometheus import PrometheusInput, is_metrics_page, is_reply
-from clipsgd_jax.io.formats.source import Source
+from clipsgd_jax.io.formats.source import ByteSource
 
 _TELLING_BYTES = 4096
 # A first line, or several where it is a lone bracket.
 _TELLING_LINES = re.compile(rb"\s*+(?:[^\s{\[]|[{\[] *\S)[^\r\n]*[\r\n]|(?:[^\n]*\n){8}")
 
 
-def _first_bytes(source: Source, give_up: Callable[[], bool]) -> bytes:
+def _first_bytes(source: ByteSource, give_up: Callable[[], bool]) -> bytes:
     """Enough to tell the format, without waiting for a pipe's second row."""
     while True:
         source.fill(_TELLING_BYTES)
@@ -57,7 +57,7 @@ class Files:
         return len(self._paths)
 
     def _as_input(
-        self, source: Source, partition: dict[str, str], give_up: Callable[[], bool]
+        self, source: ByteSource, partition: dict[str, str], give_up: Callable[[], bool]
     ) -> Input:
         if source.kind == "Parquet" and not source.live:
             return ParquetInput(source.name, partition)
@@ -90,7 +90,7 @@ class Files:
         """``give_up`` ends the wait for a pipe's first line."""
         for path, partition in self._paths:
             self.close()
-            source = Source(path, self.dialect.encoding)
+            source = ByteSource(path, self.dialect.encoding)
             self._stack.callback(source.close)
             yield self._as_input(source, partition, give_up)
 

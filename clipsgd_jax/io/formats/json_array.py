@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from clipsgd_jax.io.cells.columns import Request, Roles
 from clipsgd_jax.io.cells.inputs import sample_size
-from clipsgd_jax.io.cells.records import Rows
+from clipsgd_jax.io.cells.records import CellRows
 from clipsgd_jax.io.formats import documents
 from clipsgd_jax.io.formats.json_fields import (
     Records,
@@ -18,7 +18,7 @@ from clipsgd_jax.io.formats.json_fields import (
     filled,
     names_in,
 )
-from clipsgd_jax.io.formats.source import Source
+from clipsgd_jax.io.formats.source import ByteSource
 from clipsgd_jax.io.formats.stored import StoredInput
 
 MAX_ARRAY_BYTES = 128 << 20
@@ -31,7 +31,7 @@ def is_array(start: bytes) -> bool:
 
 
 class JsonArrayInput(StoredInput):
-    def __init__(self, source: Source, give_up: Callable[[], bool]) -> None:
+    def __init__(self, source: ByteSource, give_up: Callable[[], bool]) -> None:
         advice = "jq -c '.[]' makes JSON lines of it, which have no limit"
         items = documents.load(
             source, give_up, "JSON array", MAX_ARRAY_BYTES, advice, object_pairs_hook=tuple
@@ -55,7 +55,7 @@ class JsonArrayInput(StoredInput):
                 self.header += names[len(self._names) :]
                 self._names = names
 
-    def sample(self, wait: float) -> Rows | None:
+    def sample(self, wait: float) -> CellRows | None:
         rows = iter(self._records.items())
         first = dict(itertools.islice(rows, sample_size(len(self._names))))
         return as_rows(first | examples(rows, filled(first)), self._names) if self._names else None

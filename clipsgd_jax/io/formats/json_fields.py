@@ -10,7 +10,7 @@ from clipsgd_jax.io.cells.arrays import text_array
 from clipsgd_jax.io.cells.columns import ENOUGH_CELLS
 from clipsgd_jax.io.cells.layout import require_few_columns
 from clipsgd_jax.io.cells.names import fold
-from clipsgd_jax.io.cells.records import Rows
+from clipsgd_jax.io.cells.records import CellRows
 
 _WORDS = {None: "", True: "true", False: "false"}
 
@@ -72,8 +72,8 @@ def examples(later: Iterable[tuple[int, Fields | None]], known: Collection[str])
     return found
 
 
-def as_rows(records: Records, header: list[str]) -> Rows:
+def as_rows(records: Records, header: list[str]) -> CellRows:
     rows = [fields or {} for fields in records.values()]
     columns = [text_array([row.get(name, "") for row in rows]) for name in header]
     ragged = np.array([fields is None for fields in records.values()], bool)
-    return Rows(columns, np.array(list(records), np.int64), ragged)
+    return CellRows(columns, np.array(list(records), np.int64), ragged)

@@ -14,7 +14,7 @@ from clipsgd_jax.io.cells.columns import Request, Roles
 from clipsgd_jax.io.cells.inputs import SAMPLE_BYTES, SAMPLE_ROWS, Input, sample_size
 from clipsgd_jax.io.cells.names import fold
 from clipsgd_jax.io.cells.numbers import split_unit
-from clipsgd_jax.io.cells.records import Rows, matches, whole_lines
+from clipsgd_jax.io.cells.records import CellRows, matches, whole_lines
 from clipsgd_jax.io.formats.json_fields import (
     Fields,
     Records,
@@ -25,7 +25,7 @@ from clipsgd_jax.io.formats.json_fields import (
     names_in,
 )
 from clipsgd_jax.io.formats.lines import LineInput
-from clipsgd_jax.io.formats.source import Source
+from clipsgd_jax.io.formats.source import ByteSource
 
 # Numbers stay as they were typed, so that a long identifier keeps its digits, and a field may be
 # 5 in one row and "5" in the next. pyarrow's reader allows neither. An object is a tuple of pairs.
@@ -80,7 +80,9 @@ def _object_with(names: Collection[str]) -> str:
     return rf"\{{\s*(?:(?:{'|'.join(members)})\s*,?\s*)*\}}"
 
 
-def _rows_with_other_fields(source: Source, known: set[str]) -> Iterator[tuple[int, Fields | None]]:
+def _rows_with_other_fields(
+    source: ByteSource, known: set[str]
+) -> Iterator[tuple[int, Fields | None]]:
     """Go through a file, and parse only the lines that may hold a field that is not ``known``."""
     is_small = max(len(known), *map(len, known), 0) <= _MOST_IN_A_PATTERN
     pattern, first = _object_with(known if is_small else ()), 1
@@ -106,7 +108,7 @@ class JsonLinesInput(LineInput):
 
     flaw = "of broken JSON"
 
-    def __init__(self, source: Source, *, growing: bool) -> None:
+    def __init__(self, source: ByteSource, *, growing: bool) -> None:
         super().__init__(source, growing=growing)
         self._named, self._earlier = list[str](), list[str]()
         self._wants_all, self._reads_ahead = True, not self.live
@@ -143,7 +145,7 @@ class JsonLinesInput(LineInput):
         known = filled(sample)
         if not (self._reads_ahead and (self._wants_all or self._lacking(known))):
             return {}
-        with contextlib.closing(Source(self.name, self.source.encoding)) as source:
+        with contextlib.closing(ByteSource(self.name, self.source.encoding)) as source:
             return examples(_rows_with_other_fields(source, known), known)
 
     def _settle_header(self, records: Records) -> None:
@@ -155,7 +157,7 @@ class JsonLinesInput(LineInput):
             self._unmet = set(lacking := self._lacking(self.header))
             self.header += lacking
 
-    def sample(self, wait: float) -> Rows | None:
+    def sample(self, wait: float) -> CellRows | None:
         block, ended = self._first_lines(wait)
         raw = block.splitlines(keepends=True)
         records = _records(raw[:SAMPLE_ROWS], 1)
@@ -189,7 +191,7 @@ class JsonLinesInput(LineInput):
                     return line, name
         return None
 
-    def _parse(self, block: bytes, *, ended: bool) -> tuple[Rows, int]:
+    def _parse(self, block: bytes, *, ended: bool) -> tuple[CellRows, int]:
         records, used = _records(block.splitlines(), self.line), len(block)
         present = filled(records)
         late = present - set(self.header)

@@ -19,8 +19,8 @@ from clipsgd_jax.io.cells.inputs import (
     block_bytes,
     has_dates,
 )
-from clipsgd_jax.io.cells.records import MAX_LINE_BYTES, Rows, count_lines, whole_lines
-from clipsgd_jax.io.formats.source import IDLE_SECONDS, Source
+from clipsgd_jax.io.cells.records import MAX_LINE_BYTES, CellRows, count_lines, whole_lines
+from clipsgd_jax.io.formats.source import IDLE_SECONDS, ByteSource
 
 _LINE_ENDS = (b"\n", b"\r")
 _TELLING_LINES = 10
@@ -58,18 +58,18 @@ class LineInput(Input):
 
     unit = "line"
 
-    def __init__(self, source: Source, *, growing: bool) -> None:
+    def __init__(self, source: ByteSource, *, growing: bool) -> None:
         self.name, self.live = source.name, source.live
         self.growing = growing and not source.live
         self._open(source)
 
-    def _open(self, source: Source) -> None:
+    def _open(self, source: ByteSource) -> None:
         self.source, self.header, self.line = source, [], 1
         self._block_bytes, self._preamble = SAMPLE_BYTES, (0, 0)
         self._is_log = self._is_open = False
         self._cut_line: int | None = None
 
-    def _parse(self, block: bytes, *, ended: bool) -> tuple[Rows, int]:
+    def _parse(self, block: bytes, *, ended: bool) -> tuple[CellRows, int]:
         """The rows in whole lines that start at ``line``, and the bytes that they took."""
         raise NotImplementedError
 
@@ -104,7 +104,7 @@ class LineInput(Input):
         surely = self.last_line is LastLine.TAKE
         return is_fresh and _seems_cut(line, others, self.delimiter.encode(), surely=surely)
 
-    def _last_row(self) -> Rows | None:
+    def _last_row(self) -> CellRows | None:
         """Take what remains of a file that has ended, if that seems to be whole."""
         rest = self.source.buffer
         if self.last_line is LastLine.WAIT or self._is_log or rest.endswith(_LINE_ENDS):
@@ -146,7 +146,7 @@ class LineInput(Input):
         self.source.consume(self._preamble[0])
         self.line += self._preamble[1]
 
-    def blocks(self) -> Iterator[Rows | None]:
+    def blocks(self) -> Iterator[CellRows | None]:
         source, size, stuck = self.source, self._block_bytes, False
         if self._is_open:
             self._close_the_line()
@@ -171,7 +171,7 @@ class LineInput(Input):
 
     @contextlib.contextmanager
     def reopened(self) -> Iterator[Input]:
-        with contextlib.closing(Source(self.name, self.source.encoding)) as source:
+        with contextlib.closing(ByteSource(self.name, self.source.encoding)) as source:
             other = copy.copy(self)
             other._open(source)
             yield other

@@ -16,7 +16,7 @@ from clipsgd_jax.io.cells.inputs import Mark
 from clipsgd_jax.io.cells.keys import MAX_KEY_LENGTH
 from clipsgd_jax.io.cells.layout import require_few_columns
 from clipsgd_jax.io.formats import documents
-from clipsgd_jax.io.formats.source import Source, digest
+from clipsgd_jax.io.formats.source import ByteSource, digest
 from clipsgd_jax.io.formats.stored import StoredInput
 
 MAX_REPLY_BYTES = 128 << 20
@@ -69,7 +69,7 @@ def _messages(reply: Any) -> list[str]:
 class PrometheusInput(StoredInput):
     """The key is ``series``, which holds all the labels. Each label is a column too."""
 
-    def __init__(self, source: Source, give_up: Callable[[], bool]) -> None:
+    def __init__(self, source: ByteSource, give_up: Callable[[], bool]) -> None:
         self.name = source.name
         reply = documents.load(
             source, give_up, "Prometheus reply", MAX_REPLY_BYTES, "ask for several shorter ranges"

@@ -26,7 +26,7 @@ def finished(running: "hashlib._Hash") -> str:
     return running.hexdigest()[:32]
 
 
-class Source:
+class ByteSource:
     """``buffer`` holds the bytes that were read and not yet consumed, starting at ``offset``.
 
     A pipe is read by a thread, so that waiting for it can time out. ``kind`` names a binary format.

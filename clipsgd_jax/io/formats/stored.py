@@ -23,7 +23,7 @@ from clipsgd_jax.io.cells.inputs import (
     sample_size,
 )
 from clipsgd_jax.io.cells.layout import require_few_columns
-from clipsgd_jax.io.cells.records import Rows, as_text, is_opaque
+from clipsgd_jax.io.cells.records import CellRows, as_text, is_opaque
 from clipsgd_jax.io.formats import periods
 from clipsgd_jax.io.formats.source import digest, finished
 
@@ -56,7 +56,7 @@ def _recognisable(column: pa.Array) -> list[str]:
     return as_text(column).to_pylist()
 
 
-def _describe(rows: Rows, start: int, count: int) -> list[str]:
+def _describe(rows: CellRows, start: int, count: int) -> list[str]:
     """Some rows as text, to recognise the file by."""
     columns = [_recognisable(column.slice(start, count)) for column in rows.columns]
     return [repr(cells) for cells in zip(*columns, strict=True)]
@@ -93,7 +93,7 @@ class StoredInput(Input):
     def drop_digest(self) -> None:
         self._hashes = []
 
-    def _add_to_digest(self, rows: Rows, count: int) -> None:
+    def _add_to_digest(self, rows: CellRows, count: int) -> None:
         for running, column in zip(self._hashes, rows.columns, strict=False):
             running.update(_as_bytes(column[:count]))
 
@@ -107,21 +107,21 @@ class StoredInput(Input):
     def _read(self, size: int) -> Iterator[pa.RecordBatch]:
         raise NotImplementedError
 
-    def _batches(self, start: int, size: int) -> Iterator[Rows]:
+    def _batches(self, start: int, size: int) -> Iterator[CellRows]:
         position = 0
         for batch in self._read(size) if start < self._total else ():
             rest = batch.slice(min(max(start - position, 0), len(batch)))
             position += len(batch)
             if len(rest):
                 lines = np.arange(position - len(rest), position) + 1
-                yield Rows(
+                yield CellRows(
                     list(map(_plain, rest.columns, rest.schema)), lines, np.zeros(len(rest), bool)
                 )
 
-    def sample(self, wait: float) -> Rows | None:
+    def sample(self, wait: float) -> CellRows | None:
         return next(self._batches(0, sample_size(len(self.header))), None)
 
-    def blocks(self) -> Iterator[Rows | None]:
+    def blocks(self) -> Iterator[CellRows | None]:
         for rows in self._batches(self._done, block_rows(len(self.header))):
             if len(self._first) < MARKED_ROWS:
                 self._first += _describe(rows, 0, MARKED_ROWS - len(self._first))

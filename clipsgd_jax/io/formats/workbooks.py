@@ -20,7 +20,7 @@ from clipsgd_jax.io.cells.inputs import Dialect
 from clipsgd_jax.io.cells.layout import SAMPLE_LINES, find_layout, require_few_columns
 from clipsgd_jax.io.cells.names import fold
 from clipsgd_jax.io.cells.numbers import split_unit
-from clipsgd_jax.io.cells.records import Rows
+from clipsgd_jax.io.cells.records import CellRows
 from clipsgd_jax.io.formats.stored import StoredInput
 
 MAX_UNPACKED_BYTES = 1 << 30
@@ -204,7 +204,7 @@ class WorkbookInput(StoredInput):
             cells = (map(self._spell, column[start : start + size]) for column in self._columns)
             yield pa.record_batch([text_array(list(each)) for each in cells], self.header)
 
-    def _batches(self, start: int, size: int) -> Iterator[Rows]:
+    def _batches(self, start: int, size: int) -> Iterator[CellRows]:
         for rows in super()._batches(start, size):
             yield dataclasses.replace(rows, lines=self._numbers[rows.lines - 1])
 

@@ -6,7 +6,7 @@ from typing import Any
 from clipsgd_jax.data.wording import listed
 from clipsgd_jax.io.cells.columns import WHOLE_HOURS, Request, Roles, choose_roles
 from clipsgd_jax.io.cells.names import find, find_all, fold, unique_names
-from clipsgd_jax.io.cells.records import Rows
+from clipsgd_jax.io.cells.records import CellRows
 
 
 def with_decimal(roles: Roles, decimal: str | None) -> Roles:
@@ -44,7 +44,7 @@ def require_same_request(request: Request, roles: Roles) -> None:
 
 def same_roles(
     header: list[str],
-    sample: Rows,
+    sample: CellRows,
     earlier: Roles,
     options: dict[str, Any],
     label_column: str | None = None,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from clipsgd_jax.io.checkpoint import replacing
 
 
-class Entry(NamedTuple):
+class JournalEntry(NamedTuple):
     """Places are bytes of a CSV file, or numbers of Parquet parts.
 
     Attributes:
@@ -31,13 +31,13 @@ class Journal:
     def exists(self) -> bool:
         return self._path.exists()
 
-    def read(self) -> Entry | None:
+    def read(self) -> JournalEntry | None:
         """None after a release that kept no journal."""
         if not self.exists():
             return None
         places, _, data = self._path.read_bytes().partition(b"\n")
         since, start = map(int, places.split())
-        return Entry(since, start, data)
+        return JournalEntry(since, start, data)
 
     def note(self, start: int, end: int, data: bytes = b"") -> None:
         """Call before each write."""

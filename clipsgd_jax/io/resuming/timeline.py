@@ -10,7 +10,7 @@ import numpy as np
 
 from clipsgd_jax.io.packing import packed, unpacked
 from clipsgd_jax.io.resuming.by_key import UNKNOWN, HeldRows, HeldTimes, begins, by_owner
-from clipsgd_jax.io.resuming.verdicts import Row, Verdict, Walk, by_stamp
+from clipsgd_jax.io.resuming.verdicts import DatedRow, Verdict, Walk, by_stamp
 
 LONG_AGO = -1e300  # Where the times of a state from an earlier release begin.
 # The columns of a key's times: those of a ``Walk``, and the highest stamp, if only a wrong one.
@@ -241,7 +241,7 @@ class Timeline:
                 calendar=rows.calendar,
                 local=rows.local,
             )
-            own_rows = list(map(Row, *(each[own].tolist() for each in cells)))
+            own_rows = list(map(DatedRow, *(each[own].tolist() for each in cells)))
             verdicts[own], stamps[own] = walk.judge(own_rows)
             reached[key, :HIGHEST] = walk.latest, walk.before, walk.previous, walk.floor
             if walk.unmatched:

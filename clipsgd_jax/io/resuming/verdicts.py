@@ -27,7 +27,7 @@ class Verdict(enum.IntEnum):
     BACKWARDS = 6  # The same outside an overlap: the input is out of order.
 
 
-class Row(NamedTuple):
+class DatedRow(NamedTuple):
     """
     Attributes:
         is_held: the key has had its time.
@@ -90,7 +90,7 @@ class Walk:
         is_far = step > 0 and leap >= _FAR_STEPS * step
         return (leap >= MOST_OF_A_YEAR or (is_far and leap >= DAY)) if self.calendar else is_far
 
-    def _is_far_behind(self, row: Row, following: float | None, last: float) -> bool:
+    def _is_far_behind(self, row: DatedRow, following: float | None, last: float) -> bool:
         """Whether a row alone is a year or more before the ``last`` time."""
         has_short_steps = 0 < self.latest - self.before < MOST_OF_A_YEAR / 3
         if not (self.calendar and has_short_steps and last - row.time >= MOST_OF_A_YEAR):
@@ -99,13 +99,13 @@ class Walk:
             return not (row.is_held if self.previous == -math.inf else row.is_same)
         return not (row.is_same or following < last)
 
-    def _repeats_the_hour(self, row: Row, last: float) -> bool:
+    def _repeats_the_hour(self, row: DatedRow, last: float) -> bool:
         """An input may begin in the second showing of the hour, or overlap the first."""
         hour = row.time // HOUR
         goes_back = not row.is_same if self.previous == -math.inf else row.time < last
         return self.local and goes_back and hour == last // HOUR and is_repeated_hour(int(hour))
 
-    def _place_earlier(self, row: Row, following: float | None) -> tuple[float, bool]:
+    def _place_earlier(self, row: DatedRow, following: float | None) -> tuple[float, bool]:
         """The stamp of a row that is not after the latest, and whether it is fresh."""
         is_first = self.previous == -math.inf
         last = self.latest if is_first else self.previous
@@ -122,7 +122,7 @@ class Walk:
         self.steps_back |= row.time < self.previous
         return row.time, False
 
-    def _places(self, rows: list[Row]) -> list[_Place]:
+    def _places(self, rows: list[DatedRow]) -> list[_Place]:
         """Without the rows whose stamp was found to be wrong when they first came."""
         places = []
         for index, row in enumerate(rows):
@@ -166,14 +166,14 @@ class Walk:
         steps = [f"{after - before:.3g}" for before, after in itertools.pairwise(stamps)]
         return not self.has_ties and len(set(steps)) <= 1 + len(steps) // 2
 
-    def _earlier_rows(self, place: _Place, row: Row) -> dict[int, float]:
+    def _earlier_rows(self, place: _Place, row: DatedRow) -> dict[int, float]:
         if place.is_fresh or self.is_apart:
             return {}
         if place.stamp in self.known:
             return dict(self.known[place.stamp])
         return {UNKNOWN: math.inf} if row.is_held else {}
 
-    def judge(self, rows: list[Row]) -> tuple[list[Verdict], list[float]]:
+    def judge(self, rows: list[DatedRow]) -> tuple[list[Verdict], list[float]]:
         """Each row's verdict and stamp."""
         verdicts, stamps = [Verdict.REPEATED] * len(rows), [-math.inf] * len(rows)
         last, in_overlap = self.previous, -math.inf < self.previous < self.latest

@@ -12,7 +12,7 @@ from clipsgd_jax.io.cells.columns import ENOUGH_CELLS, Request, Roles, TooFewRow
 from clipsgd_jax.io.cells.inputs import Input
 from clipsgd_jax.io.cells.names import unique_names
 from clipsgd_jax.io.cells.numbers import read_numbers
-from clipsgd_jax.io.cells.records import Rows
+from clipsgd_jax.io.cells.records import CellRows
 from clipsgd_jax.io.cells.time_column import TimeColumn
 from clipsgd_jax.io.formats.source import IDLE_SECONDS
 from clipsgd_jax.io.resuming.continuation import require_same_request, same_roles
@@ -34,7 +34,7 @@ def _has_a_code(values: set[float]) -> bool:
     return values >= {0, 1} and not values.isdisjoint(_UNKNOWN_CODES)
 
 
-def _has_only_two_values(source: Input, roles: Roles, sample: Rows) -> bool:
+def _has_only_two_values(source: Input, roles: Roles, sample: CellRows) -> bool:
     """Whether a numeric target holds labels to the end of a file, and so is no rare count."""
     name = str(roles.target)
     index, form, seen = roles.names.index(name), roles.formats[name], set[float]()
@@ -49,7 +49,9 @@ def _has_only_two_values(source: Input, roles: Roles, sample: Rows) -> bool:
     return True
 
 
-def _first_roles(source: Input, sample: Rows, request: Request, options: dict[str, Any]) -> Roles:
+def _first_roles(
+    source: Input, sample: CellRows, request: Request, options: dict[str, Any]
+) -> Roles:
     """Choose the columns of a new job."""
     unset = {name: each for name, each in source.presets.items() if not getattr(request, name)}
     request = dataclasses.replace(request, **unset)
@@ -74,7 +76,7 @@ def decide(
     is_alone: bool,
     give_up: Callable[[], bool],
     chosen: Roles | None = None,
-) -> tuple[Roles, Rows]:
+) -> tuple[Roles, CellRows]:
     """Choose the columns, or find the ``earlier`` ones; also return the first rows.
 
     ``chosen`` is what this returned for the same input before, which spares reading ahead again.

@@ -15,7 +15,7 @@ from clipsgd_jax.io.cells.columns import Roles
 from clipsgd_jax.io.cells.headers import ANNOTATIONS, kind_of
 from clipsgd_jax.io.cells.inputs import Input
 from clipsgd_jax.io.cells.layout import second_table
-from clipsgd_jax.io.cells.records import Rows, matches
+from clipsgd_jax.io.cells.records import CellRows, matches
 from clipsgd_jax.io.cells.totals import Totals, totals_at_the_ends
 
 _TOTALS = r"(?i)\s*(?:(?:grand |sub)?totals?|sum|average|mean):?\s*"
@@ -23,7 +23,7 @@ _TOTALS = r"(?i)\s*(?:(?:grand |sub)?totals?|sum|average|mean):?\s*"
 _LABEL = r"[^\d]*(?:\d+[^\d]*)?"
 
 
-def _cells(rows: Rows, row: int) -> list[str]:
+def _cells(rows: CellRows, row: int) -> list[str]:
     return [column[row].as_py().strip(" \ufeff") for column in rows.columns]
 
 
@@ -73,7 +73,7 @@ class _Survey:
         if is_another:
             raise second_table(f"{self._source.unit} {line:,}", names)
 
-    def _look_for_tables(self, rows: Rows, is_label: np.ndarray, is_blank: np.ndarray) -> None:
+    def _look_for_tables(self, rows: CellRows, is_label: np.ndarray, is_blank: np.ndarray) -> None:
         is_data = ~(is_label | is_blank | rows.ragged)
         if not self._first_time and is_data.any():
             self._first_time = _cells(rows, int(is_data.argmax()))[self._probe]
@@ -89,7 +89,7 @@ class _Survey:
             is_title = _is_label(cells[0]) and not any(cells[1:])
             self._follows_a_break = not is_data[row] and (is_title or cells[0] in ANNOTATIONS)
 
-    def totals(self, rows: Rows) -> np.ndarray:
+    def totals(self, rows: CellRows) -> np.ndarray:
         """The lines of the totals among the next rows."""
         probe = rows.columns[self._probe]
         is_label = _labels(probe)
@@ -115,7 +115,7 @@ class ExtraRows:
             next(blocks, None)  # The sample.
             return np.concatenate([np.zeros(0, int), *map(self._survey.totals, blocks)])
 
-    def _headers(self, rows: Rows) -> np.ndarray:
+    def _headers(self, rows: CellRows) -> np.ndarray:
         """The header again, where two files were joined, with any annotations above it."""
         header = self._source.header
         found = is_in(rows.columns[0], ANNOTATIONS)
@@ -131,7 +131,7 @@ class ExtraRows:
                 )
         return found
 
-    def _named_totals(self, rows: Rows) -> np.ndarray:
+    def _named_totals(self, rows: CellRows) -> np.ndarray:
         """English labels need no sums, which a cut or filtered export would not bear out."""
         first, probe, roles = rows.columns[0], rows.columns[self._probe], self._roles
         if roles.time:
@@ -140,7 +140,7 @@ class ExtraRows:
             return np.zeros(len(rows), bool)
         return matches(first, r"(?i)\s*(?:grand )?totals?:?\s*")
 
-    def among(self, rows: Rows) -> np.ndarray:
+    def among(self, rows: CellRows) -> np.ndarray:
         """Which rows are to be left out. A pipe's rows must all pass here once, in order."""
         source, roles, unwanted = self._source, self._roles, np.zeros(len(rows), bool)
         if not source.has_totals:

@@ -14,7 +14,7 @@ from clipsgd_jax.io.cells.arrays import take, to_numpy
 from clipsgd_jax.io.cells.columns import Roles
 from clipsgd_jax.io.cells.inputs import SAMPLE_ROWS, Input
 from clipsgd_jax.io.cells.numbers import read_numbers
-from clipsgd_jax.io.cells.records import Rows, as_text, matches
+from clipsgd_jax.io.cells.records import CellRows, as_text, matches
 from clipsgd_jax.io.cells.stamps import NUMBER
 from clipsgd_jax.io.cells.time_column import TimeColumn
 
@@ -67,7 +67,7 @@ class _Look:
     """Some rows in the order of their times, if they have any."""
 
     def __init__(
-        self, rows: Rows, roles: Roles, clock: TimeColumn | None, names: list[str]
+        self, rows: CellRows, roles: Roles, clock: TimeColumn | None, names: list[str]
     ) -> None:
         self._times, self._are_dates, order = None, False, np.arange(len(rows))
         if clock and (readings := clock.moments(rows).readings):
@@ -130,7 +130,7 @@ class _Look:
         return [name for name in names if self._takes_turns(name)][:1]
 
 
-def _candidates(sample: Rows, roles: Roles) -> list[str]:
+def _candidates(sample: CellRows, roles: Roles) -> list[str]:
     """Columns of text, and those of whole numbers that have other series beside them."""
     texts = [name for name, why in roles.unused.items() if why in ("text", "a label")]
     cells = dict(zip(roles.names, sample.columns, strict=True))
@@ -139,21 +139,21 @@ def _candidates(sample: Rows, roles: Roles) -> list[str]:
     return [*texts, *whole][:_MOST_CANDIDATES]
 
 
-def _slice(rows: Rows, start: int) -> Rows:
+def _slice(rows: CellRows, start: int) -> CellRows:
     span = slice(start, start + SAMPLE_ROWS)
-    return Rows([column[span] for column in rows.columns], rows.lines[span], rows.ragged[span])
+    return CellRows([column[span] for column in rows.columns], rows.lines[span], rows.ragged[span])
 
 
-def _joined(first: Rows, second: Rows) -> Rows:
+def _joined(first: CellRows, second: CellRows) -> CellRows:
     columns = list(map(pa.concat_arrays, zip(first.columns, second.columns, strict=True)))
-    return Rows(
+    return CellRows(
         columns, np.append(first.lines, second.lines), np.append(first.ragged, second.ragged)
     )
 
 
 def _later_rows(
-    source: Input, sample: Rows, roles: Roles, names: list[str]
-) -> Generator[Rows, None, None]:
+    source: Input, sample: CellRows, roles: Roles, names: list[str]
+) -> Generator[CellRows, None, None]:
     """The rows from where a column that has kept one value for long takes a new one.
 
     A file may hold all of one series before the next, or one series may begin late.
@@ -178,7 +178,9 @@ def _later_rows(
                 return
 
 
-def require_one_series(source: Input, sample: Rows, roles: Roles, clock: TimeColumn | None) -> None:
+def require_one_series(
+    source: Input, sample: CellRows, roles: Roles, clock: TimeColumn | None
+) -> None:
     """Refuse rows that belong to several series, which would be learned as one that leaps about."""
     sample = sample.without(sample.ragged)
     if not len(sample) or not (names := _candidates(sample, roles)):
@@ -199,7 +201,7 @@ def _several_series(key: list[str], roles: Roles) -> ValueError:
     )
 
 
-def _constants(sample: Rows, roles: Roles) -> dict[str, str]:
+def _constants(sample: CellRows, roles: Roles) -> dict[str, str]:
     """The columns of text that have one value throughout, and those values."""
     found: dict[str, str] = {}
     for name, why in roles.unused.items():
@@ -210,21 +212,23 @@ def _constants(sample: Rows, roles: Roles) -> dict[str, str]:
     return found
 
 
-def _span(sample: Rows, clock: TimeColumn) -> list[float]:
+def _span(sample: CellRows, clock: TimeColumn) -> list[float]:
     """Most of the sample's times lie between these two, whatever a mistyped one says."""
     times = next((each.instants for each in clock.moments(sample).readings.values()), np.zeros(0))
     times = times[~np.isnan(times)]
     return np.quantile(times, [0.1, 0.9]).tolist() if len(times) and not clock.recurs else []
 
 
-def first_file(sample: Rows, roles: Roles, clock: TimeColumn) -> dict[str, Any] | None:
+def first_file(sample: CellRows, roles: Roles, clock: TimeColumn) -> dict[str, Any] | None:
     """What ``require_the_same_series`` compares later files with, as JSON values."""
     labels = _constants(sample, roles)
     span = _span(sample, clock) if labels else []
     return {"labels": labels, "span": span} if span else None
 
 
-def require_the_same_series(sample: Rows, roles: Roles, clock: Callable[[], TimeColumn]) -> None:
+def require_the_same_series(
+    sample: CellRows, roles: Roles, clock: Callable[[], TimeColumn]
+) -> None:
     """Refuse a file that has the first file's times under another name, as another host's has."""
     assert roles.first_file is not None
     labels, (start, end) = roles.first_file["labels"], roles.first_file["span"]

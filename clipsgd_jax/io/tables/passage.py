@@ -19,7 +19,7 @@ from clipsgd_jax.io.tables.reader import Block, Reader
 
 
 class Passage:
-    """Each file goes on from the one before, as a new run would. The arguments are a ``Table``'s.
+    """Each file goes on from the one before, as a new run would. The arguments are the table's.
 
     Attributes:
         reader: that of the file that is being read.

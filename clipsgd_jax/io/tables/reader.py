@@ -17,7 +17,7 @@ from clipsgd_jax.io.cells.inputs import Input, Mark
 from clipsgd_jax.io.cells.keys import RowKeys, joined
 from clipsgd_jax.io.cells.numbers import read_numbers, truth_of
 from clipsgd_jax.io.cells.problems import Problems
-from clipsgd_jax.io.cells.records import Rows, as_text, is_opaque
+from clipsgd_jax.io.cells.records import CellRows, as_text, is_opaque
 from clipsgd_jax.io.cells.spellings import date_order
 from clipsgd_jax.io.cells.stamps import NUMBER
 from clipsgd_jax.io.cells.time_column import Moments, TimeColumn
@@ -101,12 +101,12 @@ class Reader:
                 readings = self.clock.moments(rows).readings
                 yield {spelling: each.instants for spelling, each in readings.items()}
 
-    def _cells(self, rows: Rows, name: str) -> pa.Array:
+    def _cells(self, rows: CellRows, name: str) -> pa.Array:
         cells = rows.columns[self._index[name]]
         cells = as_text(cells) if is_opaque(cells) else cells
         return pc.if_else(from_numpy(rows.ragged), EMPTY, cells) if rows.ragged.any() else cells
 
-    def _numbers(self, rows: Rows, names: list[str], problems: Problems) -> np.ndarray:
+    def _numbers(self, rows: CellRows, names: list[str], problems: Problems) -> np.ndarray:
         """Read columns as a (rows, columns) array. Short ones of one format are read as one."""
         cells = [self._cells(rows, name) for name in names]
         groups = collections.defaultdict(list)
@@ -123,11 +123,11 @@ class Reader:
             problems.count_cells(name, cells[index], values[index], bad[index], rows.lines)
         return values.T
 
-    def _words(self, rows: Rows, name: str) -> np.ndarray:
+    def _words(self, rows: CellRows, name: str) -> np.ndarray:
         words, places = distinct(as_text(self._cells(rows, name)))
         return text_hashes(words)[places]
 
-    def _values(self, rows: Rows, problems: Problems) -> np.ndarray:
+    def _values(self, rows: CellRows, problems: Problems) -> np.ndarray:
         names, formats = self.roles.values, self.roles.formats
         numbers = self._numbers(rows, [name for name in names if name in formats], problems)
         if not self.roles.texts:
@@ -137,7 +137,7 @@ class Reader:
             [next(columns) if name in formats else self._words(rows, name) for name in names]
         )
 
-    def _target(self, rows: Rows, problems: Problems) -> np.ndarray | None:
+    def _target(self, rows: CellRows, problems: Problems) -> np.ndarray | None:
         if (name := self.roles.target) is None:
             return None
         if name in self.roles.formats:
@@ -145,7 +145,7 @@ class Reader:
         words, places = distinct(pc.utf8_slice_codeunits(as_text(self._cells(rows, name)), 0, 100))
         return np.array(list(map(label_text, words)))[places]
 
-    def _is_labelled(self, rows: Rows) -> np.ndarray | None:
+    def _is_labelled(self, rows: CellRows) -> np.ndarray | None:
         if self.label_column is None:
             return None
         words, places = distinct(as_text(self._cells(rows, self.label_column)))
@@ -159,12 +159,12 @@ class Reader:
             )
         return np.array(marks)[places]
 
-    def _keys(self, rows: Rows) -> tuple[list[pa.Array], pa.Array | None, RowKeys]:
+    def _keys(self, rows: CellRows) -> tuple[list[pa.Array], pa.Array | None, RowKeys]:
         columns = [as_text(rows.columns[self._index[name]]) for name in self.roles.keys]
         key = joined(columns) if columns else None
         return columns, key, RowKeys.of(key, len(rows))
 
-    def _convert(self, rows: Rows) -> Block:
+    def _convert(self, rows: CellRows) -> Block:
         problems, file = self._problems, np.array(self._problems.file, object)
         problems.count_rows(rows.lines, rows.ragged)
         values, target = self._values(rows, problems), self._target(rows, problems)

@@ -25,7 +25,7 @@ from clipsgd_jax.io.tables.reader import Block
 from clipsgd_jax.io.tables.sorting import sort
 
 
-class Table:
+class InputTable:
     """Inputs with their columns chosen, whose dated rows come once each, and in time order.
 
     ``memory`` is what ``remember`` returned on an earlier run. The same columns are then used, a
