@@ -19,6 +19,7 @@ from benchmarks import processes, sections
 from benchmarks.measure import ROOT, write_bytecode
 from benchmarks.setup import Setup
 from clipsgd_jax.core.cores import cores
+from clipsgd_jax.data.wording import counted
 from clipsgd_jax.experiments import tables
 
 # Each section, and the packages whose versions its table names.
@@ -49,7 +50,7 @@ def jax_in(python: str) -> str:
 def machine(packages: list[str]) -> str:
     details = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", details.read_text()) if details.exists() else None
-    parts = [named[1] if named else platform.machine(), f"{cores()} cores"]
+    parts = [named[1] if named else platform.machine(), counted(cores(), "core")]
     parts += [f"Python {platform.python_version()}"]
     return ", ".join(parts + [f"{name} {version(name)}" for name in packages])
 

@@ -1,9 +1,9 @@
 """Arrow arrays to and from NumPy and Python, through their buffers.
 
 pyarrow's own conversions first import pandas, if it is installed, to ask whether a value is one of
-its own. That is a fifth of a short run. They are ``pa.array``, ``to_numpy``, and any call that is
-given a Python value or a NumPy array, as in ``fill_null("")`` or ``take(rows)``. So what is on a
-command's usual path converts here instead.
+pandas' types. That is up to a fifth of a short run. It happens in ``pa.array``, in ``to_numpy``,
+and in any call that is given a Python value or a NumPy array, such as ``fill_null("")`` or
+``take(rows)``. So the readers, the writers and the commands convert here instead.
 """
 
 import functools
