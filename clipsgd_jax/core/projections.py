@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from clipsgd_jax.core.checks import require, require_same_shapes
-from clipsgd_jax.core.clipping import clip
+from clipsgd_jax.core.clipping import clip, length, working_dtype
 from clipsgd_jax.core.pytree import PyTree, Scalar, as_floats, component, select
 
 __all__ = ["Ball", "Box"]
@@ -65,6 +65,9 @@ class Ball(_Set):
     def __post_init__(self) -> None:
         require("radius", self.radius, lambda radius: radius >= 0, "zero or more")
 
+    def diameter(self, params: PyTree) -> jax.Array:
+        return jnp.asarray(2 * self.radius, working_dtype(params))
+
     def _project(self, params: PyTree) -> PyTree:
         center = _per_leaf("center", self.center, params)
         offset = clip(jax.tree.map(jnp.subtract, params, center), self.radius)
@@ -90,6 +93,13 @@ class Box(_Set):
                 ordered = np.less_equal(low, high)
                 if not ordered.all():
                     raise ValueError(f"lower must not exceed upper, got {low} and {high}")
+
+    def diameter(self, params: PyTree) -> jax.Array:
+        """For parameters shaped like these. It is infinite if any bound is."""
+        params = as_floats(params)
+        lower, upper = (_per_leaf("a bound", each, params) for each in (self.lower, self.upper))
+        sides = jax.tree.map(lambda a, b, like: jnp.full_like(like, b - a), lower, upper, params)
+        return jnp.nan_to_num(length(sides).value, nan=jnp.inf, posinf=jnp.inf)
 
     def _project(self, params: PyTree) -> PyTree:
         lower = _per_leaf("lower", self.lower, params)

@@ -40,21 +40,21 @@ class _Complex(NamedTuple):
     imaginary: jax.Array
 
 
-def _split(tree: PyTree) -> PyTree:
+def split_complex(tree: PyTree) -> PyTree:
     def split(leaf: Any) -> Any:
         return _Complex(jnp.real(leaf), jnp.imag(leaf)) if jnp.iscomplexobj(leaf) else leaf
 
     return as_floats(jax.tree.map(split, tree))
 
 
-def _join(tree: PyTree) -> PyTree:
+def join_complex(tree: PyTree) -> PyTree:
     def join(node: Any) -> Any:
         return jax.lax.complex(*node) if isinstance(node, _Complex) else node
 
     return jax.tree.map(join, tree, is_leaf=lambda node: isinstance(node, _Complex))
 
 
-def _trained(params: PyTree, gradient: PyTree) -> PyTree:
+def trained(params: PyTree, gradient: PyTree) -> PyTree:
     """The parameters that have a gradient, or None if the two trees do not correspond.
 
     equinox gives None as the gradient of an activation function or a frozen array.
@@ -135,28 +135,30 @@ def clipped_sgd(
         return Counts.zero()
 
     def project(parts: PyTree) -> PyTree:
-        return parts if projection is None else _split(projection(_join(parts)))
+        return parts if projection is None else split_complex(projection(join_complex(parts)))
 
     def update(
         updates: PyTree, state: Counts, params: PyTree = None, **_extra_args: Any
     ) -> tuple[PyTree, Counts]:
-        gradient, limit, finite = _split(updates), clip_norm, None
+        gradient, limit, finite = split_complex(updates), clip_norm, None
         if per_example:
             gradient, finite = _clip_each(gradient, value_at(clip_norm, state.count))
             limit = jnp.inf
-        trained = None if params is None else _trained(params, updates)
-        if trained is not None:
+        moving = None if params is None else trained(params, updates)
+        if moving is not None:
             name = "each example's gradient" if per_example else "the gradient"
-            require_same_shapes(name, _join(gradient), trained)
+            require_same_shapes(name, join_complex(gradient), moving)
         elif projection is not None:
             raise ValueError(
                 "clipped_sgd with a projection needs `params` in update(), "
                 "with the structure of the gradient"
             )
-        origin = jax.tree.map(jnp.zeros_like, gradient) if projection is None else _split(trained)
+        origin = (
+            jax.tree.map(jnp.zeros_like, gradient) if projection is None else split_complex(moving)
+        )
         rate, level = value_at(learning_rate, state.count), value_at(limit, state.count)
         moved, result = clipped_step(origin, gradient, rate, level, project)
-        step = _join(jax.tree.map(jnp.subtract, moved, origin))
+        step = join_complex(jax.tree.map(jnp.subtract, moved, origin))
         return step, state.after(result.finite if finite is None else finite)
 
     return optax.GradientTransformationExtraArgs(init, update)

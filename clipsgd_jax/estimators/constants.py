@@ -1,15 +1,16 @@
-"""A monitor's constants by name, so that they can be set, swept and differentiated."""
+"""A method's constants by name, so that they can be set, swept and differentiated."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 
 from clipsgd_jax.core.checks import path_named, require, spelling_hint
-from clipsgd_jax.core.protocol import SETTABLE, Monitor
-from clipsgd_jax.core.pytree import Scalar, named
+from clipsgd_jax.core.protocol import SETTABLE
+from clipsgd_jax.core.pytree import PyTree, Scalar, named
 
 Constants = dict[str, Scalar]
+_Method = TypeVar("_Method")
 
 
 def _name(path: str) -> str:
@@ -28,11 +29,11 @@ def _full_name(name: str, names: list[str]) -> str:
     return path
 
 
-def completed(given: Mapping[str, Scalar], monitor: Monitor) -> Constants:
-    """All of a monitor's constants. A given one is named by any end of its dotted path."""
+def completed(given: Mapping[str, Scalar], method: PyTree) -> Constants:
+    """All of a method's constants. A given one is named by any end of its dotted path."""
     constants: Constants = {
         _name(path): float(value)
-        for path, value in named(monitor).items()
+        for path, value in named(method).items()
         if _field(path) not in SETTABLE
     }
     for name, value in given.items():
@@ -42,10 +43,10 @@ def completed(given: Mapping[str, Scalar], monitor: Monitor) -> Constants:
     return constants
 
 
-def filled(monitor: Monitor, constants: Constants, **options: Any) -> Monitor:
-    """The monitor with these constants, and with each option in every field of its name."""
+def filled(method: _Method, constants: Constants, **options: Any) -> _Method:
+    """The method with these constants, and with each option in every field of its name."""
     leaves = [
         options.get(_field(path), constants.get(_name(path), value))
-        for path, value in named(monitor).items()
+        for path, value in named(method).items()
     ]
-    return jax.tree.unflatten(jax.tree.structure(monitor), leaves)
+    return jax.tree.unflatten(jax.tree.structure(method), leaves)

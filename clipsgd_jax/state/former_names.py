@@ -2,7 +2,6 @@
 
 import re
 
-CLASSES = {"Bank": "BankState", "Gate": "GateState", "Skew": "SkewState"}
 # Each field comes after the one that holds it. A summary's names never change.
 _FIELDS = {
     "gate.burden": "gate.tail_power",
@@ -29,8 +28,3 @@ def renamed(path: str) -> str:
     ('level.gate.quiet_run', 'forecaster.experts.smoothers.last')
     """
     return _FORMER.sub(lambda match: _FIELDS[match[0]], _SMOOTHERS.sub(r"\1.smoothers.\2", path))
-
-
-def renamed_field(former_class: str, field: str) -> str:
-    """Today's name for a field of one of ``CLASSES``."""
-    return renamed(f"{former_class.lower()}.{field}").partition(".")[2]

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import importlib
-import itertools
 import sys
 from pathlib import Path
 from typing import Any
@@ -12,28 +11,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from clipsgd_jax.state import former_names
+from clipsgd_jax.state import former_tuning
 
 # Loading imports these alone. A class of any other package must be imported already.
 _OWN_PACKAGES = ("clipsgd_jax", "optax")
 # The classes in our own states are stored by name alone, so their modules may move.
 _HOMES = {
-    "BankState": "stats.bank",
-    "GateState": "stats.gate",
-    "SkewState": "stats.skew",
     "SeriesState": "estimators.of_series",
     "ModelState": "estimators.of_models",
-    "LevelState": "estimators.series.level",
-    "GeneralState": "estimators.tuning.general",
-    "LinearState": "estimators.tuning.linear",
-    "LogisticState": "estimators.tuning.linear",
+    "CopiesState": "estimators.tuning.copies",
+    "FloorState": "estimators.tuning.stride",
+    "GuardState": "estimators.tuning.guard",
+    "MethodState": "estimators.tuning.method",
+    "ScreenState": "estimators.tuning.screen",
+    "SearchState": "estimators.tuning.stride",
     "SelfTuningInfo": "estimators.tuning.self_tuning",
     "SelfTuningState": "estimators.tuning.self_tuning",
     "TunedState": "estimators.tuning.transformation",
-    "Weights": "estimators.tuning.weights",
+    "TunerState": "estimators.tuning.tuner",
 }
-# Fields that format 1 stored, and that had no effect on any result.
-_RETIRED = {"LinearState": ("skew",), "Weights": ("intercept",)}
 
 
 def _pack_leaf(leaf: Any, arrays: list[np.ndarray]) -> dict[str, Any]:
@@ -100,14 +96,10 @@ def _build(outline: Any, leaves: list[Any]) -> Any:
         return {"list": list, "tuple": tuple}[kind](_build(child, leaves) for child in children)
     module, name = outline["class"]
     stored = outline["fields"]
-    if _is_ours(module, former_names.CLASSES.get(name, "")):
-        stored = {former_names.renamed_field(name, field): each for field, each in stored.items()}
-        name = former_names.CLASSES[name]
     if _is_ours(module, name):
+        if former_tuning.is_former(outline):
+            return former_tuning.rebuilt(outline, leaves, _build)
         module = f"clipsgd_jax.{_HOMES[name]}"
-        stored = {
-            field: each for field, each in stored.items() if field not in _RETIRED.get(name, ())
-        }
     if module.partition(".")[0] in _OWN_PACKAGES:
         importlib.import_module(module)
     cls = vars(sys.modules[module])[name]
@@ -136,19 +128,11 @@ def pack(state: Any) -> tuple[dict[str, Any], list[np.ndarray]]:
     return {"tree": tree}, arrays
 
 
-def _in_use(paths: list[str]) -> list[bool]:
-    """Whether each path lies outside the retired field of a regression's state."""
-    regressions = [path.removesuffix("errors") for path in paths if path.endswith(".inner.errors")]
-    return [not path.startswith(tuple(f"{each}skew." for each in regressions)) for path in paths]
-
-
 def unpack(path: Path, tree: dict[str, Any], arrays: list[np.ndarray], like: Any) -> Any:
     leaves = [_unpack_leaf(entry, arrays) for entry in tree["leaves"]]
     if like is not None:
         expected = dict(zip(_paths(like), map(np.shape, jax.tree.leaves(like)), strict=True))
-        paths = [each if each in expected else former_names.renamed(each) for each in tree["paths"]]
-        pairs = zip(paths, leaves, strict=True)
-        kept = dict(itertools.compress(pairs, _in_use(tree["paths"])))
+        kept = former_tuning.fitted(dict(zip(tree["paths"], leaves, strict=True)), like)
         found = {name: np.shape(leaf) for name, leaf in kept.items()}
         for name in found | expected:
             if found.get(name) != expected.get(name):
@@ -156,7 +140,7 @@ def unpack(path: Path, tree: dict[str, Any], arrays: list[np.ndarray], like: Any
                     f"{path} does not fit `like` at {name or 'its root'}: its shape is "
                     f"{found.get(name)}, against {expected.get(name)}"
                 )
-        return jax.tree.unflatten(jax.tree.structure(like), kept.values())
+        return jax.tree.unflatten(jax.tree.structure(like), map(kept.get, expected))
     try:
         return _build(tree["outline"], leaves)
     except (KeyError, TypeError, AttributeError, ImportError):

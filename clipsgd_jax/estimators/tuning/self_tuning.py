@@ -1,28 +1,27 @@
-"""``SelfTuning``: the expert bank as an estimator, for any loss."""
+"""``SelfTuning``: clipped SGD with no learning rate, as an estimator for any loss."""
 
 import dataclasses
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.flatten_util import ravel_pytree
 
 from clipsgd_jax.core import losses
-from clipsgd_jax.core.checks import require_same_shapes
-from clipsgd_jax.core.clipping import working_dtype
-from clipsgd_jax.core.losses import Loss
+from clipsgd_jax.core.clipping import Difference, Outer, length, working_dtype
+from clipsgd_jax.core.losses import Loss, value_and_gradient
+from clipsgd_jax.core.projections import Projection
 from clipsgd_jax.core.pytree import PyTree, Scalar, as_floats, component
-from clipsgd_jax.estimators.series.level import Level, size_of
-from clipsgd_jax.estimators.tuning.general import General
-from clipsgd_jax.estimators.tuning.linear import Logistic, TunedLeastSquares
-from clipsgd_jax.estimators.tuning.weights import LinearRow
-from clipsgd_jax.stats.gate import PATIENCE, Gate, require_patience
+from clipsgd_jax.core.schedules import Schedule
+from clipsgd_jax.estimators.constants import Constants
+from clipsgd_jax.estimators.tuning.method import Method, MethodState
+from clipsgd_jax.estimators.tuning.tuner import Knowledge
+from clipsgd_jax.stats.gate import PATIENCE
 
 
 @component
 class SelfTuningState:
     params: PyTree
-    inner: Any
+    inner: MethodState
 
 
 @component
@@ -31,7 +30,7 @@ class SelfTuningInfo:
     Attributes:
         loss: before learning from the sample.
         memory: the favoured rate, as about how many rows the estimate averages over.
-        skipped: the bank did not learn the sample: missing, an outlier, or part of the warm-up.
+        skipped: the sample was not learned, being missing or an outlier.
     """
 
     loss: jax.Array
@@ -39,69 +38,61 @@ class SelfTuningInfo:
     skipped: jax.Array
 
 
-def flatten(params: PyTree) -> tuple[jax.Array, Any]:
-    """Return the parameters as one vector of at least float32, and the way back."""
-    flat, unravel = ravel_pytree(params)
-    return flat.astype(working_dtype(flat)), lambda vector: unravel(vector.astype(flat.dtype))
-
-
 @component
 class SelfTuning:
-    """A blend of clipped-SGD experts that finds its own rate and clip level, in any units.
+    """Clipped SGD that finds its own step and clip level, in any units, from one gradient a row.
 
-    ``losses.mean``, ``losses.linear_regression`` and ``losses.logistic`` have forms of their own,
-    which are faster and more accurate. Any other loss must be twice differentiable by JAX.
+    With a ``Ball`` or a ``Box`` and ``clip_norm``, its regret is at most
+    ``theory.self_tuning_bound``, which needs no α.
 
     Args:
         loss: the loss of one sample.
-        patience: a run of unexpected samples shorter than this is ignored, and a longer one is
+        projection: maps parameters onto the allowed set.
+        clip_norm: λ, a number or a schedule, in place of the level that it learns. Give it for a
+            loss of your own whose signal is in rare, large gradients.
+        patience: a run of unexpected samples up to this long is ignored, and a longer one is
             taken for a change.
+        constants: other values for the method's constants, by any end of their dotted paths, such
+            as ``{"coordinates.rate": 0.0}``. Those given here can be swept.
 
     >>> import clipsgd_jax as cs
     >>> estimator = SelfTuning(cs.losses.mean)
     >>> state, info = cs.run(estimator, estimator.init(0.0), jnp.full(100, 5000.0))
-    >>> float(state.params)
-    5000.0
+    >>> round(float(state.params))
+    5000
     """
 
     loss: Loss
+    projection: Projection | None = None
+    clip_norm: Scalar | Schedule | None = None
     _: dataclasses.KW_ONLY
     patience: Scalar = PATIENCE
+    constants: Constants | None = None
 
     def __post_init__(self) -> None:
-        require_patience(self.patience)
+        self._method()
 
-    def _tuner(self) -> Any:
-        if self.loss is losses.mean:
-            return Level(Gate(self.patience))
-        if self.loss is losses.linear_regression:
-            return TunedLeastSquares(Gate(self.patience))
-        return Logistic() if self.loss is losses.logistic else General(Gate(self.patience))
+    def _method(self) -> Method:
+        return Method(self.projection, self.clip_norm, self.patience, self.constants)
+
+    def _knowledge(self, gradient: PyTree) -> Knowledge:
+        """The library's own losses show their curvature, so the search need not start from afar."""
+        if isinstance(gradient, Difference):
+            return Knowledge(stiffness=jnp.ones((), working_dtype(gradient)))
+        if not isinstance(gradient, Outer):
+            return Knowledge()
+        features = length(gradient.features).value
+        if self.loss is losses.logistic:
+            # A residual is at most one. Judging by it would drop the mistakes of a good classifier.
+            return Knowledge(stiffness=features, bound=features)
+        return Knowledge(stiffness=features)
 
     def init(self, params: PyTree) -> SelfTuningState:
-        params, tuner = as_floats(params), self._tuner()
-        flat, _ = flatten(params)
-        if isinstance(tuner, TunedLeastSquares | Logistic):
-            flat = flat.reshape(params.shape)
-        return SelfTuningState(params, tuner.init(flat))
+        params = as_floats(params)
+        return SelfTuningState(params, self._method().init(params))
 
     def step(self, state: SelfTuningState, sample: Any) -> tuple[SelfTuningState, SelfTuningInfo]:
-        tuner = self._tuner()
-        flat, restore = flatten(state.params)
-        inner: Any
-        info: Any
-        if isinstance(tuner, Level):
-            require_same_shapes("the sample", sample, state.params)
-            inner, info = tuner.step(state.inner, flatten(as_floats(sample))[0].astype(flat.dtype))
-            estimate = info.estimate
-        elif isinstance(tuner, General):
-            inner, info = tuner.step(state.inner, lambda at: self.loss(restore(at), sample))
-            estimate = inner.bank.center
-        else:
-            features, _, target = losses.linear_parts(state.inner.weights.slopes.center, sample)
-            target = jnp.maximum(target, 0) if isinstance(tuner, Logistic) else target
-            row = LinearRow(features, target, size_of(features))
-            inner, info = tuner.step(state.inner, row)
-            estimate = tuner.params(inner).ravel()
-        report = SelfTuningInfo(self.loss(state.params, sample), info.memory, ~info.learned)
-        return SelfTuningState(restore(estimate), inner), report
+        value, gradient = value_and_gradient(self.loss, state.params, sample)
+        known = self._knowledge(gradient)
+        inner, params, learned = self._method().step(state.inner, gradient, state.params, known)
+        return SelfTuningState(params, inner), SelfTuningInfo(value, inner.memory, ~learned)
