@@ -61,6 +61,8 @@ class Copies:
         least_rows: t counts as at least this in the shares.
         trace_rate: the trace forgets this many times as fast as the blend.
         damping: the share of the velocity that a trend keeps.
+        most_speed: a trend moves no faster than a gradient of so many scales moves the blend.
+            Without it a loss that flattens out, as a classifier's does, is overshot for good.
     """
 
     fast_floor: Scalar = 0.25
@@ -73,6 +75,7 @@ class Copies:
     least_rows: Scalar = 20.0
     trace_rate: Scalar = 2.5
     damping: Scalar = 0.97
+    most_speed: Scalar = 0.5
 
     def init(self, params: PyTree, dtype: jnp.dtype) -> CopiesState:
         shares = jnp.array(self.shares, dtype)
@@ -106,9 +109,12 @@ class Copies:
         """
         rates, forgetting = state.rates, jnp.minimum(self.trace_rate * rate, 1)
         taken = rates / jnp.maximum(rates * size, 1)
+        trend = self.damping * forgetting
+        speed = trend * jnp.sqrt(dot(state.trace, state.trace))
+        trend = trend / jnp.maximum(speed / (self.most_speed * rate), 1)
         offsets = []
         for k, (offset, has_trend) in enumerate(zip(state.offsets, _TRENDS, strict=True)):
-            factors = 1 - rates[k], -taken[k], self.damping * forgetting
+            factors = 1 - rates[k], -taken[k], trend
             terms = offset, gradient, state.trace
             offsets.append(confine(combination(factors, terms if has_trend else terms[:2])))
         move = combination(state.weights, offsets)

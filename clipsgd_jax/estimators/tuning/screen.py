@@ -16,7 +16,7 @@ class ScreenState(NamedTuple):
     scale: jax.Array  # The root mean square of the sizes; zero until there has been one.
     held: jax.Array  # The level does not fall below this.
     last: jax.Array  # The last size within reach.
-    spread: jax.Array  # From 0, if successive sizes are alike, to 1, if they differ e-fold or more.
+    spread: jax.Array  # The mean of |ln(size / last)|: about one for a Gaussian number.
     dropped: jax.Array  # The share of all rows that were lone and beyond reach.
     far_run: jax.Array  # About the length of the current run of far rows.
     far_age: jax.Array  # The rows since that run began.
@@ -34,11 +34,11 @@ class Screen:
 
     With a scale s, a memory of n rows, and gradients that span 1/overlap directions::
 
-        λ = s · (least_level + spread² · √(n · overlap / level_rows))
+        λ = s · (least_level + max(spread², overlap) · √(n · overlap / level_rows))
 
     A row beyond ``reach`` · λ is dropped, and any other is clipped to λ. The level grows like √n, as
-    Catoni's (2012) does, so the bias of clipping shrinks as fast as the error. Where all sizes are
-    alike there is no tail to wait for, and it stays low.
+    Catoni's (2012) does, so the bias of clipping shrinks as fast as the error. Where the sizes are
+    alike, as in many dimensions, there is no tail to wait for, and it stays low.
 
     By Chebyshev's inequality, noise of scale s has a share of at most 1/r² beyond r · s. So if a
     share p has been dropped, the reach stays below s · √(chebyshev / p), and a cluster of outliers
@@ -49,8 +49,10 @@ class Screen:
         least_level: in scales. It is below one so that outliers which have got in, and have raised
             the scale, fall out again.
         level_rows, reach, chebyshev: as above.
-        release: the level falls by at most this factor on a row, and only on one that is unclipped
-            and above ``ordinary`` scales. So it stays high between the events of a sparse stream.
+        most_spread: the most that one pair of sizes counts as.
+        release: the level falls by at most this factor on a row, and only on one that looks like
+            noise: unclipped, above ``ordinary`` scales, and pointing back. So it stays high
+            between the events of a sparse stream.
         far: in scales. A row beyond this, or beyond reach, is far.
         lone: in rows. After so many far rows in succession, the rest are held back.
         run_decay, run_leak: any other row multiplies the run by the first, and takes off the
@@ -66,12 +68,12 @@ class Screen:
 
     patience: Scalar = PATIENCE
     least_level: Scalar = 0.9
-    level_rows: Scalar = 0.6
+    level_rows: Scalar = 2.0
+    most_spread: Scalar = 6.0
     reach: Scalar = 2.0
     chebyshev: Scalar = 2.0
-    release: Scalar = 0.9
+    release: Scalar = 0.85
     ordinary: Scalar = 0.5
-    recall: Scalar = 1.0
     far: Scalar = 6.0
     lone: Scalar = 3.0
     run_decay: Scalar = 0.5
@@ -91,7 +93,8 @@ class Screen:
 
     def level(self, state: ScreenState, memory: jax.Array, overlap: jax.Array) -> jax.Array:
         """λ for the next row."""
-        grown = self.least_level + state.spread**2 * jnp.sqrt(memory * overlap / self.level_rows)
+        tail = jnp.maximum(state.spread**2, overlap)
+        grown = self.least_level + tail * jnp.sqrt(memory * overlap / self.level_rows)
         allowed = jnp.sqrt(self.chebyshev / jnp.maximum(state.dropped, 1e-20)) / self.reach
         return jnp.maximum(state.held, state.scale * jnp.minimum(grown, allowed))
 
@@ -118,15 +121,16 @@ class Screen:
         # Far rows that point back are the estimate's own overshoot, which must not feed itself.
         factor = jnp.where(persists, jnp.where(turned, 1, self.growth), factor)
 
-        released = jnp.where((z > self.ordinary) & (size < level), self.release, 1)
+        is_noise = turned & (z > self.ordinary) & (size < level)
         compared = measured & ~beyond
-        apart = jnp.abs(jnp.log(jnp.clip(per(size, state.last), 1 / jnp.e, jnp.e)))
+        apart = jnp.minimum(jnp.abs(jnp.log(per(size, state.last))), self.most_spread)
+        spread_rate = (compared & (state.last > 0)) * warm_rate(self.spread_rate, rows)
         after = ScreenState(
             rows,
             jnp.maximum(state.scale * factor, jnp.finfo(size.dtype).tiny),
-            level * jnp.where(beyond & alone & turned, self.recall, released),
+            level * jnp.where(is_noise, self.release, 1),
             jnp.where(compared, size, state.last),
-            ema(state.spread, apart, compared * warm_rate(self.spread_rate, rows)),
+            ema(state.spread, apart, spread_rate),
             running_mean(state.dropped, beyond & alone, rows + self.warm_up),
             far_run,
             far_age,
