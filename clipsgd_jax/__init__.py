@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from clipsgd_jax.jobs.forecast import forecast
     from clipsgd_jax.jobs.labelled import judge_alarms
     from clipsgd_jax.jobs.online import Classifier, Regressor, Tracker
-    from clipsgd_jax.simulation import adversaries, streams, theory
+    from clipsgd_jax.simulation import adversaries, baselines, streams, theory
     from clipsgd_jax.simulation.simulate import simulate
     from clipsgd_jax.simulation.sweep import sweep
     from clipsgd_jax.state.file import load, save
@@ -28,6 +28,7 @@ __all__ = [
     "SelfTuning",
     "Tracker",
     "adversaries",
+    "baselines",
     "classify",
     "clipped_sgd",
     "component",
@@ -80,6 +81,7 @@ _HOMES = {
     "streams": "simulation.streams",
     "sweep": "simulation.sweep",
     "adversaries": "simulation.adversaries",
+    "baselines": "simulation.baselines",
     "models": "core.models",
     "theory": "simulation.theory",
 }

@@ -24,6 +24,8 @@ for column in VALUES, Y, LABELS:
     column[[0, 100]] = np.nan
 X[150, 0] = np.nan
 MEAN = cs.streams.Mean(1, noise=cs.streams.Gaussian(0.5), start=5.0)
+RATES = 0.047, 0.103
+WINDOWS = 50, 20
 # Most of these tests' time is compiling, which takes half as long like this.
 quick = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
@@ -84,6 +86,28 @@ CASES = {
         error=0.8,
         stream=None,
     ),
+    "NormalizedSGD": Case(
+        lambda rate: cs.baselines.NormalizedSGD(cs.losses.mean, rate), "learning_rate", RATES
+    ),
+    "SignSGD": Case(
+        lambda rate: cs.baselines.SignSGD(cs.losses.mean, rate), "learning_rate", RATES
+    ),
+    "Catoni": Case(
+        lambda size: cs.baselines.Catoni(cs.losses.mean, 0.05, size), "scale", (1.0, 3.0)
+    ),
+    "RollingMedian": Case(lambda rows: cs.baselines.RollingMedian(rows, 64), "window", WINDOWS),
+    "MedianOfMeans": Case(lambda rows: cs.baselines.MedianOfMeans(rows, 5, 64), "window", WINDOWS),
+    "RobustKalman": Case(
+        lambda drift: cs.baselines.RobustKalman(cs.losses.linear_regression, 0.1, drift),
+        "drift_variance",
+        (1e-3, 1e-2),
+        (X, Y),
+        WEIGHTS,
+        stream=cs.streams.Regression(2, noise=cs.streams.Gaussian(0.25), start=1.0),
+    ),
+    "Ader": Case(
+        lambda size: cs.baselines.Ader(cs.losses.mean, size, 5.0, ROWS), "diameter", (1.0, 2.0)
+    ),
 }
 each_estimator = pytest.mark.parametrize("name", CASES)
 
@@ -100,8 +124,8 @@ def in_float64(name):
     return run
 
 
-def test_every_estimator_of_the_module_is_here():
-    assert set(cs.estimators.__all__) <= set(CASES)
+def test_every_estimator_of_the_modules_is_here():
+    assert {*cs.estimators.__all__, *cs.baselines.__all__} <= set(CASES)
 
 
 @each_estimator
@@ -125,7 +149,7 @@ def test_vmap_in_float32_gives_what_each_run_does_in_float64(name):
         np.testing.assert_allclose(np.nansum(infos.loss[at]), np.nansum(info.loss), rtol=2e-3)
 
 
-@each_estimator
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.values != WINDOWS])
 def test_the_gradient_is_the_slope_of_a_finite_difference(name):
     case, step = CASES[name], 1e-6
     number = case.values[0]
