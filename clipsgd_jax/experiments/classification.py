@@ -1,7 +1,9 @@
 """Figures 5a and 5b: online logistic regression that predicts each row, then learns from it."""
 
 import itertools
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
 import matplotlib as mpl
@@ -16,9 +18,11 @@ ALPHAS = np.arange(11) / 10
 # The paper states neither m nor any scaling of the features. The first reading is the main one.
 SCALINGS, CONVEXITIES = ("raw", "standardised"), (1.0, 0.1, 0.01, 0.001, 0.0001)
 READINGS = list(itertools.product(SCALINGS, CONVEXITIES))
+# Each has its label, its key in the style's colours, and its dashes.
 RIVALS = {
-    "self_tuning": ("self-tuning (cs.classify)", "-"),
-    "previous_label": ("previous label", "--"),
+    "self_tuning": ("self-tuning, on the same features", "self_tuning", "-."),
+    "classify": ("cs.classify: another model, which also reads past labels", "classify", "-"),
+    "previous_label": ("previous label", "trivial", "--"),
 }
 
 
@@ -40,12 +44,22 @@ def _losses(data: Labelled, alphas: jax.Array, strong_convexity: float) -> jax.A
     return jax.vmap(one)(alphas)
 
 
-def mistakes(data: Labelled, alphas: np.ndarray, strong_convexity: float = 1.0) -> np.ndarray:
-    """Which rows each α gets wrong, with an intercept. A probability of ½ counts as wrong."""
+def _self_tuning_losses(data: Labelled) -> jax.Array:
+    estimator = cs.SelfTuning(cs.losses.logistic)
+    return cs.run(estimator, estimator.init(np.zeros(data.features.shape[1])), data)[1].loss
+
+
+def _wrong(losses_of: Callable[..., jax.Array], data: Labelled, *settings: Any) -> np.ndarray:
+    """Which rows a model with an intercept gets wrong. A probability of ½ counts as wrong."""
     features = np.column_stack([data.features, np.ones(len(data.labels))])
     with jax.enable_x64():
-        losses = np.asarray(_losses(Labelled(features, data.labels), alphas, strong_convexity))
+        losses = np.asarray(losses_of(Labelled(features, data.labels), *settings))
     return ~(losses < np.log(2) - 1e-15)
+
+
+def mistakes(data: Labelled, alphas: np.ndarray, strong_convexity: float = 1.0) -> np.ndarray:
+    """Which rows each α gets wrong."""
+    return _wrong(_losses, data, alphas, strong_convexity)
 
 
 def measure(
@@ -54,15 +68,16 @@ def measure(
     """Return each setting's total, and the mistakes so far of the main reading and its rivals."""
     rows, labels = len(data.labels), data.labels
     runs: list[tuple[tables.Row, np.ndarray]] = []
+    scaled = {"raw": data, "standardised": Labelled(standardised(data.features), labels)}
     for scaling, convexity in tables.counted(READINGS, progress):
-        features = data.features if scaling == "raw" else standardised(data.features)
-        wrong = mistakes(Labelled(features, labels), ALPHAS, convexity)
+        wrong = mistakes(scaled[scaling], ALPHAS, convexity)
         reading = {"method": "clipped_sgd", "features": scaling, "m": convexity}
         runs += [(reading | {"alpha": a}, each) for a, each in zip(ALPHAS, wrong, strict=True)]
+    for scaling in SCALINGS:
+        wrong = _wrong(_self_tuning_losses, scaled[scaling])
+        runs.append(({"method": "self_tuning", "features": scaling}, wrong))
     probability = cs.classify(data.features, labels.astype(float), history=False).prediction
-    runs.append(
-        ({"method": "self_tuning"}, ~(np.where(labels, probability, 1 - probability) > 0.5))
-    )
+    runs.append(({"method": "classify"}, ~(np.where(labels, probability, 1 - probability) > 0.5)))
     runs.append(({"method": "previous_label"}, np.append(True, labels[1:] != labels[:-1])))
 
     totals = [
@@ -75,7 +90,8 @@ def measure(
     curves = [
         {"method": setting["method"], "alpha": setting.get("alpha")}
         | {"row": t, "mistakes": wrong[:t].sum()}
-        for setting, wrong in runs[: len(ALPHAS)] + runs[-len(RIVALS) :]
+        for setting, wrong in runs
+        if (setting.get("features", "raw"), setting.get("m", 1.0)) == READINGS[0]
         for t in times
     ]
     return totals, curves
@@ -85,7 +101,7 @@ def plot(out: Path, name: str, figure: str, title: str) -> Path:
     totals, curves = (tables.read(out / f"{name}{end}.csv") for end in ("", "_curves"))
     shades = mpl.cm.ScalarMappable(mpl.colors.Normalize(0, 1), style.SHADES)
     path = out / f"{figure}_{name}.png"
-    with style.figure(path, 1, 3, size=(14, 4.6)) as (canvas, (left, *others)):
+    with style.figure(path, 1, 3, size=(14, 4.9)) as (canvas, (left, *others)):
         for alpha in totals.where(method="clipped_sgd").distinct("alpha"):
             curve = curves.where(alpha=alpha)
             left.plot(curve["row"], curve["mistakes"], color=shades.to_rgba(alpha), linewidth=1.2)
@@ -103,13 +119,14 @@ def plot(out: Path, name: str, figure: str, title: str) -> Path:
             axes.set(yscale="log", xlabel="α", ylabel="mistakes in all")
             axes.set_title(f"{scaling.capitalize()} features")
         ring.set_label("best α for that m")
-        for method, (label, dashes) in RIVALS.items():
-            curve = curves.where(method=method)
-            color = style.METHOD_COLORS["trivial" if method == "previous_label" else method]
+        for method, (label, kind, dashes) in RIVALS.items():
+            curve, color = curves.where(method=method), style.METHOD_COLORS[kind]
             left.plot(curve["row"], curve["mistakes"], dashes, color=color)
-            for axes in others:
-                axes.axhline(curve["mistakes"][-1], linestyle=dashes, color=color, label=label)
-        canvas.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=8)
+            for axes, scaling in zip(others, SCALINGS, strict=True):
+                same = {"features": scaling} if method == "self_tuning" else {}
+                (count,) = totals.where(method=method, **same)["mistakes"]
+                axes.axhline(count, linestyle=dashes, color=color, label=label)
+        canvas.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5)
         canvas.suptitle(f"{title}: logistic regression with $η = 1/(mH^α)$, λ = 1")
     return path
 

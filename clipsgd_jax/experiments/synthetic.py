@@ -21,16 +21,17 @@ def regret_figures(
     if setup.reading != "recommended":
         out, note = out / setup.reading, f"{note}; {setup.reading} reading"
     finals, curves = regret.measure(setup, progress)
+    papers = [row for row in finals if row["method"] in ("clipped_sgd", "baseline")]
     written = [
-        tables.write(out / "regret.csv", [row for row in finals if "alpha" in row]),
-        tables.write(out / "regret_self_tuning.csv", [row for row in finals if "alpha" not in row]),
+        tables.write(out / "regret.csv", papers),
+        tables.write(out / "regret_self_tuning.csv", [row for row in finals if row not in papers]),
         tables.write(out / "regret_curves.csv", curves),
     ]
-    fixed, tuned, over_time = map(tables.read, written)
+    fixed, others, over_time = map(tables.read, written)
     for number, task in enumerate(regret.TASKS, start=2):
         if number in figures:
             path = out / f"figure{number}_{task}.png"
-            written.append(regret_by_alpha.plot(path, task, fixed, tuned, note))
+            written.append(regret_by_alpha.plot(path, task, fixed, others, note))
     if 4 in figures:
         written.append(regret_over_time.plot(out / "figure4_over_time.png", over_time, note))
     return written

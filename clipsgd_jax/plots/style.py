@@ -17,9 +17,11 @@ PURPLE, SKY, GREY, BLACK = "#CC79A7", "#56B4E9", "#8C8C8C", "#1A1A1A"
 COLORS = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY, BLACK)
 METHOD_COLORS = {
     "clipped_sgd": BLUE,
+    "best_beta": ORANGE,  # Clipped SGD with its clip level tuned too.
     "plain_sgd": PURPLE,
     "baseline": RED,  # Steps that decay as 1/t.
     "self_tuning": GREEN,
+    "classify": GREY,  # A richer model than the lines beside it.
     "trivial": BLACK,  # What needs no learning, such as the previous label.
 }
 SHADES = mpl.colors.LinearSegmentedColormap.from_list("clipped_sgd", ["#8FCDF0", BLUE, "#06203F"])

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import pandas as pd
+
 from clipsgd_jax.cli.progress import progress
 from evaluation import regret_figure, report
 from evaluation.cache import Cache
@@ -56,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
         "--methods",
         nargs="+",
         default=(),
-        choices=sorted({name for names in synthetic.METHODS.values() for name in names}),
+        choices=synthetic.METHODS,
         help="synthetic: run only these of the library's entry points",
     )
     add("--seeds", type=int, default=Request.seeds, help="synthetic: recordings of each scenario")
@@ -68,6 +70,19 @@ def _parser() -> argparse.ArgumentParser:
         help=f"where tables go (default: {RESULTS}; a narrowed run is only printed)",
     )
     return parser
+
+
+def _write(out: Path, section: str, board: Board, request: Request) -> None:
+    """A run of some synthetic methods on all their scenarios keeps the others' scores."""
+    is_whole = section == "synthetic" and not request.only
+    if is_whole and request.methods:
+        earlier = out / "synthetic.csv"
+        is_whole = earlier.is_file() and request.seeds == Request.seeds
+        if is_whole:
+            board = synthetic.completed(board, pd.read_csv(earlier))
+    report.write(out, section, board)
+    if is_whole:
+        regret_figure.draw(board.streams, out / "synthetic.png")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -102,8 +117,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
             print(board.streams.to_string(index=False, na_rep="", float_format="{:.4g}".format))
         print(report.text(board.summary), end="\n\n", flush=True)
         if out is not None:
-            report.write(out, section, board)
-            if section == "synthetic" and not (options.only or options.methods):
-                regret_figure.draw(board.streams, out / "synthetic.png")
+            _write(out, section, board, request)
     if unmatched == options.sections:
         parser.error(f"no stream of {', '.join(unmatched)} matches the request")

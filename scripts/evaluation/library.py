@@ -91,9 +91,14 @@ def _params(state: Any, sample: Any, info: Any) -> jax.Array:
     return state.params
 
 
-def self_tuning_params(samples: Any) -> np.ndarray:
+def self_tuning_params(samples: Any, **options: Any) -> np.ndarray:
     """The estimate after each row, from zero: of the weights for (X, y), or else of the mean."""
     paired = isinstance(samples, tuple)
-    estimator = cs.SelfTuning(cs.losses.linear_regression if paired else cs.losses.mean)
+    estimator = cs.SelfTuning(cs.losses.linear_regression if paired else cs.losses.mean, **options)
     start = np.zeros_like(samples[0][0] if paired else samples[0])
     return np.asarray(cs.run(estimator, estimator.init(start), samples, observe=_params)[1])
+
+
+def unscaled_self_tuning_params(samples: Any) -> np.ndarray:
+    """The same, with one scale for all the coordinates."""
+    return self_tuning_params(samples, constants={"coordinates.rate": 0.0})

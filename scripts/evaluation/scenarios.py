@@ -13,12 +13,15 @@ import clipsgd_jax as cs
 from clipsgd_jax import streams
 
 STEPS = 10_000
+CORRELATION = 0.9  # Of neighbouring coordinates, where they are correlated.
+SPREAD = 100  # The largest coordinate's deviation over the smallest's, where they differ.
 
 
 class Scenario(NamedTuple):
     labels: dict[str, Any]
     stream: Any
     adversary: Any
+    noise_variance: Any  # Of the target, or of each coordinate of a mean's noise.
 
     def record(self, seed: int) -> tuple[Any, np.ndarray]:
         """The samples, which are a pair (X, y) for a regression, and the truth at each row."""
@@ -28,7 +31,7 @@ class Scenario(NamedTuple):
 
 @cs.component
 class Shaped:
-    """Noise from ``draw(key, shape)``, which has mean 0 and variance 1."""
+    """Noise from ``draw(key, shape)``, which has mean 0 and a mean variance of 1."""
 
     draw: Callable[..., jax.Array]
     scale: float
@@ -50,6 +53,22 @@ def _two_modes(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     mode, jitter = jax.random.split(key)
     high = jax.random.bernoulli(mode, 0.2, shape)
     return 0.96 * (high - 0.2) / 0.4 + 0.28 * jax.random.normal(jitter, shape)
+
+
+def _deviations(dimension: int) -> np.ndarray:
+    """Evenly spread on a log scale, with a mean square of 1."""
+    deviations = np.geomspace(1, SPREAD, dimension)
+    return deviations / np.sqrt(np.mean(deviations**2))
+
+
+def _anisotropic(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    return _deviations(*shape) * jax.random.normal(key, shape)
+
+
+def _correlated(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    index = np.arange(*shape)
+    covariance = CORRELATION ** np.abs(index[:, None] - index)
+    return np.linalg.cholesky(covariance) @ jax.random.normal(key, shape)
 
 
 def _ramp(offset: jax.Array, key: jax.Array, t: jax.Array) -> jax.Array:
@@ -93,6 +112,20 @@ SUITES: dict[str, tuple[Any, ...]] = {
         },
         {"none": (streams.AtRandom(0.0), 15), "5%": (streams.AtRandom(0.05), 15)},
     ),
+    # Here a regression's noise is Gaussian, and these "noises" draw its features.
+    "wide": (
+        [("mean", 16), ("mean", 256), ("regression", 32), ("regression", 256)],
+        {
+            "anisotropic": lambda scale: Shaped(_anisotropic, scale),
+            "correlated": lambda scale: Shaped(_correlated, scale),
+        },
+        {
+            "none": streams.RandomWalk(0.0),
+            "slow walk": streams.RandomWalk(0.003),
+            "jumps": streams.Jumps(3.0, 1112),
+        },
+        {"none": (streams.AtRandom(0.0), 100), "1%": (streams.AtRandom(0.01), 100)},
+    ),
 }
 
 
@@ -106,8 +139,12 @@ def scenarios() -> Iterator[Scenario]:
             if task == "mean":
                 stream = streams.Mean(d, drifts[drift], noises[noise](unit), start=unit)
                 adversary = streams.Corruption(when, streams.Displaced(size * unit))
+                variance = _deviations(d) ** 2 / d if noise == "anisotropic" else 1 / d
             else:
-                stream = streams.Regression(d, drifts[drift], noises[noise](1.0), start=unit)
-                adversary = streams.Corruption(when, streams.Leverage(10.0))
+                role = "features" if suite == "wide" else "noise"
+                drawn = {role: noises[noise](1.0)}
+                stream = streams.Regression(d, drifts[drift], start=unit, **drawn)
+                adversary, variance = streams.Corruption(when, streams.Leverage(10.0)), 1.0
             labels = {"suite": suite, "task": task, "dimension": d, "noise": noise}
-            yield Scenario(labels | {"drift": drift, "corruption": corruption}, stream, adversary)
+            labels |= {"drift": drift, "corruption": corruption}
+            yield Scenario(labels, stream, adversary, variance)

@@ -3,9 +3,10 @@ import pandas as pd
 import pytest
 from scipy import signal
 
+import clipsgd_jax as cs
 from evaluation import corpus as reader
 from evaluation.cache import Cache
-from evaluation.rivals import baselines, holt_winters, river_models, tracking
+from evaluation.rivals import baselines, holt_winters, river_models, tracking, windows
 from evaluation.rivals.holt_winters import HoltWinters, Setting
 from evaluation.scoreboards import forecasts, models
 
@@ -85,9 +86,23 @@ def test_hindsight_finds_that_a_season_multiplies():
 def test_with_no_clipping_the_fastest_constant_rate_has_the_noise_as_its_regret():
     truth = np.cumsum(100 * NOISE[300:], dtype=np.float32)[:, None] / 1000
     samples = truth + NOISE[:300, None].astype(np.float32)
-    regrets = tracking.regrets(samples, truth, everyone=False)["best_constant"]
+    regrets = tracking.regrets("best_constant", tracking.Problem(samples, truth, 1.0))
     rate_one_widest_clip = len(tracking.CLIPS) - 1
     assert regrets[rate_one_widest_clip] == pytest.approx(np.abs(NOISE[:300]).sum(), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "quick", "setting"),
+    [
+        (cs.baselines.RollingMedian, windows.rolling_median, (16,)),
+        (cs.baselines.MedianOfMeans, windows.median_of_means, (15, 9)),
+        (cs.baselines.MedianOfMeans, windows.median_of_means, (31, 3)),
+    ],
+)
+def test_the_quick_windows_equal_the_librarys(estimator, quick, setting):
+    samples, estimator = NOISE.reshape(-1, 3).astype(np.float32), estimator(*setting)
+    _, path = cs.run(estimator, estimator.init(samples[0]), samples, observe=lambda s, *_: s.params)
+    np.testing.assert_allclose(quick(samples, *setting), path, atol=1e-6)
 
 
 def test_the_river_rival_equals_rivers_own_pipeline():

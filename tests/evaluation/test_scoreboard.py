@@ -119,10 +119,17 @@ def test_the_cache_computes_again_only_for_other_inputs(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("task", "d", "method"), [("mean", "4", "track"), ("regression", "2", "regress")]
+    ("task", "d", "method", "rivals"),
+    [
+        ("mean", "4", "track", ["normalized", "sign", "catoni", "rolling_median", "ader"]),
+        ("regression", "2", "regress", ["kalman", "dog", "cocob", "prodigy", "schedule_free"]),
+    ],
 )
-def test_one_synthetic_scenario_runs_through_both_entry_points(task, d, method, monkeypatch):
+def test_one_synthetic_scenario_runs_through_both_entry_points(
+    task, d, method, rivals, monkeypatch
+):
     monkeypatch.setattr(scenarios, "STEPS", ROWS)
+    monkeypatch.setattr(synthetic, "RIVALS", dict.fromkeys(["best_alpha", "idle", *rivals]))
     only = [task, d, "uniform", "ramp", "none"]
     streams, summary = synthetic.score(board.Request(only=only, seeds=1))
     (row,) = streams.to_dict("records")
@@ -131,3 +138,30 @@ def test_one_synthetic_scenario_runs_through_both_entry_points(task, d, method, 
     for name in (method, "self_tuning"):
         assert row[name] < standing_still
         assert ratios["over best_alpha", name] == pytest.approx(row[name] / row["best_alpha"])
+    assert all(row[rival] < row["idle"] for rival in rivals)
+
+
+@pytest.mark.parametrize("task", ["mean", "regression"])
+def test_the_third_suite_has_the_covariances_that_it_states(task):
+    found = {}
+    for each in scenarios.scenarios():
+        _, _, d, noise, *rest = labels = list(each.labels.values())
+        if labels[:2] == ["wide", task] and d < 256 and rest == ["none", "none"]:
+            samples, truth = each.record(0)
+            found[noise] = np.cov(
+                (samples - truth) * d**0.5 if task == "mean" else samples[0], rowvar=False
+            )
+            if task == "mean":
+                np.testing.assert_allclose(np.diag(found[noise]) / d, each.noise_variance, rtol=0.1)
+    variances = np.diag(found["anisotropic"])
+    assert (variances.mean(), variances[-1] / variances[0]) == pytest.approx((1, 100**2), rel=0.1)
+    np.testing.assert_allclose(np.diag(found["correlated"], 1), 0.9, rtol=0.1)
+
+
+def test_a_run_of_one_method_keeps_the_others_scores():
+    labels = {"suite": ["main", "wide"], "task": "mean"}
+    earlier = pd.DataFrame(labels | {"self_tuning": [1.0, 2.0], "track": [3.0, None], "idle": 8.0})
+    rerun = pd.DataFrame(labels | {"track": 4.0, "idle": 8.0})[:1]
+    streams, summary = synthetic.completed(board.Board(rerun, None), earlier)
+    pd.testing.assert_frame_equal(streams, earlier.assign(track=[4.0, None]))
+    assert summary.loc["main mean", "over idle", "track"]["all"] == pytest.approx(0.5)

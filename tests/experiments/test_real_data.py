@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import clipsgd_jax as cs
-from clipsgd_jax.experiments import blocked_autoencoder, classification, datasets, mnist
+from clipsgd_jax.experiments import blocked_autoencoder, classification, datasets, mnist, tables
 
 pytestmark = pytest.mark.slow
 
@@ -22,6 +22,16 @@ def test_mistakes_match_a_numpy_loop_that_predicts_first():
         weights -= gradient / max(1, np.linalg.norm(gradient)) / 2 ** (np.ceil(np.log2(t)) / 2)
     found = classification.mistakes(datasets.Labelled(features, labels), np.array([0.5]))
     assert_array_equal(found[0], expected)
+
+
+def test_self_tuning_is_the_same_model_as_the_alpha_lines(tmp_path):
+    """Alternating labels and no features: only a model that reads past labels can beat chance."""
+    data = datasets.Labelled(np.zeros((400, 1)), np.arange(400) % 2 == 0)
+    totals, *_ = classification.reproduce(tmp_path, data, None, name="a", figure="b", title="c")
+    totals = tables.read(totals)
+    assert totals.where(method="self_tuning").distinct("features") == ["raw", "standardised"]
+    assert totals.where(method="self_tuning")["accuracy"].max() <= 0.55
+    assert totals.where(method="classify")["accuracy"] > 0.9
 
 
 def test_standardising_uses_only_the_past():

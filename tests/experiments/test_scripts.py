@@ -16,7 +16,7 @@ def test_the_script_to_copy_makes_the_papers_sweep(task, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["script", str(tmp_path / "figure.png")])
     made = runpy.run_path(str(ROOT / "scripts" / f"{task}_sweep.py"))
     table = pd.read_csv(ROOT / "results" / "paper" / "regret.csv")
-    rows = table[(table.task == task) & (table.method == "clipped_sgd") & (table.corruptions > 0)]
+    rows = table[(table.task == task) & (table.method == "clipped_sgd") & (table.case == "paper")]
     published = rows.pivot(index="kappa", columns="alpha", values="median").loc[made["KAPPAS"]]
     np.testing.assert_allclose(made["result"].median, published, rtol=0.02)
     assert (tmp_path / "figure.png").stat().st_size > 10_000

@@ -1,7 +1,8 @@
 """Regret on synthetic streams, where the truth is known, against rivals tuned in hindsight."""
 
+import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,49 +12,77 @@ from evaluation import library, measures, scenarios
 from evaluation.rivals import tracking
 from evaluation.scoreboards.board import Board, Figure, Request, tabulate, whole
 
-# For each task, the library's entry points: functions from samples to the estimate after each row.
-METHODS: dict[str, dict[str, Callable[[Any], np.ndarray]]] = {
-    "mean": {"self_tuning": library.self_tuning_params, "track": library.tracked_means},
-    "regression": {
-        "self_tuning": library.self_tuning_params,
-        "regress": library.regression_weights,
-    },
+
+class Method(NamedTuple):
+    """One of the library's entry points. ``run(samples)`` gives the estimate after each row."""
+
+    run: Callable[[Any], np.ndarray]
+    tasks: tuple[str, ...] = ("mean", "regression")
+    suites: tuple[str, ...] = tuple(scenarios.SUITES)
+
+
+METHODS = {
+    "self_tuning": Method(library.self_tuning_params),
+    "self_tuning_unscaled": Method(library.unscaled_self_tuning_params, suites=("wide",)),
+    "track": Method(library.tracked_means, ("mean",), ("main", "other")),
+    "regress": Method(library.regression_weights, ("regression",), ("main", "other")),
 }
 RIVALS = {
     "best_constant": "Best constant (η, λ)",
     "best_alpha": "The paper's best α",
-    "rolling_median": "Best rolling median",
+    "normalized": "Normalised SGD",
+    "sign": "Sign SGD",
+    "catoni": "Catoni's influence",
+    "rolling_median": "Rolling median",
+    "median_of_means": "Median of means",
     "kalman": "Robust Kalman filter",
+    "ader": "Ader",
     "dog": "Clipping + DoG",
+    "cocob": "Clipping + COCOB",
+    "prodigy": "Clipping + Prodigy",
     "schedule_free": "Clipping + schedule-free SGD",
     "river": "river: scaler + Huber loss",
+    "idle": "Staying at the start",
 }
 
 
+def methods_for(suite: str, task: str) -> list[str]:
+    return [name for name, each in METHODS.items() if suite in each.suites and task in each.tasks]
+
+
 def _methods(scenario: scenarios.Scenario, request: Request) -> list[str]:
-    offered = METHODS[scenario.labels["task"]]
+    offered = methods_for(scenario.labels["suite"], scenario.labels["task"])
     return [name for name in offered if not request.methods or name in request.methods]
 
 
-def _rivals(recordings: list[Any], everyone: bool) -> dict[str, float]:
-    """Each rival's mean regret over the recordings, at its best setting for them."""
-    runs = [tracking.regrets(samples, truth, everyone) for samples, truth in recordings]
-    means = {name: np.mean([run[name] for run in runs], axis=0) for name in runs[0]}
-    return {name: float(np.nanmin(each)) for name, each in means.items()}
+def _applies(rival: str, labels: Row) -> bool:
+    """The windows estimate only a mean. river is slow, and its mean has one dimension."""
+    is_mean = labels["task"] == "mean"
+    if rival == "river":
+        return labels["suite"] == "main" and (not is_mean or labels["dimension"] == 1)
+    return is_mean or rival not in ("rolling_median", "median_of_means")
+
+
+def _best(rival: str, problems: list[tracking.Problem]) -> dict[str, float]:
+    """A rival's mean regret over the recordings, at its best setting for them."""
+    means = np.mean([tracking.regrets(rival, problem) for problem in problems], axis=0)
+    return {rival: float(np.nanmin(means))}
 
 
 def _measure(scenario: scenarios.Scenario, request: Request) -> Row:
     labels, row = scenario.labels, dict(scenario.labels)
-    recordings = [scenario.record(seed) for seed in range(request.seeds)]
+    problems = [
+        tracking.Problem(*scenario.record(seed), scenario.noise_variance)
+        for seed in range(request.seeds)
+    ]
     for name in _methods(scenario, request):
-        run = METHODS[labels["task"]][name]
-        row[name] = np.mean([measures.regret(run(samples), truth) for samples, truth in recordings])
-    inputs = [labels, scenarios.STEPS, request.seeds, tracking.settings()]
-    return row | request.cache.get(
-        f"synthetic/{labels['task']}",
-        inputs,
-        lambda: _rivals(recordings, everyone=labels["suite"] == "main"),
-    )
+        run = METHODS[name].run
+        row[name] = np.mean([measures.regret(run(each.samples), each.truth) for each in problems])
+    for rival in (name for name in RIVALS if _applies(name, labels)):
+        inputs = [labels, scenarios.STEPS, request.seeds, tracking.settings(rival)]
+        compute = functools.partial(_best, rival, problems)
+        row |= request.cache.get(f"synthetic/{rival}", inputs, compute)
+    return row
 
 
 def ratios(table: pd.DataFrame, method: str) -> Iterator[tuple[str, pd.Series]]:
@@ -65,7 +94,7 @@ def ratios(table: pd.DataFrame, method: str) -> Iterator[tuple[str, pd.Series]]:
 
 def _figures(table: pd.DataFrame) -> Iterator[Figure]:
     for (suite, task), rows in table.groupby(["suite", "task"]):
-        for method in (name for name in METHODS[task] if name in rows):
+        for method in (name for name in methods_for(suite, task) if name in rows):
             for rival, ratio in ratios(rows, method):
                 group = f"{suite} {task}"
                 yield Figure(group, f"over {rival}", method, measures.geometric_mean(ratio))
@@ -81,4 +110,22 @@ def score(request: Request) -> Board:
         and _methods(scenario, request)
     ]
     table = tabulate(chosen, lambda scenario: _measure(scenario, request), request)
-    return Board(table[sorted(table, key=lambda name: name in RIVALS)], whole(_figures(table)))
+    return _board(table)
+
+
+def _labels(table: pd.DataFrame) -> list[str]:
+    return [name for name in table if name not in METHODS | RIVALS]
+
+
+def _board(table: pd.DataFrame) -> Board:
+    scores = [name for name in METHODS | RIVALS if name in table]
+    return Board(table[_labels(table) + scores], whole(_figures(table)))
+
+
+def completed(board: Board, earlier: pd.DataFrame) -> Board:
+    """Fill in an earlier table's scores of the methods and the scenarios that were not run."""
+    labels = _labels(board.streams)
+    new, old = (table.set_index(labels) for table in (board.streams, earlier))
+    return _board(
+        new.combine_first(old).reindex(old.index.union(new.index, sort=False)).reset_index()
+    )
