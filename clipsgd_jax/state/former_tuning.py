@@ -1,7 +1,7 @@
 """Self-tuning states of formats 1 and 2, whose method was a bank of experts with a gate.
 
-The parameters are stored beside such a state, or by the user. Of the bank, three numbers carry over:
-the size of a gradient, the step that it took, and how many rows it remembered.
+The parameters are stored beside such a state, or by the user. Three of the bank's numbers carry
+over: the size of a gradient, the step that it took, and how many rows it remembered.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -16,9 +16,7 @@ from clipsgd_jax.estimators.tuning.transformation import TunedState
 from clipsgd_jax.stats.gate import PATIENCE
 
 _INNER_CLASSES = ("LevelState", "LinearState", "LogisticState", "GeneralState")
-_ROOT_MEAN_SQUARE = (
-    np.pi / 2
-) ** 0.5  # Over the mean size, which the gate held, for Gaussian noise.
+_ROOT_MEAN_SQUARE = (np.pi / 2) ** 0.5  # Of Gaussian noise, over the mean size that the gate held.
 _LOGISTIC_STEP = 3.0  # That form's step for features of length one, at a rate of one.
 
 
@@ -54,7 +52,7 @@ def rebuilt(
 
 
 def fitted(stored: dict[str, Any], like: Any) -> dict[str, Any]:
-    """Stored arrays by their paths, with each former state's replaced by those that fit ``like``."""
+    """Stored arrays by their paths, with a former state's replaced by those that fit ``like``."""
     for keys, node in jax.tree.leaves_with_path(like, lambda each: isinstance(each, MethodState)):
         place = f"{jax.tree_util.keystr(keys)}."
         if isinstance(node, MethodState) and f"{place}tuner.scale" not in stored:

@@ -19,8 +19,8 @@ class Coordinates:
 
     Attributes:
         rate: per row. At zero all coordinates keep one step.
-        young, prior: in rows. For about the first so many rows v is a plain mean, in which its first
-            value of one counts as ``prior`` rows.
+        young, prior: in rows. For about the first so many rows v is a plain mean, in which its
+            first value of one counts as ``prior`` rows.
         damping: added to v, so that a rare coordinate's step is at most 4.6 times a usual one's.
     """
 

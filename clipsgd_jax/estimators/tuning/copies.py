@@ -42,9 +42,9 @@ class Copies:
         w ← w · exp(−evidence · (⟨g, z⟩ + caution · ‖z‖²/2) / ν)      ν: g's variance along a line
         z ← z − η · (g + z)        η = G / (1 + G)        G ← G + F²/(1 + F) − ηG
 
-    η is the gain of a Kalman filter for a random walk: it falls like 1/t to about the floor F. Three
-    floors are a constant, 1/√t and zero, which are the paper's α = 0, 1/2 and 1. Two more copies also
-    move with the blend's velocity, as in Holt's damped trend.
+    η is the gain of a Kalman filter for a random walk: it falls like 1/t to about the floor F.
+    Three floors are a constant, 1/√t and zero, which are the paper's α = 0, 1/2 and 1. Two more
+    copies also move with the blend's velocity, as in Holt's damped trend.
 
     The weights are those of fixed share (Herbster and Warmuth, 1998), with a share that falls like
     1/t. The shared weight carries the blend's place and gain with it, as in an interacting multiple

@@ -72,7 +72,7 @@ class Method:
         state: MethodState,
         gradient: PyTree | Outer | Difference,
         params: PyTree,
-        known: Knowledge = Knowledge(),
+        known: Knowledge,
     ) -> tuple[MethodState, PyTree, jax.Array]:
         """Return the next state, the next parameters, and whether the gradient was learned."""
         if (state.guard is not None) != self.is_guarded:

@@ -21,11 +21,13 @@ class ScreenState(NamedTuple):
     far_run: jax.Array  # About the length of the current run of far rows.
     far_age: jax.Array  # The rows since that run began.
     quiet_run: jax.Array  # The quiet rows since the last one as large as the scale.
+    turned: jax.Array  # One if the last gradient pointed back.
 
 
 class Verdict(NamedTuple):
     learn: jax.Array
     persists: jax.Array  # A run of far rows has outlasted the patience.
+    is_noise: jax.Array  # See ``Screen.release``.
 
 
 @component
@@ -36,9 +38,9 @@ class Screen:
 
         λ = s · (least_level + max(spread², overlap) · √(n · overlap / level_rows))
 
-    A row beyond ``reach`` · λ is dropped, and any other is clipped to λ. The level grows like √n, as
-    Catoni's (2012) does, so the bias of clipping shrinks as fast as the error. Where the sizes are
-    alike, as in many dimensions, there is no tail to wait for, and it stays low.
+    A row beyond ``reach`` · λ is dropped, and any other is clipped to λ. The level grows like √n,
+    as Catoni's (2012) does, so the bias of clipping shrinks as fast as the error. Where the sizes
+    are alike, as in many dimensions, there is no tail to wait for, and it stays low.
 
     By Chebyshev's inequality, noise of scale s has a share of at most 1/r² beyond r · s. So if a
     share p has been dropped, the reach stays below s · √(chebyshev / p), and a cluster of outliers
@@ -51,8 +53,8 @@ class Screen:
         level_rows, reach, chebyshev: as above.
         most_spread: the most that one pair of sizes counts as.
         release: the level falls by at most this factor on a row, and only on one that looks like
-            noise: unclipped, above ``ordinary`` scales, and pointing back. So it stays high
-            between the events of a sparse stream.
+            noise: unclipped, above ``ordinary`` scales, and pointing back where the last did not.
+            So it stays high between the events of a sparse stream.
         far: in scales. A row beyond this, or beyond reach, is far.
         lone: in rows. After so many far rows in succession, the rest are held back.
         run_decay, run_leak: any other row multiplies the run by the first, and takes off the
@@ -68,11 +70,11 @@ class Screen:
 
     patience: Scalar = PATIENCE
     least_level: Scalar = 0.9
-    level_rows: Scalar = 2.0
+    level_rows: Scalar = 12.0
     most_spread: Scalar = 6.0
-    reach: Scalar = 2.0
+    reach: Scalar = 2.5
     chebyshev: Scalar = 2.0
-    release: Scalar = 0.85
+    release: Scalar = 0.72
     ordinary: Scalar = 0.5
     far: Scalar = 6.0
     lone: Scalar = 3.0
@@ -121,7 +123,7 @@ class Screen:
         # Far rows that point back are the estimate's own overshoot, which must not feed itself.
         factor = jnp.where(persists, jnp.where(turned, 1, self.growth), factor)
 
-        is_noise = turned & (z > self.ordinary) & (size < level)
+        is_noise = turned & (state.turned == 0) & (z > self.ordinary) & (size < level)
         compared = measured & ~beyond
         apart = jnp.minimum(jnp.abs(jnp.log(per(size, state.last))), self.most_spread)
         spread_rate = (compared & (state.last > 0)) * warm_rate(self.spread_rate, rows)
@@ -135,5 +137,6 @@ class Screen:
             far_run,
             far_age,
             quiet_run,
+            turned.astype(size.dtype),
         )
-        return after, Verdict(learn, persists)
+        return after, Verdict(learn, persists, is_noise)

@@ -77,14 +77,14 @@ class FloorState(NamedTuple):
 class Floor:
     """A least step for ill-conditioned losses: DoG's (Ivgi, Hinder and Carmon, 2023), discounted.
 
-    The copies and the search judge by the next gradient, which mostly shows the stiff directions. So
-    they choose steps too short for the flat ones (the short-horizon bias of Wu et al., 2018). The
-    distance travelled over the root of the gradients' squares does not. It applies only where the
-    gradients span far fewer directions than there are parameters, as a network's do.
+    The copies and the search judge by the next gradient, which mostly shows the stiff directions.
+    So they choose steps too short for the flat ones (the short-horizon bias of Wu et al., 2018).
+    The distance travelled over the root of the gradients' squares does not. It applies only where
+    the gradients span far fewer directions than there are parameters, as a network's do.
 
     Attributes:
         forgetting: over t, it is the rate of both sums, so that a far start stops counting.
-        conditioning: the floor begins where the parameters outnumber the directions this many times.
+        conditioning: it begins where the parameters outnumber the directions this many times.
     """
 
     forgetting: Scalar = 0.3

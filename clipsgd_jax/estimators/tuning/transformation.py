@@ -14,6 +14,7 @@ from clipsgd_jax.core.schedules import Schedule
 from clipsgd_jax.core.transformation import join_complex, split_complex, trained
 from clipsgd_jax.estimators.constants import Constants
 from clipsgd_jax.estimators.tuning.method import Method, MethodState
+from clipsgd_jax.estimators.tuning.tuner import Knowledge
 from clipsgd_jax.estimators.tuning.vectors import difference, zeros
 from clipsgd_jax.stats.gate import PATIENCE
 
@@ -76,7 +77,7 @@ def self_tuning(
                 )
             origin = split_complex(moving)
         require_same_shapes("the gradient", gradient, squares)
-        inner, moved, _ = method.step(state.inner, gradient, origin)
+        inner, moved, _ = method.step(state.inner, gradient, origin, Knowledge())
         return join_complex(difference(moved, origin)), TunedState(inner.memory, inner)
 
     return optax.GradientTransformationExtraArgs(init, update)

@@ -11,7 +11,7 @@ from clipsgd_jax.core.projections import Projection
 from clipsgd_jax.core.pytree import PyTree, Scalar, component, select
 from clipsgd_jax.estimators.tuning.coordinates import Coordinates
 from clipsgd_jax.estimators.tuning.copies import Copies, CopiesState, rescaled
-from clipsgd_jax.estimators.tuning.screen import Screen, ScreenState
+from clipsgd_jax.estimators.tuning.screen import Screen, ScreenState, Verdict
 from clipsgd_jax.estimators.tuning.stride import Floor, FloorState, Search, SearchState
 from clipsgd_jax.estimators.tuning.vectors import combination, dot, entries, product
 from clipsgd_jax.stats.arithmetic import per
@@ -39,7 +39,7 @@ class Knowledge(NamedTuple):
         bound: a size that the gradient cannot pass, and that the screen then judges in its place.
         clip_norm: the user's level.
 
-    With a bound or a level, a rare and large gradient is signal, so the scale has a long memory.
+    With a bound or a level, a rare and large gradient is signal, and the scale stays slow.
     """
 
     stiffness: jax.Array | None = None
@@ -56,7 +56,8 @@ class Tuner:
         overlap_rate: per row.
         most_overlap: one row's cos² counts as at most this many times the overlap. Beyond that it
             raises ν instead, so a sudden change in many dimensions is not taken as certain at once.
-        slow_rate: per row, for the scale with a long memory.
+        slow_rate: per row, for the scale. Its memory is long, so that a rare event keeps its
+            weight. It is at least the screen's scale, and returns to that on rows of plain noise.
     """
 
     screen: Screen = Screen()
@@ -115,7 +116,7 @@ class Tuner:
         state = state._replace(screen=screen)
         learned, move = self._learned(state, gradient, taken, factors, is_change, confine)
         state = select(verdict.learn, learned, state)
-        state = self._rescaled(state, known, taken, verdict.learn, verdict.persists & turned)
+        state = self._rescaled(state, known, taken, verdict, verdict.persists & turned)
 
         started = clipped.finite & (before.scale + size > 0)
         moves = started & verdict.learn
@@ -185,14 +186,16 @@ class Tuner:
         state: TunerState,
         known: Knowledge,
         size: jax.Array,
-        learned: jax.Array,
+        verdict: Verdict,
         unstable: jax.Array,
     ) -> TunerState:
         """Take the new scale. The stride grows with it, so the learning rate stays."""
-        tiny, new = jnp.finfo(size.dtype).tiny, state.screen.scale
-        if known.bound is not None or known.clip_norm is not None:
-            rate = learned * warm_rate(self.slow_rate, state.screen.rows + 1)
-            new = jnp.maximum(root_mean_square(state.scale, size, rate), tiny)
+        tiny, recent = jnp.finfo(size.dtype).tiny, state.screen.scale
+        rate = verdict.learn * warm_rate(self.slow_rate, state.screen.rows + 1)
+        new = jnp.maximum(root_mean_square(state.scale, size, rate), tiny)
+        if known.bound is None and known.clip_norm is None:
+            new = jnp.maximum(new, recent)
+            new = jnp.where(verdict.is_noise, jnp.sqrt(new) * jnp.sqrt(recent), new)
         growth = per(new, state.scale)
         stride = state.search.stride * growth / jnp.where(unstable, self.search.retreat, 1)
         search = state.search._replace(stride=jnp.clip(stride, tiny, largest(size.dtype)))
