@@ -1,9 +1,9 @@
-"""The paper's finite-sample bounds on regret, in NumPy float64. Arguments broadcast.
+"""Finite-sample bounds on regret, in NumPy float64. Arguments broadcast.
 
-``theory`` describes the constants and exports both functions. The repaired forms sum the per-step
-inequalities of the proofs. They are not theorems: the proofs drop a cross term when they separate
-the drift. The paper allows any η > 0, but its proofs need η ≤ 1/(M + m), and with a larger step
-regret can pass the bounds by any factor.
+``theory`` describes the constants and exports the functions. The repaired forms of the paper's two
+sum the per-step inequalities of its proofs. They are not theorems: the proofs drop a cross term
+when they separate the drift. The paper allows any η > 0, but its proofs need η ≤ 1/(M + m), and
+with a larger step regret can pass the bounds by any factor.
 """
 
 import warnings
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from clipsgd_jax.core.checks import require
+from clipsgd_jax.estimators.tuning.guard import RATES
 
 CONCENTRATION = 80.0
 """The constant C of the sub-Gaussian results, of which the paper says only that C > 80."""
@@ -182,3 +183,46 @@ def heavy_tailed_bound(
     inside = common + 7 * sigma * rows * np.sqrt(rate / m) + fluctuation + reach
     inside = inside + ((6 * sigma + 4 * level) * mixed + 4 * level * count) / m
     return (15 * noise_to_level + 2 * level / sigma + 2) * inside
+
+
+def self_tuning_bound(
+    *,
+    horizon: Numbers,
+    clip_norm: Numbers,
+    diameter: Numbers,
+    gradient_bound: Numbers,
+    total_variance: Numbers,
+    strong_convexity: Numbers = 1.0,
+    path_length: Numbers = 0.0,
+    corruptions: Numbers = 0,
+    failure_probability: Numbers = 0.05,
+) -> np.ndarray:
+    """The theorem of docs/self-tuning-proof.md, for ``SelfTuning`` with a set and a clip level.
+
+    It needs λ > G and a finite diameter. The estimator is told only λ and the set.
+
+    >>> round(self_tuning_bound(horizon=1e6, clip_norm=10.0, diameter=2.0, gradient_bound=2.0,
+    ...     total_variance=1.0))
+    275993
+    """
+    require("clip_norm", clip_norm, *_POSITIVE)
+    require("diameter", diameter, *_POSITIVE)
+    rows, level, width, largest, variance, m, drift, count, delta = _checked(
+        horizon=horizon,
+        clip_norm=clip_norm,
+        diameter=diameter,
+        gradient_bound=gradient_bound,
+        total_variance=total_variance,
+        strong_convexity=strong_convexity,
+        path_length=path_length,
+        corruptions=corruptions,
+        failure_probability=failure_probability,
+    )
+    require("clip_norm - gradient_bound", level - largest, *_POSITIVE)
+    log = np.log(2 / delta)
+    factor = 2 + np.sqrt(5) + np.min([(0.5 + drift / width) / rho + rho for rho in RATES], axis=0)
+    squares = 2 * rows * (variance + largest**2) + level**2 * (count + log)
+    total = factor * width * np.sqrt(squares) + 2 * level * width * (count + log)
+    total = total + 3 * variance * log / m
+    bias = rows * variance / (3 * m * (level - largest))
+    return np.sqrt(4 * rows * total / (3 * m)) + bias + drift + width

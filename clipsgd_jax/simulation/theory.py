@@ -1,4 +1,4 @@
-"""The paper's tuning rules, as ready estimators, and its two finite-sample bounds.
+"""The paper's tuning rules, as ready estimators, its two finite-sample bounds, and ours.
 
 The arguments are the paper's constants:
 
@@ -33,6 +33,7 @@ from clipsgd_jax.simulation.bounds import (
     CONCENTRATION,
     heavy_tailed_bound,
     require_constants,
+    self_tuning_bound,
     sub_gaussian_bound,
 )
 
@@ -46,6 +47,7 @@ __all__ = [
     "corollary_20_2",
     "corollary_20_4",
     "heavy_tailed_bound",
+    "self_tuning_bound",
     "sub_gaussian_bound",
     "theorem_4_3",
     "theorem_5_1",

@@ -2,6 +2,8 @@
 
 import re
 
+RETIRED = ("level.overlap",)
+"""Stored arrays that held no information: this one was always one."""
 # Each field comes after the one that holds it. A summary's names never change.
 _FIELDS = {
     "gate.burden": "gate.tail_power",

@@ -121,6 +121,7 @@ def _rebuild(document: dict[str, Any], stored: list[np.ndarray]) -> tuple[Stream
     settings, count = Settings.from_json(stream["settings"]), len(stream["names"])
     stored = _with_pages(stored, stream.get("paged", []))
     arrays = dict(zip(map(former_names.renamed, stream["names"]), stored[:count], strict=True))
+    arrays = {name: each for name, each in arrays.items() if name not in former_names.RETIRED}
     if document["version"] == 1:
         arrays, revisions, summary = format1.migrate(settings.kind, arrays)
     else:

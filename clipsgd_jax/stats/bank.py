@@ -1,17 +1,13 @@
-"""Clipped-SGD experts on a ladder of rates, blended by how well each has predicted."""
+"""Clipped-SGD estimates of one number, at several rates, blended by how well each has predicted."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.core.clipping import Outer, clipped_step
+from clipsgd_jax.core.clipping import clipped_step
 from clipsgd_jax.core.fusion import computed_once
 from clipsgd_jax.core.pytree import Scalar, component
-
-
-def _along_experts(values: jax.Array, like: jax.Array) -> jax.Array:
-    return jnp.expand_dims(values, range(1, like.ndim))
 
 
 def _total(values: jax.Array) -> jax.Array:
@@ -77,49 +73,31 @@ class Bank:
         shares, dtype = self._shares(), center.dtype
         whole = sum(shares)
         weights = jnp.array([share / whole for share in shares], dtype)
-        offsets = jnp.zeros((len(shares), *center.shape), dtype)
+        offsets = jnp.zeros(len(shares), dtype)
         return BankState(center, offsets, gain * jnp.ones(len(shares), dtype), weights)
 
     def update(
-        self,
-        state: BankState,
-        gradients: jax.Array | Outer,
-        losses: jax.Array,
-        clip_norm: Scalar,
-        *,
-        unit: Scalar = 1.0,
-        curvature: Scalar = 1.0,
-        dilution: Scalar = 1.0,
+        self, state: BankState, gradients: jax.Array, losses: jax.Array, clip_norm: Scalar
     ) -> BankState:
-        """Reweigh the experts by one sample, give each its clipped step, and blend them.
-
-        Args:
-            gradients: one for each expert. An ``Outer`` has shared features and stacked residuals.
-            losses: each expert's before the step, in nats.
-            unit: the rate that would fit a typical sample exactly.
-            curvature: this sample's curvature over a typical one's. No step passes its solution.
-            dilution: how many samples it takes to see every direction of the parameters once.
-        """
+        """Reweigh the experts by their losses, in nats, give each its step, and blend them."""
         weights = state.weights * jnp.exp(-jnp.minimum(losses - jnp.min(losses), self.most_loss))
         weights = weights * (1 / _total(weights))
 
-        rates = state.gains / (1 + state.gains * curvature)
-        axes: Any = Outer(None, 0) if isinstance(gradients, Outer) else 0  # type: ignore[arg-type]
-        step = jax.vmap(clipped_step, in_axes=(0, axes, 0, None))
-        offsets, _ = step(state.offsets, gradients, unit * rates, clip_norm)
+        rates = state.gains / (1 + state.gains)
+        step = jax.vmap(clipped_step, in_axes=(0, 0, 0, None))
+        offsets, _ = step(state.offsets, gradients, rates, clip_norm)
         forgotten = jnp.array([floor**2 / (1 + floor) for floor in self.floors], state.center.dtype)
-        learned = state.gains * rates * curvature
-        gains = state.gains + self.information * (forgotten - learned) / dilution
+        gains = state.gains + self.information * (forgotten - state.gains * rates)
         offsets, gains = computed_once((offsets, jnp.minimum(gains, self.most_gain)))
         return self._mixed(BankState(state.center, offsets, gains, weights))
 
     def _mixed(self, state: BankState) -> BankState:
         """Move the centre to the blend, and give each expert its share of the blend."""
         _, offsets, gains, weights = state
-        center = state.center + _total(_along_experts(weights, offsets) * offsets)
-        offsets = offsets - (center - state.center)[None]  # What rounding lost stays in these.
+        center = state.center + _total(weights * offsets)
+        offsets = offsets - (center - state.center)  # What rounding lost stays in these.
         shares = jnp.array(self._shares(), center.dtype)
         kept = weights * (1 - sum(self._shares()))
         own = kept / (kept + shares)
         gains = own * gains + (1 - own) * state.gain
-        return BankState(center, _along_experts(own, offsets) * offsets, gains, kept + shares)
+        return BankState(center, own * offsets, gains, kept + shares)

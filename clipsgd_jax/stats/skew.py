@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.core.pytree import Scalar, component
-from clipsgd_jax.core.sums import total
 from clipsgd_jax.stats.arithmetic import james_stein
 from clipsgd_jax.stats.running import ema
 
@@ -25,7 +24,7 @@ class Skew:
     The gap to the mean belongs to the noise and not to the level, so it can be averaged over
     thousands of rows. That correction is our own. It is shrunk by ``james_stein``::
 
-        correction = gap · max(1 − chance · power / (rows · ‖gap‖²), 0)
+        correction = gap · max(1 − chance · power / (rows · gap²), 0)
 
     Attributes:
         memory: in rows.
@@ -41,7 +40,7 @@ class Skew:
 
     def init(self, like: jax.Array) -> SkewState:
         zero = jnp.zeros((), like.dtype)
-        return SkewState(jnp.zeros_like(like), zero, zero, zero)
+        return SkewState(zero, zero, zero, zero)
 
     def rescaled(self, state: SkewState, scale: jax.Array) -> SkewState:
         """Keep the unit near a scale that may have jumped."""
@@ -53,10 +52,10 @@ class Skew:
         rate = (scale > 0) / jnp.maximum(rows, 1)
         unit = ema(self.rescaled(state, scale).unit, scale, jnp.maximum(self.unit_rate, rate))
         part = cut_off / jnp.where(unit > 0, unit, 1)
-        power = ema(state.power, total(part * part), rate)
+        power = ema(state.power, part * part, rate)
         return SkewState(ema(state.gap, part, rate), power, rows, unit)
 
     def correction(self, state: SkewState) -> jax.Array:
         """The gap in the data's units, shrunk to zero where it could be chance."""
-        signal = state.rows * total(state.gap * state.gap)
+        signal = state.rows * state.gap**2
         return james_stein(signal, self.chance * state.power) * state.unit * state.gap

@@ -14,7 +14,7 @@ import pytest
 import clipsgd_jax as cs
 from clipsgd_jax.cli.main import execute
 from clipsgd_jax.io import checkpoint
-from clipsgd_jax.state.former_names import renamed
+from clipsgd_jax.state.former_names import RETIRED, renamed
 
 pytestmark = pytest.mark.slow
 
@@ -36,7 +36,8 @@ def test_a_state_opens_whole_and_predicts_as_well(name):
     for array_name, array in zip(document["stream"]["names"], stored, strict=False):
         if array_name == "counter":  # That part has changed since, and starts from its summary.
             continue
-        np.testing.assert_array_equal(state.arrays[renamed(array_name)], array, err_msg=array_name)
+        held = 1 if array_name in RETIRED else state.arrays[renamed(array_name)]
+        np.testing.assert_array_equal(held, array, err_msg=array_name)
     result = pin.call(rows, state=state)
     ours = result.expected if "values" in rows else result.prediction
     if name == "classes":

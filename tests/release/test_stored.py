@@ -17,7 +17,7 @@ import clipsgd_jax as cs
 from clipsgd_jax.cli.main import execute
 from clipsgd_jax.io import checkpoint
 from clipsgd_jax.state import parts
-from clipsgd_jax.state.former_names import renamed
+from clipsgd_jax.state.former_names import RETIRED, renamed
 
 pytestmark = pytest.mark.slow
 
@@ -82,7 +82,8 @@ def test_a_part_that_is_unchanged_is_taken_whole(name):
     arrays = cs.load(RELEASE / f"{name}.state").arrays
     assert len(level) > 10
     for name, each in level.items():
-        np.testing.assert_array_equal(arrays[renamed(name)], each, err_msg=name)
+        held = 1 if name in RETIRED else arrays[renamed(name)]
+        np.testing.assert_array_equal(held, each, err_msg=name)
 
 
 @pytest.mark.parametrize("name", SERIES + MODELS)
@@ -140,9 +141,11 @@ def test_a_commands_job_carries_on(name, tmp_path, monkeypatch, capsys):
     assert len(pd.read_csv("out.csv")) == 804
 
 
+@pytest.mark.parametrize("release", ["e15db01", "a4147d0"])
 @pytest.mark.parametrize("name", [*pin.ESTIMATORS, *pin.TRANSFORMATIONS])
-def test_an_estimators_state_resumes(name, tmp_path):
-    rows, path, zeros = case("estimators"), RELEASE / f"{name}.state", jnp.zeros(3)
+def test_an_estimators_state_resumes(name, release, tmp_path):
+    rows, path = case("estimators", HERE / release), HERE / release / f"{name}.state"
+    zeros = jnp.zeros(3)
     if name in pin.ESTIMATORS:
         estimator = pin.ESTIMATORS[name]()
         like, state = estimator.init(zeros), cs.load(path)
@@ -151,7 +154,9 @@ def test_an_estimators_state_resumes(name, tmp_path):
         tx = pin.TRANSFORMATIONS[name]()
         like, state = (zeros, tx.init(zeros)), cs.load(path)
         end = pin.transformed(tx, state, rows["x"] + 20)[0]
-    np.testing.assert_allclose(end, rows[name], rtol=1e-4)
+    # Those releases' self-tuning was another method, so it is matched only to the noise.
+    share = 1e-5 if "tuning" not in name else 0.2 if "logistic" in name else 0.05
+    assert np.linalg.norm(end - rows[name]) < share * min(np.linalg.norm(rows[name]), 10)
     jax.tree.map(np.testing.assert_array_equal, cs.load(path, like=like), state)
     cs.save(tmp_path / "again", state)
     assert "adaptive" not in str(checkpoint.read(tmp_path / "again")[0])

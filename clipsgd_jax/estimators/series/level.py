@@ -1,4 +1,4 @@
-"""The self-tuning estimate of a mean: one number, or a vector with one scale."""
+"""The level of one series, with no settings."""
 
 from typing import NamedTuple
 
@@ -6,15 +6,12 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.core.branching import rarely
-from clipsgd_jax.core.clipping import length
 from clipsgd_jax.core.fusion import computed_once
 from clipsgd_jax.core.pytree import Scalar, component, select
-from clipsgd_jax.core.sums import total
 from clipsgd_jax.stats import window
 from clipsgd_jax.stats.arithmetic import huber, per
 from clipsgd_jax.stats.bank import Bank, BankState
 from clipsgd_jax.stats.gate import Gate, GateState
-from clipsgd_jax.stats.running import ema, warm_rate
 from clipsgd_jax.stats.skew import Skew, SkewState
 
 _HEADROOM = 128  # Values are held this far below the largest float, so that their sums are finite.
@@ -25,7 +22,6 @@ class LevelState(NamedTuple):
     gate: GateState
     skew: SkewState
     window: jax.Array
-    overlap: jax.Array  # The mean cos² between successive residuals: one over the noise's rank.
     estimate: jax.Array
 
 
@@ -44,22 +40,6 @@ class RawValue(NamedTuple):
 
     repeated: jax.Array  # It equalled the one before.
     zero: jax.Array
-
-
-def size_of(vector: jax.Array) -> jax.Array:
-    """The norm of a vector without NaNs; infinite where it overflows."""
-    if vector.ndim == 0:
-        return jnp.abs(vector)
-    return jnp.nan_to_num(length(vector).value, nan=jnp.inf, posinf=jnp.inf)
-
-
-def overlap_after(overlap: jax.Array, rate: Scalar, one: jax.Array, other: jax.Array) -> jax.Array:
-    """Move a running mean of cos² toward that of two vectors, unless one of them is zero."""
-    if one.size == 1:
-        return overlap
-    square = total(one / size_of(one) * (other / size_of(other))) ** 2
-    moved = ema(overlap, jnp.where(jnp.isfinite(square), square, overlap), rate)
-    return jnp.maximum(moved, 1 / one.size)
 
 
 def _known(difference: jax.Array) -> jax.Array:
@@ -83,12 +63,10 @@ class Level:
     The skew adds back what clipping cuts off. A value that is not finite is missing.
 
     Attributes:
-        clip, wide_clip: in scales: for one number, and for noise in many directions, where clipping
-            the norm costs almost nothing. The overlap chooses between them.
+        clip: in scales.
         wander_clip: the clip widens by this share for each unit of the bank's gain, since a level's
             own wandering is not noise.
         start_gain: each expert's at a new start.
-        overlap_rate: per row.
         least_shift: in the new scale. A restart that moves the level by less was a change of the
             noise, and is not reported as a shift.
         rows_after_gap: after a gap longer than the patience, so many far rows are a new level.
@@ -98,15 +76,13 @@ class Level:
     bank: Bank = Bank()
     skew: Skew = Skew()
     clip: Scalar = 1.3
-    wide_clip: Scalar = 0.7
     wander_clip: Scalar = 0.5
     start_gain: Scalar = 0.2
-    overlap_rate: Scalar = 0.01
     least_shift: Scalar = 1.5
     rows_after_gap: Scalar = 3.0
 
     def init(self, like: jax.Array | None = None) -> LevelState:
-        """Start a scalar level with no estimate, or one that is ``like`` until the first row."""
+        """Start a level with no estimate, or one that is ``like`` until the first row."""
         estimate = jnp.full((), jnp.nan, float) if like is None else like
         center = _known(estimate)
         return LevelState(
@@ -114,7 +90,6 @@ class Level:
             self.gate.init(center.dtype),
             self.skew.init(center),
             window.empty(center),
-            jnp.ones((), center.dtype),
             estimate,
         )
 
@@ -154,14 +129,13 @@ class Level:
         self, state: LevelState, value: jax.Array, raw: RawValue | None = None
     ) -> tuple[LevelState, LevelInfo]:
         repeated, zero = raw or (False, False)
-        present, value = jnp.any(jnp.isfinite(value)), _finite_or_nan(value)
-        size = size_of(_known(state.bank.center - value))
-        change = jnp.where(repeated, 0, size_of(_known(value - state.window[0])))
+        present, value = jnp.isfinite(value), _finite_or_nan(value)
+        size = jnp.abs(_known(state.bank.center - value))
+        change = jnp.where(repeated, 0, jnp.abs(_known(value - state.window[0])))
         gate, decision = self.gate.update(state.gate, size, change, state.bank.rate, zero)
         learns, restarts = present & decision.learn, present & decision.restart
 
-        learned = self._learned(state, value, size, gate.age)
-        bank, skew, overlap = select(learns, learned, (state.bank, state.skew, state.overlap))
+        bank, skew = select(learns, self._learned(state, value), (state.bank, state.skew))
         recent = window.push(state.window, value)
         gate, recent = select(present, (gate, recent), (state.gate, state.window))
 
@@ -169,7 +143,7 @@ class Level:
         center, scale = rarely(restarts, lambda: self._fit(state, recent, decision.rows), before)
         fresh = self.bank.init(center, self.start_gain), self.gate.restarted(gate, scale)
         bank, gate = select(restarts, fresh, (bank, gate))
-        has_moved = size_of(center - state.bank.center) > self.least_shift * scale
+        has_moved = jnp.abs(center - state.bank.center) > self.least_shift * scale
         shift = restarts & decision.persisted & has_moved
 
         first_scale = zero & ~restarts & (state.gate.scale == 0) & (gate.scale > 0)
@@ -183,25 +157,18 @@ class Level:
         info = LevelInfo(
             state.estimate, state.gate.scale, estimate, shift, 1 / rate, learns, restarts
         )
-        return LevelState(bank, gate, skew, recent, overlap, estimate), info
+        return LevelState(bank, gate, skew, recent, estimate), info
 
-    def _learned(
-        self, state: LevelState, value: jax.Array, size: jax.Array, age: jax.Array
-    ) -> tuple[BankState, SkewState, jax.Array]:
-        """The bank, the skew and the overlap, after a value whose residual has that size."""
+    def _learned(self, state: LevelState, value: jax.Array) -> tuple[BankState, SkewState]:
         bank, gate = state.bank, state.gate
         residual = _known(bank.center - value)
-        corner = self.wide_clip + (self.clip - self.wide_clip) * state.overlap
-        residuals = jnp.where(jnp.isnan(value)[None], 0, residual[None] + bank.offsets)
-        # Noise in more directions makes one row stronger evidence of which expert is right.
-        losses = huber(gate.in_scales(jax.vmap(size_of)(residuals)), corner) / state.overlap
-        clip_norm = corner * gate.scale * (1 + bank.gain * self.wander_clip)
-        cut_off = residual * (1 - corner / jnp.maximum(gate.in_scales(size), corner))
-        rate, previous = warm_rate(self.overlap_rate, age / 2 + 1), bank.center - state.window[0]
+        residuals = residual + bank.offsets
+        losses = huber(gate.in_scales(jnp.abs(residuals)), self.clip)
+        clip_norm = self.clip * gate.scale * (1 + bank.gain * self.wander_clip)
+        kept = self.clip / jnp.maximum(gate.in_scales(jnp.abs(residual)), self.clip)
         return (
             self.bank.update(bank, residuals, losses, clip_norm),
-            self.skew.update(state.skew, cut_off, gate.scale),
-            overlap_after(state.overlap, rate, residual, _known(previous)),
+            self.skew.update(state.skew, residual * (1 - kept), gate.scale),
         )
 
     def _fit(
@@ -210,9 +177,7 @@ class Level:
         """The centre and the scale of a new start, from the median of the newest rows."""
         rows = window.newest(recent, count)
         median = window.median(rows)
-        distances = jax.vmap(size_of)(_known(rows - median[None]))
-        filled = jnp.any(~jnp.isnan(rows.reshape(window.ROWS, -1)), axis=1)
-        scale = self.gate.scale_of(jnp.where(filled, distances, jnp.nan))
+        scale = self.gate.scale_of(jnp.abs(rows - median))
         return jnp.where(jnp.isnan(median), state.bank.center, median), scale
 
     def _dropped_events(self, state: LevelState, gate: GateState, change: jax.Array) -> jax.Array:

@@ -44,7 +44,10 @@ class Method:
 
     def __post_init__(self) -> None:
         if not (self.projection is None or callable(self.projection)):
-            raise TypeError("projection must be a function of the parameters, such as a Ball")
+            raise TypeError(
+                f"projection must be a function such as a Ball, got {self.projection!r}; "
+                "give `patience` by name"
+            )
         if self.clip_norm is not None:
             require_positive("clip_norm", self.clip_norm)
         require_patience(self.patience)

@@ -57,7 +57,7 @@ class SelfTuning:
 
     >>> import clipsgd_jax as cs
     >>> estimator = SelfTuning(cs.losses.mean)
-    >>> state, info = cs.run(estimator, estimator.init(0.0), jnp.full(100, 5000.0))
+    >>> state, info = cs.run(estimator, estimator.init(0.0), jnp.full(200, 5000.0))
     >>> round(float(state.params))
     5000
     """
