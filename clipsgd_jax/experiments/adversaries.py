@@ -16,6 +16,10 @@ ALPHA = 0.6
 """The α that the figure shows, which is the best one without corruption."""
 SIZES = {"huge": 1000.0, "moderate": 6 * SIGMA}
 """How far away a corrupted sample is."""
+RADIUS = 3.0
+"""Of the guarded estimator's ball. The truth stays within half of it."""
+GRADIENT_BOUND = 1.5 * RADIUS
+GUARD_LEVEL = 2 * GRADIENT_BOUND
 
 RATE, LEVEL = cs.schedules.DoublingRate(ALPHA), cs.schedules.DoublingClip()
 _OUTLIER = cs.streams.Constant(1.0)
@@ -35,6 +39,10 @@ METHODS: dict[str, dict[str, Any]] = {
     },
     "tightly_clipped": {"label": "clipped, λ = σ", "color": style.SKY},
     "self_tuning": {"label": "self-tuning", "color": _COLORS["self_tuning"]},
+    "guarded": {
+        "label": f"self-tuning, in a ball of radius {RADIUS:g}, λ = {GUARD_LEVEL:g}",
+        "color": style.ORANGE,
+    },
 }
 RULES: dict[str, dict[str, Any]] = {
     "fixed_beta": {"color": _COLORS["clipped_sgd"]},
@@ -47,35 +55,50 @@ RULES: dict[str, dict[str, Any]] = {
 }
 
 
-def _sweep(estimators: Any, adversary: Any, sizes: list[float], grid: dict[Any, Any]) -> np.ndarray:
-    """Regret by estimator, size, budget, the grid's axes and seed."""
+def _sweep(estimators: Any, adversary: Any, sizes: list[float], grid: dict[Any, Any]) -> Any:
+    """The results by estimator, size, budget, the grid's axes and seed."""
     noise = cs.streams.Radial(cs.streams.Pareto(3.0, SIGMA))
     stream = cs.streams.Mean(DIMENSION, cs.streams.PowerWalk(0.5, ROWS), noise)
     sized: dict[str, Any] = {"value": np.divide(sizes, DIMENSION**0.5)}
     grid = ({"size": sizes} if hasattr(adversary, "size") else sized) | {"budget": BUDGETS} | grid
-    return cs.sweep(estimators, stream, grid, steps=ROWS, seeds=SEEDS, adversary=adversary).regret
+    return cs.sweep(estimators, stream, grid, steps=ROWS, seeds=SEEDS, adversary=adversary)
+
+
+def _bound(path_length: float, budget: int) -> np.ndarray:
+    return cs.theory.self_tuning_bound(
+        horizon=ROWS,
+        clip_norm=GUARD_LEVEL,
+        diameter=2 * RADIUS,
+        gradient_bound=GRADIENT_BOUND,
+        total_variance=SIGMA**2,
+        path_length=path_length,
+        corruptions=budget,
+    )
 
 
 def measure(progress: tables.Report | None = None) -> tuple[list[tables.Row], list[tables.Row]]:
     """Return each method's regret, and each rule's best α against huge outliers, seed by seed."""
     fixed = [cs.ClippedSGD(cs.losses.mean, RATE, level) for level in (np.inf, LEVEL, SIGMA)]
-    methods = dict(zip(METHODS, [*fixed, cs.SelfTuning(cs.losses.mean)], strict=True))
+    guarded = cs.SelfTuning(cs.losses.mean, cs.projections.Ball(RADIUS), GUARD_LEVEL)
+    methods = dict(zip(METHODS, [*fixed, cs.SelfTuning(cs.losses.mean), guarded], strict=True))
     tied = cs.theory.theorem_5_1(alpha=ALPHA, horizon=ROWS, gradient_bound=3.0)
     rules = dict(zip(RULES, [methods["clipped_sgd"], tied], strict=True))
     names = "fixed_beta.estimator.learning_rate.alpha", "theorem_5_1.constants.alpha"
     alphas = {names: np.column_stack([ALPHAS, ALPHAS])}
     regrets, best = [], []
     for name, (_, adversary) in tables.counted(list(ADVERSARIES.items()), progress):
-        found = _sweep(methods, adversary, list(SIZES.values()), {})
+        result = _sweep(methods, adversary, list(SIZES.values()), {})
+        found, path_length = result.regret, result.path_length.max()
         regrets += [
             {"adversary": name, "corruptions": budget, "method": method}
             | tables.spread(regret)
-            | {"outliers": size}
+            | {"outliers": size, "largest": regret.max()}
+            | ({"bound": _bound(path_length, budget)} if method == "guarded" else {})
             for method, by_size in zip(METHODS, found, strict=True)
             for size, by_budget in zip(SIZES, by_size, strict=True)
             for budget, regret in zip(BUDGETS, by_budget, strict=True)
         ]
-        found = _sweep(rules, adversary, [SIZES["huge"]], alphas)[:, 0]
+        found = _sweep(rules, adversary, [SIZES["huge"]], alphas).regret[:, 0]
         best += [
             {"adversary": name, "corruptions": budget}
             | tables.spread(ALPHAS[regret.argmin(axis=0)])
@@ -97,6 +120,11 @@ def plot(out: Path) -> Path:
                 for method, look in METHODS.items():
                     rows = regrets.where(adversary=name, method=method, outliers=size)
                     tables.band(axes, rows, "corruptions", **look)
+                axes.plot(
+                    rows["corruptions"], rows["bound"], ":", color=style.ORANGE, label="its bound"
+                )
+                most = GRADIENT_BOUND * ROWS
+                axes.axhline(most, color=style.GREY, lw=1, label="the most in that ball")
                 axes.set_yscale("log")
             for rule, look in RULES.items():
                 tables.band(lower, best.where(adversary=name, rule=rule), "corruptions", **look)
@@ -107,7 +135,7 @@ def plot(out: Path) -> Path:
             axes.set_ylabel(f"regret, with outliers at {distance / SIGMA:.0f}σ")
         panels[-1, 0].set_ylabel(f"best α, with\noutliers at {SIZES['huge'] / SIGMA:.0f}σ")
         lines = upper[0].get_legend_handles_labels()[0] + lower.get_legend_handles_labels()[0]
-        canvas.legend(handles=lines, loc="outside lower center", ncols=len(lines))
+        canvas.legend(handles=lines, loc="outside lower center", ncols=5)
         canvas.suptitle(
             f"The paper's mean stream with σ² = 5, κ = 0.5, d = {DIMENSION}, T = {ROWS:,}; "
             f"median and 5–95% of {SEEDS} seeds"

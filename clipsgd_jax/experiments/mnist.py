@@ -21,9 +21,7 @@ ALPHAS = np.arange(11) / 10
 CONVEXITIES = (1.0, 0.1, 0.01)  # The paper does not state m.
 SEEDS = 5
 HIDDEN = 512
-# The self-tuning estimator carries a network per expert, and its steps do not factor. It runs for
-# one seed on a narrower network, where the α grid is run again to compare like with like.
-NARROW = 48
+NARROW = 48  # A second network, on which every method does better.
 
 
 class DigitStream(NamedTuple):
@@ -74,13 +72,21 @@ def _precisions(
         rate = cs.schedules.DoublingRate(alpha, convexity)
         estimator = cs.ClippedSGD(cs.models.autoencoder, rate, 5.0)
         scores = blocked_autoencoder.score(estimator, params, stream.images)
-    return [average_precision(stream.anomalous, each) for each in (scores.before, scores.after)]
+    precisions = [
+        average_precision(stream.anomalous, each) for each in (scores.before, scores.after)
+    ]
+    return [*precisions, float(np.mean(np.asarray(scores.before)[~stream.anomalous]))]
 
 
 def measure(streams: list[DigitStream], progress: tables.Report | None = None) -> list[tables.Row]:
-    """Average precision for each setting. A seed draws both the stream and the first weights."""
+    """Each setting's average precision, and its mean loss on an inlier before learning it.
+
+    A seed draws both the stream and the first weights.
+    """
     seeds = range(len(streams))
-    jobs: list[tuple[Any, ...]] = [(0, NARROW, None, None)]
+    # Self-tuning's steps do not factor into blocks, so the wide network gets one seed.
+    jobs: list[tuple[Any, ...]] = [(0, HIDDEN, None, None)]
+    jobs += itertools.product(seeds, [NARROW], [None], [None])
     jobs += itertools.product(seeds, [HIDDEN], CONVEXITIES, ALPHAS)
     jobs += itertools.product(seeds, [NARROW], CONVEXITIES[:1], ALPHAS)
     found: dict[tuple[Any, ...], list[list[float]]] = {}
@@ -92,9 +98,9 @@ def measure(streams: list[DigitStream], progress: tables.Report | None = None) -
         {"method": "self_tuning" if alpha is None else "clipped_sgd", "hidden": hidden}
         | {"alpha": alpha, "scored": scored, "seeds": len(values)}
         | tables.spread(values)
-        | {"m": convexity}
-        for (hidden, convexity, alpha), pairs in found.items()
-        for scored, values in zip(("before", "after"), np.transpose(pairs), strict=True)
+        | {"m": convexity, "inlier_loss": np.median(results, axis=0)[-1]}
+        for (hidden, convexity, alpha), results in found.items()
+        for scored, values in zip(("before", "after"), np.transpose(results)[:2], strict=True)
     ]
     shares = [stream.anomalous.mean() for stream in streams]
     return [*rows, {"method": "share_of_anomalies", "seeds": len(shares)} | tables.spread(shares)]
@@ -114,7 +120,7 @@ def plot(out: Path) -> Path:
                 look = {"color": colors["clipped_sgd"], "linestyle": dashes, "label": label}
                 tables.band(axes, rows.where(m=convexity), "alpha", **look)
                 for value in rows.where(method="self_tuning")["median"]:
-                    label = f"self-tuning, scored {scored} (one seed)"
+                    label = f"self-tuning, scored {scored} (one seed on the wide network)"
                     axes.axhline(value, color=colors["self_tuning"], linestyle=dashes, label=label)
             axes.axhline(share, color=colors["trivial"], linestyle="--", label="share of anomalies")
             network = "The paper's network" if hidden == HIDDEN else "A narrower one"

@@ -3,6 +3,7 @@
 The task is a mean in four dimensions, in a ball of radius 2, started one unit from the truth. A
 rule meets a still truth, a drift and a corruption. The last two grow as T^(e − 0.1), where e is
 the tolerance that the paper prints for the rule. Corollary 4.6 allows neither, and needs no ball.
+Self-tuning meets a drift and a corruption that no rule for heavy tails tolerates.
 """
 
 import dataclasses
@@ -23,6 +24,9 @@ DIMENSION, RADIUS, GRADIENT_BOUND, MARGIN = 4, 2.0, 3.0, 0.1
 START = np.eye(DIMENSION)[0]
 VARIANCE = {"total_variance": 1.0, "largest_variance": 1 / DIMENSION}
 SCENARIOS = ("stationary", "drift", "corruption")
+SELF_TUNING_CASES = {"stationary": 0.0, "drift": 0.5, "fast drift": 0.8, "corruption": 0.5}
+"""The exponent of Φ or of Λ in each."""
+GUARDED, UNGUARDED = "Self-tuning with a ball and λ", "Self-tuning with no settings"
 
 
 class Rule(NamedTuple):
@@ -127,6 +131,39 @@ def _measure_family(sub_gaussian: bool, horizon: int, runs: Runs) -> None:
         runs.setdefault((rule.name, scenario), []).append((row, result.regret[index]))
 
 
+def _measure_self_tuning(horizon: int, runs: Runs) -> None:
+    level, settings = 2 * GRADIENT_BOUND * horizon**0.25, []
+    for scenario, growth in SELF_TUNING_CASES.items():
+        budget = round(horizon**growth) * (scenario == "corruption")
+        period = 4 * horizon / horizon**growth
+        settings.append((float("drift" in scenario), period, budget, horizon // max(budget, 1)))
+    guarded = cs.SelfTuning(cs.losses.mean, cs.projections.Ball(RADIUS), level)
+    result = cs.sweep(
+        {"guarded": guarded, "unguarded": cs.SelfTuning(cs.losses.mean)},
+        _stream(sub_gaussian=False),
+        {("amplitude", "drift.period", "budget", "adversary.period"): settings},
+        steps=horizon,
+        seeds=SEEDS,
+        adversary=cs.adversaries.AlongError(0),
+        params=START,
+    )
+    for index, (scenario, setting) in enumerate(zip(SELF_TUNING_CASES, settings, strict=True)):
+        row: dict[str, Any] = {"horizon": horizon, "corruptions": setting[2]}
+        row["path_length"] = float(result.path_length[0, index, 0])
+        known = {"clip_norm": level, "diameter": 2 * RADIUS, "gradient_bound": GRADIENT_BOUND}
+        bound = cs.theory.self_tuning_bound(**row, **known, total_variance=1.0)
+        cases = (GUARDED, row | {"bound_proved": bound}), (UNGUARDED, row)
+        for (name, each), regret in zip(cases, result.regret[:, index], strict=True):
+            runs.setdefault((name, scenario), []).append((each, regret))
+
+
+def _self_tuning_claim(name: str, scenario: str) -> dict[str, float]:
+    """The exponent in the theorem, which needs the guard."""
+    growth = SELF_TUNING_CASES[scenario]
+    proved = 5 / 8 + growth / 2 if scenario == "corruption" else 3 / 4 + growth / 4
+    return {"growth": growth} | ({"predicted": proved} if name == GUARDED else {})
+
+
 def _measure_corollary_4_6(runs: Runs) -> None:
     """The repaired rule does not know the horizon, so one long run serves for all."""
     stream = dataclasses.replace(_stream(True), drift=None)
@@ -148,6 +185,8 @@ def measure(progress: tables.Report | None = None) -> tuple[list[tables.Row], li
         _measure_family(True, horizon, runs)
         _measure_family(False, horizon, runs)
     _measure_corollary_4_6(runs)
+    for horizon in HORIZONS:
+        _measure_self_tuning(horizon, runs)
     regrets, exponents, rules = [], [], {rule.name: rule for rule in RULES}
     for (name, scenario), results in runs.items():
         case = {"rule": name, "scenario": scenario}
@@ -158,6 +197,8 @@ def measure(progress: tables.Report | None = None) -> tuple[list[tables.Row], li
         if rule := rules.get(name):
             claim = {"alpha": rule.alpha, "growth": rule.growth(scenario)}
             claim["predicted"] = rule.predicted(scenario)
+        elif name in (GUARDED, UNGUARDED):
+            claim = _self_tuning_claim(name, scenario)
         if (name, scenario) == ("Corollary 4.8", "drift"):  # It prints T^(1/3)·Φ + T^(2/3).
             claim["misprinted"] = max(1 / 3 + claim["growth"], 2 / 3)
         exponents.append(case | claim | tables.spread(slopes))
@@ -169,18 +210,20 @@ _READINGS = [
     ("predicted", "Corollary 18.3", "-"),
 ]
 _COLORS = {"drift": style.ORANGE, "corruption": style.SKY, "printed": style.ORANGE}
+_COLORS["fast drift"] = style.METHOD_COLORS["plain_sgd"]
 
 
 def _draw_scenario(axes: Any, rows: tables.Table, fit: tables.Row) -> None:
     scenario, horizons = fit["scenario"], rows["horizon"]
     color = _COLORS.get(scenario, style.METHOD_COLORS["clipped_sgd"])
-    grows = {"drift": "Φ", "corruption": "Λ"}.get(scenario)
+    grows = {"drift": "Φ", "fast drift": "Φ", "corruption": "Λ"}.get(scenario)
     label = f"{grows} ∝ $T^{{{fit['growth']:.2f}}}$" if grows else scenario
     label += f": fitted {fit['median']:.2f}"
     misprinted = not np.isnan(fit["misprinted"])
-    label += "" if misprinted else f", predicted {fit['predicted']:.2f}"
+    if not (misprinted or np.isnan(fit["predicted"])):
+        label += f", predicted {fit['predicted']:.2f}"
     tables.band(axes, rows, "horizon", color=color, label=label)
-    for form, dashes in (("printed", "--"), ("repaired", ":")):
+    for form, dashes in (("printed", "--"), ("repaired", ":"), ("proved", ":")):
         axes.plot(horizons, rows[f"bound_{form}"], dashes, color=color, lw=1.1)
     for column, source, dashes in _READINGS * misprinted:
         line = rows["median"][-FITTED] * (horizons[-FITTED:] / horizons[-FITTED]) ** fit[column]
@@ -191,7 +234,7 @@ def _draw_scenario(axes: Any, rows: tables.Table, fit: tables.Row) -> None:
 def plot(out: Path) -> Path:
     regrets, exponents = (tables.read(out / f"{name}.csv") for name in ("rates", "rate_exponents"))
     path = out / "rates.png"
-    with style.figure(path, 2, 3, size=(13, 9), sharey=True) as (canvas, panels):
+    with style.figure(path, 2, 4, size=(17, 9), sharey=True) as (canvas, panels):
         for axes, name in zip(panels.ravel(), exponents.distinct("rule"), strict=True):
             fits = exponents.where(rule=name)
             for index, scenario in enumerate(fits["scenario"]):
@@ -208,7 +251,7 @@ def plot(out: Path) -> Path:
         key = {
             f"median and 5–95% of {SEEDS} seeds": "o-",
             "bound as printed (Eq. 8 or 41), δ = 0.05": "--",
-            "bound as repaired": ":",
+            "bound as repaired, or our own": ":",
             "3T, which no estimate in the ball exceeds": "-",
         }
         lines = [axes.plot([], [], dashes, color=style.GREY)[0] for dashes in key.values()]

@@ -20,6 +20,7 @@ _HOMES = {
     "SeriesState": "estimators.of_series",
     "ModelState": "estimators.of_models",
     "CopiesState": "estimators.tuning.copies",
+    "EventsState": "estimators.tuning.events",
     "FloorState": "estimators.tuning.stride",
     "GuardState": "estimators.tuning.guard",
     "MethodState": "estimators.tuning.method",

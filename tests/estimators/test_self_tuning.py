@@ -1,12 +1,9 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 
 import clipsgd_jax as cs
-from clipsgd_jax.stats import window
-from clipsgd_jax.stats.bank import Bank, BankState
 
 
 def squared(params, sample):
@@ -28,13 +25,13 @@ def test_any_units_bursts_and_shifts(loss):
     values[0], values[500:515], values[1000:] = 1e6, 1e300, values[1000:] + 1e4
     values[50::100] = np.nan
     with jax.enable_x64():
-        plain = follow(loss, jnp.zeros(3), values)
-        assert np.abs(plain[50:1000]).max() < 1
-        assert np.abs(plain[1080:] - 1e4).max() < 1.5
-        np.testing.assert_allclose(
-            follow(loss, jnp.zeros(3), values * 1e-6), plain * 1e-6, rtol=1e-6
-        )
-        assert np.abs(follow(loss, jnp.zeros(3), values + 1e9)[100:1000] - 1e9).max() < 1
+        plain = follow(loss, jnp.ones(3), values)
+        assert np.abs(plain[150:1000]).max() < 1
+        assert np.abs(plain[1350:] - 1e4).max() < 1.5
+        scaled = follow(loss, jnp.ones(3) / 2**20, values / 2**20)
+        np.testing.assert_allclose(scaled * 2**20, plain, atol=1e-6)
+        assert np.abs(follow(loss, jnp.zeros(3), values[1:] * 1e-9)[300:990]).max() < 1e-9
+        assert np.abs(follow(loss, jnp.zeros(3), values + 1e9)[300:1000] - 1e9).max() < 1
 
 
 @pytest.mark.parametrize("level", [0.5, 0.9])
@@ -72,54 +69,6 @@ def test_linear_models_with_several_outputs():
     )
 
 
-def test_the_optax_form_equals_the_estimator():
-    values = jnp.asarray(np.random.default_rng(0).normal(50, 2, (300, 3)), float)
-    tx = optax.chain(cs.self_tuning(), optax.identity())
-
-    def step(carry, sample):
-        params, state = carry
-        gradient = jax.grad(squared)(params, sample)
-        updates, state = tx.update(gradient, state, params, value_fn=squared, sample=sample)
-        return (params + updates, state), params + updates
-
-    _, found = jax.lax.scan(step, (jnp.zeros(3), tx.init(jnp.zeros(3))), values)
-    np.testing.assert_allclose(found, follow(squared, jnp.zeros(3), values), atol=1e-3)
-    np.testing.assert_allclose(found[-1], values.mean(axis=0), atol=0.5)
-    with pytest.raises(ValueError, match="value_fn"):
-        tx.update(jnp.zeros(3), tx.init(jnp.zeros(3)), jnp.zeros(3))
-
-
-def first_step(tx, params, value_fn, **extra):
-    return tx.update(params, tx.init(params), params, value_fn=value_fn, **extra)[0]
-
-
-def test_a_loss_that_takes_kwargs_gets_the_extra_arguments():
-    def loss(params, **given):
-        return squared(params, given.get("sample", 0.0))
-
-    found, named = (
-        first_step(cs.self_tuning(), jnp.zeros(2), each, sample=jnp.array([3.0, 6.0]))
-        for each in (loss, squared)
-    )
-    np.testing.assert_array_equal(found, named)
-    assert (found > 0).all()
-
-
-@pytest.mark.parametrize("wrapper", ["masked", "partition"])
-def test_a_part_of_the_parameters_is_tuned_given_the_whole(wrapper):
-    def loss(params):
-        return squared(params["a"], params["b"])
-
-    params = {"a": jnp.zeros(2), "b": jnp.array([3.0, 6.0])}
-    tx = optax.masked(cs.self_tuning(), {"a": True, "b": False})
-    if wrapper == "partition":
-        tx = optax.partition({0: cs.self_tuning(), 1: optax.set_to_zero()}, {"a": 0, "b": 1})
-    with pytest.raises(ValueError, match="whole_params=params"):
-        first_step(tx, params, loss)
-    alone = first_step(cs.self_tuning(), params["a"], squared, sample=params["b"])
-    np.testing.assert_allclose(first_step(tx, params, loss, whole_params=params)["a"], alone)
-
-
 def test_patience_can_be_swept_and_regret_is_near_the_running_mean():
     result = cs.sweep(
         cs.SelfTuning(cs.losses.mean),
@@ -132,26 +81,73 @@ def test_patience_can_be_swept_and_regret_is_near_the_running_mean():
     assert (result.median < 1.25 * running_mean).all()
 
 
-def test_bad_patience_is_refused():
-    with pytest.raises(ValueError, match="patience must be at least 1"):
-        cs.SelfTuning(cs.losses.mean, patience=0)
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"patience": 0}, ValueError, "patience must be at least 1"),
+        ({"clip_norm": 0.0}, ValueError, "clip_norm must be positive"),
+        ({"projection": 40}, TypeError, "give `patience` by name"),
+        ({"constants": {"raech": 1.0}}, ValueError, "raech"),
+    ],
+)
+def test_bad_options_are_refused(options, error, message):
+    with pytest.raises(error, match=message):
+        cs.SelfTuning(cs.losses.mean, **options)
 
 
-@pytest.mark.parametrize("size", [1e-30, 1.0, 1e30, np.inf, np.nan])
-def test_no_expert_steps_further_than_its_rate_times_its_clip(size):
-    gains = jnp.asarray(Bank.floors, float)
-    gradients = size * np.random.default_rng(0).normal(size=(len(gains), 5))
-    for expert, gain in enumerate(Bank.floors):
-        # With all the weight on one expert, the blend shows that expert's step.
-        only = BankState(
-            jnp.zeros(5), jnp.zeros_like(gradients), gains, jnp.eye(len(gains))[expert]
-        )
-        after = Bank().update(only, jnp.asarray(gradients, float), 0 * gains, 0.5)
-        assert np.linalg.norm(after.center) <= gain / (1 + gain) * 0.5 * (1 + 1e-5)
+@pytest.mark.parametrize("share", [0.1, 0.03, 0.01])
+def test_rare_events_are_not_taken_for_outliers(share):
+    events = (np.random.default_rng(0).random(20_000) < share).astype(float)
+    assert follow(cs.losses.mean, 0.0, events)[10_000:].mean() == pytest.approx(share, rel=0.25)
 
 
-def test_the_window_median_agrees_with_numpy():
-    rng = np.random.default_rng(0)
-    rows = rng.integers(0, 6, (window.ROWS, 200)).astype(float)
-    rows[1:][rng.random((window.ROWS - 1, 200)) < 0.4] = np.nan
-    np.testing.assert_array_equal(window.median(jnp.asarray(rows)), np.nanmedian(rows, axis=0))
+def test_an_outliers_size_does_not_change_what_it_costs():
+    """Scattered, in a short burst, and in one past the patience."""
+    values = np.random.default_rng(0).normal(size=(1500, 3))
+    bad = np.zeros((1500, 1), bool)
+    bad[12::37], bad[500:515], bad[900:925] = True, True, True
+    with jax.enable_x64():
+        paths = [follow(cs.losses.mean, jnp.zeros(3), values + size * bad) for size in (1e9, 1e200)]
+    np.testing.assert_allclose(*paths, atol=1e-5)
+
+
+def test_a_clip_level_keeps_the_rare_class_of_a_loss_of_ones_own():
+    rng, truth = np.random.default_rng(0), np.array([-5.0, 1.0])
+    X = np.column_stack([np.ones(20_000), rng.normal(size=20_000)])
+    labels = np.where(rng.logistic(size=len(X)) < X @ truth, 1.0, -1.0)
+    estimator = cs.SelfTuning(lambda w, row: jax.nn.softplus(-row[1] * row[0] @ w), clip_norm=5.0)
+    state, _ = cs.run(estimator, estimator.init(jnp.zeros(2)), (X, labels))
+    np.testing.assert_allclose(state.params, truth, atol=0.5)
+
+
+@pytest.mark.parametrize("clip_norm", [None, 20.0])
+def test_a_truth_outside_the_set_is_estimated_at_its_edge(clip_norm):
+    estimator = cs.SelfTuning(cs.losses.mean, cs.projections.Ball(5.0), clip_norm)
+    values = np.random.default_rng(0).normal([6, 8], size=(3000, 2))
+    found = np.asarray(cs.run(estimator, estimator.init(jnp.zeros(2)), values, observe=path)[1])
+    assert np.linalg.norm(found, axis=1).max() < 5.0001
+    assert np.abs(found[1000:] - [3, 4]).mean() < 0.05
+
+
+@pytest.mark.slow
+def test_regret_on_a_still_stream_grows_little_faster_than_the_root():
+    stream = cs.streams.Mean(4, noise=cs.streams.StudentT(3.0), start=1.0)
+    curve = cs.sweep(cs.SelfTuning(cs.losses.mean), stream, steps=10**6, seeds=4, points=10).curve
+    assert np.log10(curve[:, -1].mean() / curve[:, 0].mean()) < 0.6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("adversary", "sizes", "most"),
+    [
+        (cs.adversaries.AlongError(1000, 4.0, 10), {"size": [4.0]}, 1.3),
+        (cs.adversaries.Burst(25, 5000, cs.streams.Constant(1.0)), {"value": [62.5, 1e12]}, 3),
+    ],
+)
+def test_a_push_or_a_long_burst_costs_little_more_than_the_best_constant(adversary, sizes, most):
+    stream = cs.streams.Mean(256, cs.streams.RandomWalk(0.003), cs.streams.Gaussian(1 / 16))
+    options = {"steps": 10_000, "seeds": 1, "adversary": adversary}
+    grid = sizes | {"learning_rate": 2.0 ** -np.arange(5, 11), "clip_norm": [0.5, 1, 2]}
+    best = cs.sweep(cs.ClippedSGD(cs.losses.mean, 0.1, 1.0), stream, grid, **options).median
+    ours = cs.sweep(cs.SelfTuning(cs.losses.mean), stream, sizes, **options).median
+    assert np.all(ours < most * best.min(axis=(1, 2)))

@@ -9,13 +9,14 @@ import jax.numpy as jnp
 from clipsgd_jax.core.checks import require_positive
 from clipsgd_jax.core.clipping import Difference, Outer, clip, working_dtype
 from clipsgd_jax.core.derivatives import with_finite_derivatives
-from clipsgd_jax.core.projections import Projection
+from clipsgd_jax.core.projections import Box, Projection
 from clipsgd_jax.core.pytree import PyTree, Scalar, component
 from clipsgd_jax.core.schedules import Schedule, value_at
 from clipsgd_jax.core.transformation import Counts
 from clipsgd_jax.estimators import constants
 from clipsgd_jax.estimators.constants import Constants
 from clipsgd_jax.estimators.tuning import guard
+from clipsgd_jax.estimators.tuning.coordinates import Coordinates
 from clipsgd_jax.estimators.tuning.guard import GuardState
 from clipsgd_jax.estimators.tuning.tuner import Knowledge, Tuner, TunerState, largest
 from clipsgd_jax.estimators.tuning.vectors import cast_like, combination, widened
@@ -60,6 +61,9 @@ class Method:
     def _tuner(self, dtype: jnp.dtype) -> Tuner:
         every = constants.completed(self.constants or {}, Tuner())
         tuner = constants.filled(Tuner(), every, patience=self.patience)
+        if not (self.projection is None or isinstance(self.projection, Box)):
+            # Unequal steps, then a Euclidean projection, settle at the wrong point of an edge.
+            tuner = dataclasses.replace(tuner, coordinates=Coordinates(rate=0.0))
         return jax.tree.map(lambda x: x if isinstance(x, float) else jnp.asarray(x, dtype), tuner)
 
     def _inside(self, params: PyTree) -> PyTree:

@@ -21,13 +21,13 @@ class ScreenState(NamedTuple):
     far_run: jax.Array  # About the length of the current run of far rows.
     far_age: jax.Array  # The rows since that run began.
     quiet_run: jax.Array  # The quiet rows since the last one as large as the scale.
-    turned: jax.Array  # One if the last gradient pointed back.
+    mark: jax.Array  # The last sample's, if the loss gives one.
+    changes: jax.Array  # The rows since a sample was a repeat.
 
 
 class Verdict(NamedTuple):
     learn: jax.Array
     persists: jax.Array  # A run of far rows has outlasted the patience.
-    is_noise: jax.Array  # See ``Screen.release``.
 
 
 @component
@@ -53,8 +53,8 @@ class Screen:
         level_rows, reach, chebyshev: as above.
         most_spread: the most that one pair of sizes counts as.
         release: the level falls by at most this factor on a row, and only on one that looks like
-            noise: unclipped, above ``ordinary`` scales, and pointing back where the last did not.
-            So it stays high between the events of a sparse stream.
+            noise: unclipped, above ``ordinary`` scales, pointing back, and with no repeat among the
+            last ``least_changes`` samples. So it stays high between the events of sparse counts.
         far: in scales. A row beyond this, or beyond reach, is far.
         lone: in rows. After so many far rows in succession, the rest are held back.
         run_decay, run_leak: any other row multiplies the run by the first, and takes off the
@@ -74,8 +74,9 @@ class Screen:
     most_spread: Scalar = 6.0
     reach: Scalar = 2.5
     chebyshev: Scalar = 2.0
-    release: Scalar = 0.72
+    release: Scalar = 0.85
     ordinary: Scalar = 0.5
+    least_changes: Scalar = 5.0
     far: Scalar = 6.0
     lone: Scalar = 3.0
     run_decay: Scalar = 0.5
@@ -101,9 +102,17 @@ class Screen:
         return jnp.maximum(state.held, state.scale * jnp.minimum(grown, allowed))
 
     def update(
-        self, state: ScreenState, size: jax.Array, level: jax.Array, turned: jax.Array
+        self,
+        state: ScreenState,
+        size: jax.Array,
+        level: jax.Array,
+        turned: jax.Array,
+        mark: jax.Array | None,
     ) -> tuple[ScreenState, Verdict]:
-        """``turned`` says that the gradient points back, against the recent moves."""
+        """``turned`` says that the gradient points back, against the recent moves.
+
+        An unchanged ``mark`` says that the sample is a repeat, and so shows no noise.
+        """
         rows, beyond = state.rows + 1, size > self.reach * level
         far, alone = beyond | (size > self.far * state.scale), state.far_run < self.lone
         shortened = jnp.maximum(state.far_run * self.run_decay - self.run_leak, 0)
@@ -123,7 +132,11 @@ class Screen:
         # Far rows that point back are the estimate's own overshoot, which must not feed itself.
         factor = jnp.where(persists, jnp.where(turned, 1, self.growth), factor)
 
-        is_noise = turned & (state.turned == 0) & (z > self.ordinary) & (size < level)
+        is_noise = turned & (z > self.ordinary) & (size < level)
+        if mark is not None:
+            mark = jnp.nan_to_num(mark).astype(size.dtype)
+            state = state._replace(mark=mark, changes=(mark != state.mark) * (state.changes + 1))
+            is_noise &= state.changes > self.least_changes
         compared = measured & ~beyond
         apart = jnp.minimum(jnp.abs(jnp.log(per(size, state.last))), self.most_spread)
         spread_rate = (compared & (state.last > 0)) * warm_rate(self.spread_rate, rows)
@@ -137,6 +150,7 @@ class Screen:
             far_run,
             far_age,
             quiet_run,
-            turned.astype(size.dtype),
+            state.mark,
+            state.changes,
         )
-        return after, Verdict(learn, persists, is_noise)
+        return after, Verdict(learn, persists)

@@ -12,9 +12,11 @@ from clipsgd_jax.core.losses import Loss, value_and_gradient
 from clipsgd_jax.core.projections import Projection
 from clipsgd_jax.core.pytree import PyTree, Scalar, as_floats, component
 from clipsgd_jax.core.schedules import Schedule
+from clipsgd_jax.core.sums import total
 from clipsgd_jax.estimators.constants import Constants
 from clipsgd_jax.estimators.tuning.method import Method, MethodState
 from clipsgd_jax.estimators.tuning.tuner import Knowledge
+from clipsgd_jax.estimators.tuning.vectors import widened
 from clipsgd_jax.stats.gate import PATIENCE
 
 
@@ -78,7 +80,9 @@ class SelfTuning:
     def _knowledge(self, gradient: PyTree) -> Knowledge:
         """The library's own losses show their curvature, so the search need not start from afar."""
         if isinstance(gradient, Difference):
-            return Knowledge(stiffness=jnp.ones((), working_dtype(gradient)))
+            one = jnp.ones((), working_dtype(gradient))
+            mark = sum(map(total, jax.tree.leaves(widened(gradient.sample))), 0 * one)
+            return Knowledge(stiffness=one, mark=mark)
         if not isinstance(gradient, Outer):
             return Knowledge()
         features = length(gradient.features).value

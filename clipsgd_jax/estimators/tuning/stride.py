@@ -14,6 +14,7 @@ from clipsgd_jax.stats.running import ema
 
 class SearchState(NamedTuple):
     stride: jax.Array  # In the parameters' units: the gradients' scale over the curvature.
+    longest: jax.Array  # Of all the strides so far.
     age: jax.Array  # In rows. The older the search, the less one row changes the stride.
     agreement: jax.Array  # The recent mean of the gradient's part along the trace, in scales.
 
@@ -53,7 +54,7 @@ class Search:
     def init(self, params: PyTree) -> SearchState:
         norm = length(params).value
         stride = self.first_step * jnp.where(norm > 0, norm, 1)
-        return SearchState(stride, jnp.zeros_like(norm), jnp.zeros_like(norm))
+        return SearchState(stride, *(jnp.zeros_like(norm) for _ in range(3)))
 
     def update(
         self, state: SearchState, slope: jax.Array, along: jax.Array, overlap: jax.Array
@@ -65,7 +66,17 @@ class Search:
         gain = self.gain / (1 + age / self.half_age)
         change = -gain * jnp.clip(slope, -self.most_slope, self.most_slope)
         change = jnp.clip(change, -self.most_change, self.most_change)
-        return SearchState(state.stride * jnp.exp(change), age, agreement)
+        return SearchState(state.stride * jnp.exp(change), state.longest, age, agreement)
+
+    def rescaled(self, state: SearchState, growth: jax.Array, unstable: jax.Array) -> SearchState:
+        """The stride grows with the scale, so the learning rate stays.
+
+        A rate that was learned where the loss is flat would throw the parameters far away when a
+        large gradient returns. So one row at most doubles the longest stride.
+        """
+        longest = jnp.maximum(state.longest, state.stride)
+        stride = jnp.minimum(state.stride * growth, longest * jnp.exp(self.most_change))
+        return state._replace(stride=stride / jnp.where(unstable, self.retreat, 1), longest=longest)
 
 
 class FloorState(NamedTuple):

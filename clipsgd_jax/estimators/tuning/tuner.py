@@ -11,11 +11,12 @@ from clipsgd_jax.core.projections import Projection
 from clipsgd_jax.core.pytree import PyTree, Scalar, component, select
 from clipsgd_jax.estimators.tuning.coordinates import Coordinates
 from clipsgd_jax.estimators.tuning.copies import Copies, CopiesState, rescaled
-from clipsgd_jax.estimators.tuning.screen import Screen, ScreenState, Verdict
+from clipsgd_jax.estimators.tuning.events import Events, EventsState
+from clipsgd_jax.estimators.tuning.screen import Screen, ScreenState
 from clipsgd_jax.estimators.tuning.stride import Floor, FloorState, Search, SearchState
 from clipsgd_jax.estimators.tuning.vectors import combination, dot, entries, product
 from clipsgd_jax.stats.arithmetic import per
-from clipsgd_jax.stats.running import ema, root_mean_square, warm_rate
+from clipsgd_jax.stats.running import ema, warm_rate
 
 _MOST_SCALES = 1e6  # For a gradient, so that its square stays finite in float32.
 _HEADROOM = 1e9  # Sizes and strides stay this far below the largest float.
@@ -24,6 +25,7 @@ _HEADROOM = 1e9  # Sizes and strides stay this far below the largest float.
 class TunerState(NamedTuple):
     scale: jax.Array  # The gradients' root mean square. It is zero until one has not been.
     overlap: jax.Array  # The mean cos² of a gradient and the trace: one over the noise's rank.
+    events: EventsState
     screen: ScreenState
     copies: CopiesState
     search: SearchState
@@ -38,6 +40,7 @@ class Knowledge(NamedTuple):
         stiffness: the root of the loss's curvature, which gives the first stride.
         bound: a size that the gradient cannot pass, and that the screen then judges in its place.
         clip_norm: the user's level.
+        mark: a number that stays the same while the sample does.
 
     With a bound or a level, a rare and large gradient is signal, and the scale stays slow.
     """
@@ -45,6 +48,7 @@ class Knowledge(NamedTuple):
     stiffness: jax.Array | None = None
     bound: jax.Array | None = None
     clip_norm: Scalar | None = None
+    mark: jax.Array | None = None
 
 
 @component
@@ -56,10 +60,9 @@ class Tuner:
         overlap_rate: per row.
         most_overlap: one row's cos² counts as at most this many times the overlap. Beyond that it
             raises ν instead, so a sudden change in many dimensions is not taken as certain at once.
-        slow_rate: per row, for the scale. Its memory is long, so that a rare event keeps its
-            weight. It is at least the screen's scale, and returns to that on rows of plain noise.
     """
 
+    events: Events = Events()
     screen: Screen = Screen()
     copies: Copies = Copies()
     search: Search = Search()
@@ -68,13 +71,13 @@ class Tuner:
     most_evidence: Scalar = 6.0
     overlap_rate: Scalar = 0.02
     most_overlap: Scalar = 9.0
-    slow_rate: Scalar = 0.003
 
     def init(self, params: PyTree) -> TunerState:
         dtype = working_dtype(params)
         return TunerState(
             jnp.zeros((), dtype),
             jnp.ones((), dtype),
+            self.events.init(dtype),
             self.screen.init(jnp.zeros((), dtype)),
             self.copies.init(params, dtype),
             self.search.init(params),
@@ -109,14 +112,14 @@ class Tuner:
         gradient = scale(clipped.gradient, per(per(taken, size), state.scale))
         factors = self.coordinates.factors(state.squares)
         turned = dot(product(factors, gradient), state.copies.trace) > 0
-        screen, verdict = self.screen.update(state.screen, judged, level, turned)
+        screen, verdict = self.screen.update(state.screen, judged, level, turned, known.mark)
 
         confine = _confinement(params, projection, factors)
         is_change = verdict.persists & (screen.rows >= self.screen.warm_up)
         state = state._replace(screen=screen)
         learned, move = self._learned(state, gradient, taken, factors, is_change, confine)
         state = select(verdict.learn, learned, state)
-        state = self._rescaled(state, known, taken, verdict, verdict.persists & turned)
+        state = self._rescaled(state, known, taken, verdict.learn, verdict.persists & turned)
 
         started = clipped.finite & (before.scale + size > 0)
         moves = started & verdict.learn
@@ -178,7 +181,9 @@ class Tuner:
         move = scale(confine(stride, combination((1, -lacking), (move, gradient))), stride)
         floor = self.floor.update(state.floor, move, norm * state.scale, rows)
         search = search._replace(stride=stride)
-        after = TunerState(state.scale, overlap, state.screen, copies, search, floor, squares)
+        after = TunerState(
+            state.scale, overlap, state.events, state.screen, copies, search, floor, squares
+        )
         return after, product(factors, move)
 
     def _rescaled(
@@ -186,20 +191,21 @@ class Tuner:
         state: TunerState,
         known: Knowledge,
         size: jax.Array,
-        verdict: Verdict,
+        learned: jax.Array,
         unstable: jax.Array,
     ) -> TunerState:
-        """Take the new scale. The stride grows with it, so the learning rate stays."""
-        tiny, recent = jnp.finfo(size.dtype).tiny, state.screen.scale
-        rate = verdict.learn * warm_rate(self.slow_rate, state.screen.rows + 1)
-        new = jnp.maximum(root_mean_square(state.scale, size, rate), tiny)
+        """Take the new scale."""
+        tiny, rows = jnp.finfo(size.dtype).tiny, state.screen.rows
+        new = self.events.slow_scale(state.scale, size, learned, rows)
         if known.bound is None and known.clip_norm is None:
-            new = jnp.maximum(new, recent)
-            new = jnp.where(verdict.is_noise, jnp.sqrt(new) * jnp.sqrt(recent), new)
-        growth = per(new, state.scale)
-        stride = state.search.stride * growth / jnp.where(unstable, self.search.retreat, 1)
-        search = state.search._replace(stride=jnp.clip(stride, tiny, largest(size.dtype)))
-        return state._replace(scale=new, copies=rescaled(state.copies, growth), search=search)
+            is_event, quick = learned & (size > state.scale), state.screen.scale
+            events = self.events.update(state.events, is_event, per(size, quick))
+            state, new = state._replace(events=events), self.events.eased(events, new, quick)
+        new = jnp.maximum(new, tiny)
+        search = self.search.rescaled(state.search, per(new, state.scale), unstable)
+        search = search._replace(stride=jnp.clip(search.stride, tiny, largest(size.dtype)))
+        copies = rescaled(state.copies, per(new, state.scale))
+        return state._replace(scale=new, copies=copies, search=search)
 
 
 def largest(dtype: jnp.dtype) -> float:
