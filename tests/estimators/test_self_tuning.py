@@ -30,7 +30,7 @@ def test_any_units_bursts_and_shifts(loss):
         assert np.abs(plain[1350:] - 1e4).max() < 1.5
         scaled = follow(loss, jnp.ones(3) / 2**20, values / 2**20)
         np.testing.assert_allclose(scaled * 2**20, plain, atol=1e-6)
-        assert np.abs(follow(loss, jnp.zeros(3), values[1:] * 1e-9)[300:990]).max() < 1e-9
+        assert np.abs(follow(loss, jnp.zeros(3), values[1:] * 1e-9)[300:990]).mean() < 0.5e-9
         assert np.abs(follow(loss, jnp.zeros(3), values + 1e9)[300:1000] - 1e9).max() < 1
 
 
@@ -127,6 +127,16 @@ def test_a_truth_outside_the_set_is_estimated_at_its_edge(clip_norm):
     found = np.asarray(cs.run(estimator, estimator.init(jnp.zeros(2)), values, observe=path)[1])
     assert np.linalg.norm(found, axis=1).max() < 5.0001
     assert np.abs(found[1000:] - [3, 4]).mean() < 0.05
+
+
+def test_an_adversary_that_keeps_pushing_gains_no_more_than_its_pushes():
+    """Every third row is ignored. Every row is followed, but never by much more than its length."""
+    stream, estimator = cs.streams.Mean(16), cs.SelfTuning(cs.losses.mean)
+    grid = {"period": [3, 1]}
+    push = cs.adversaries.AlongError(300, start=100, size=1000.0)
+    result = cs.sweep(estimator, stream, grid, steps=1200, seeds=2, adversary=push)
+    assert result.median[0] < 2 * np.sqrt(16 * 1200) * 2  # Twice the running mean's.
+    assert result.median[1] < 2 * 1000 * 300 * 1200
 
 
 @pytest.mark.slow

@@ -58,11 +58,13 @@ class Screen:
         far: in scales. A row beyond this, or beyond reach, is far.
         lone: in rows. After so many far rows in succession, the rest are held back.
         run_decay, run_leak: any other row multiplies the run by the first, and takes off the
-            second, in rows. So one ordinary row shortens a long run, but does not end it.
+            second, in rows. So one ordinary row shortens a long run, but does not end it, and
+            an outlier on every third row makes no run.
         warm_up: in rows. Until then the scale may be far too small, so every far row persists.
         scale_rate, spread_rate: per row. A young average is a plain mean.
         most_counted, dropped_counted: in scales: the most that a learned row counts as in the
-            scale, and what a dropped one does, whatever its size.
+            scale, and what a dropped one does, whatever its size. Dropped rows then inflate the
+            scale for good only if they are over 44% of all.
         growth: the scale's factor on each row that persists. It is what a burst just past the
             patience costs, and it follows a real jump of a million scales in 35 rows.
         quiet: in scales. After ``quiet_rows`` rows below it, each divides the scale by ``growth``.
@@ -80,12 +82,12 @@ class Screen:
     far: Scalar = 6.0
     lone: Scalar = 3.0
     run_decay: Scalar = 0.5
-    run_leak: Scalar = 0.1
+    run_leak: Scalar = 0.2
     warm_up: Scalar = 12.0
     scale_rate: Scalar = 0.03
     spread_rate: Scalar = 0.02
     most_counted: Scalar = 8.0
-    dropped_counted: Scalar = 2.0
+    dropped_counted: Scalar = 1.5
     growth: Scalar = 1.5
     quiet: Scalar = 0.25
     quiet_rows: Scalar = 20.0

@@ -60,6 +60,8 @@ class Tuner:
         overlap_rate: per row.
         most_overlap: one row's cos² counts as at most this many times the overlap. Beyond that it
             raises ν instead, so a sudden change in many dimensions is not taken as certain at once.
+        most_rate: where the curvature is known, the stride stops growing once a step goes this
+            share of the way to its own sample's solution.
     """
 
     events: Events = Events()
@@ -71,6 +73,7 @@ class Tuner:
     most_evidence: Scalar = 6.0
     overlap_rate: Scalar = 0.02
     most_overlap: Scalar = 9.0
+    most_rate: Scalar = 1.0
 
     def init(self, params: PyTree) -> TunerState:
         dtype = working_dtype(params)
@@ -117,7 +120,7 @@ class Tuner:
         confine = _confinement(params, projection, factors)
         is_change = verdict.persists & (screen.rows >= self.screen.warm_up)
         state = state._replace(screen=screen)
-        learned, move = self._learned(state, gradient, taken, factors, is_change, confine)
+        learned, move = self._learned(state, gradient, taken, factors, is_change, known, confine)
         state = select(verdict.learn, learned, state)
         state = self._rescaled(state, known, taken, verdict.learn, verdict.persists & turned)
 
@@ -145,6 +148,7 @@ class Tuner:
         size: jax.Array,
         factors: PyTree,
         is_change: jax.Array,
+        known: Knowledge,
         confine: Callable[[jax.Array, PyTree], PyTree],
     ) -> tuple[TunerState, PyTree]:
         """Learn a gradient that is in scales, and whose size is in its own units."""
@@ -168,7 +172,13 @@ class Tuner:
         search, overlap = select(informs, (search, overlap), (state.search, state.overlap))
 
         rate, least = state.copies.rate, self.floor.step(state.floor, state.scale, overlap)
-        stride = jnp.maximum(search.stride, least)
+        stride = search.stride
+        if known.stiffness is not None and known.bound is None:
+            # Gradients that keep their size however far it moves would lengthen steps for ever.
+            most = self.most_rate * per(per(state.scale, known.stiffness), known.stiffness)
+            stride = jnp.minimum(stride, jnp.maximum(state.search.stride, most / rate))
+            least = jnp.zeros_like(least)
+        stride = jnp.maximum(stride, least)
         copies, move = self.copies.update(
             self.copies.weighed(state.copies, scale(gradient, softening), variance),
             gradient,
