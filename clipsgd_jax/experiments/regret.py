@@ -1,6 +1,7 @@
 """The sweeps behind Figures 2 to 4: regret against α on the paper's two streams."""
 
 import dataclasses
+import functools
 import math
 import threading
 from collections.abc import Iterator
@@ -102,7 +103,7 @@ class Setup:
         stream = self._reading_of(panel).stream(task, panel.kappa)
         return float(np.linalg.norm(streams.record(stream, steps=self.steps).truth, axis=1).max())
 
-    def _sweep(
+    def sweep(
         self, task: str, estimator: Any, own: dict[str, Any], grid: dict[Any, Any], **options: Any
     ) -> SweepResult:
         """Sweep over the panels, then ``grid``. ``own`` has settings with a value per panel."""
@@ -124,11 +125,7 @@ class Setup:
         estimator: Any = ClippedSGD(loss, DoublingRate(0.5), DoublingClip())
         own: dict[str, Any] = {}
         if method == "best_beta":
-            grid = {"alpha": ALPHAS, "beta": BETAS}
-            search = self._sweep(task, estimator, {}, grid, seeds=self.search_seeds).median
-            best = np.nanargmin(search.reshape(len(search), -1), axis=1)
-            alphas, betas = np.unravel_index(best, search.shape[1:])
-            own = {"alpha": np.take(ALPHAS, alphas), "beta": np.take(BETAS, betas)}
+            own = _best_exponents(self, task)
         elif method == "baseline":
             estimator = ClippedSGD(loss, InverseTime(), 2 * math.sqrt(self.steps), Ball(1.0))
             own = {"radius": [self._radius(task, panel) for panel in self.panels(task)]}
@@ -137,17 +134,28 @@ class Setup:
         elif method == "idle":  # It never moves, and all seeds share the truth's path.
             estimator, seeds = ClippedSGD(loss, 0.0, 1.0), 1
         grid = {"alpha": ALPHAS} if method == "clipped_sgd" else {}
-        return self._sweep(task, estimator, own, grid, seeds=seeds, progress=progress)
+        return self.sweep(task, estimator, own, grid, seeds=seeds, progress=progress)
+
+
+@functools.cache
+def _best_exponents(setup: Setup, task: str) -> dict[str, np.ndarray]:
+    """Each panel's best α and β."""
+    estimator = ClippedSGD(_LOSSES[task], DoublingRate(0.5), DoublingClip())
+    grid = {"alpha": ALPHAS, "beta": BETAS}
+    search = setup.sweep(task, estimator, {}, grid, seeds=setup.search_seeds).median
+    best = np.nanargmin(search.reshape(len(search), -1), axis=1)
+    alphas, betas = np.unravel_index(best, search.shape[1:])
+    return {"alpha": np.take(ALPHAS, alphas), "beta": np.take(BETAS, betas)}
 
 
 def _curves(
-    task: str, method: str, panels: list[Panel], result: SweepResult
+    setup: Setup, task: str, method: str, result: SweepResult
 ) -> Iterator[tuple[tables.Row, np.ndarray]]:
     for index in np.ndindex(result.regret.shape[:-1]):
-        row = {"task": task} | panels[index[0]]._asdict()
+        row = {"task": task} | setup.panels(task)[index[0]]._asdict()
         row |= {"corruptions": int(result.corruptions[index].max()), "method": method}
         if method == "best_beta":
-            row |= {name: float(result.axes[name][index[0]]) for name in ("alpha", "beta")}
+            row |= {name: each[index[0]] for name, each in _best_exponents(setup, task).items()}
         elif method == "clipped_sgd":
             row["alpha"] = ALPHAS[index[1]]
         elif method == "baseline":  # The paper plots its baseline at α = 1.
@@ -181,7 +189,7 @@ def measure(
     with ThreadPoolExecutor(3) as pool:  # One sweep compiles while another runs.
         results = list(pool.map(run, range(len(jobs))))
     for (task, method), result in zip(jobs, results, strict=True):
-        for row, curve in _curves(task, method, setup.panels(task), result):
+        for row, curve in _curves(setup, task, method, result):
             finals.append(row | tables.spread(curve[:, -1]))
             if _is_drawn_over_time(row):
                 for t, regrets in zip(result.times.tolist(), curve.T, strict=True):
