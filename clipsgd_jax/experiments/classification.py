@@ -118,6 +118,7 @@ def plot(out: Path, name: str, figure: str, title: str) -> Path:
                 (ring,) = axes.plot(*at, "o", color=style.ORANGE, ms=10, mew=1.5, fillstyle="none")
             axes.set(yscale="log", xlabel="α", ylabel="mistakes in all")
             axes.set_title(f"{scaling.capitalize()} features")
+        left.locator_params(axis="x", nbins=5)
         ring.set_label("best α for that m")
         for method, (label, kind, dashes) in RIVALS.items():
             curve, color = curves.where(method=method), style.METHOD_COLORS[kind]
