@@ -87,7 +87,7 @@ def _carried_over(new: MethodState, old: Mapping[str, np.ndarray]) -> MethodStat
     started = np.isfinite(stride) & (stride > 0)
     rows = np.maximum(memory, old.get("gate.age", old.get("seen", 0)))
 
-    def put(value: Any, like: jax.Array) -> np.ndarray:
+    def put(value: Any, like: jax.Array) -> Any:
         """The value wherever the former state had seen enough rows to have one."""
         axes = tuple(range(gain.ndim, max(like.ndim, gain.ndim)))
         chosen = np.where(np.expand_dims(started, axes), np.expand_dims(value, axes), like)
