@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import importlib
+import itertools
 import sys
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from clipsgd_jax.state import former_tuning
+from clipsgd_jax.state.former_names import RETIRED
 
 # Loading imports these alone. A class of any other package must be imported already.
 _OWN_PACKAGES = ("clipsgd_jax", "optax")
@@ -105,6 +107,10 @@ def _build(outline: Any, leaves: list[Any]) -> Any:
         importlib.import_module(module)
     cls = vars(sys.modules[module])[name]
     fields = {field: _build(child, leaves) for field, child in stored.items()}
+    if cls.__name__ == "SeriesState" and module.startswith("clipsgd_jax."):
+        for held, retired in itertools.product(fields.values(), RETIRED):
+            if isinstance(held, dict):
+                held.pop(retired, None)
     if issubclass(cls, tuple) and cls._fields == tuple(fields):  # type: ignore[attr-defined]
         return tuple.__new__(cls, fields.values())
     if [field.name for field in dataclasses.fields(cls)] != list(fields):
@@ -134,6 +140,8 @@ def unpack(path: Path, tree: dict[str, Any], arrays: list[np.ndarray], like: Any
     if like is not None:
         expected = dict(zip(_paths(like), map(np.shape, jax.tree.leaves(like)), strict=True))
         kept = former_tuning.fitted(dict(zip(tree["paths"], leaves, strict=True)), like)
+        retired = tuple(f"[{name!r}]" for name in RETIRED)
+        kept = {k: leaf for k, leaf in kept.items() if k in expected or not k.endswith(retired)}
         found = {name: np.shape(leaf) for name, leaf in kept.items()}
         for name in found | expected:
             if found.get(name) != expected.get(name):

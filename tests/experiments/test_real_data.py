@@ -80,5 +80,5 @@ def test_the_mnist_experiment_at_a_small_size(data_dir, tmp_path, monkeypatch):
     for name, value in {"ROWS": 400, "SEEDS": 1, "HIDDEN": 6, "NARROW": 4}.items():
         monkeypatch.setattr(mnist, name, value)
     table, *figures = mnist.reproduce(tmp_path, data_dir)
-    assert len(table.read_text().splitlines()) == 1 + 2 * (4 * 11 + 1) + 1
+    assert len(table.read_text().splitlines()) == 1 + 2 * (4 * 11 + 2) + 1
     assert all(path.read_bytes().startswith(b"\x89PNG") for path in figures)

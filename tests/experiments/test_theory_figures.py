@@ -19,6 +19,7 @@ def test_rates(tmp_path, monkeypatch):
     shrink(monkeypatch, rates, HORIZONS=(1000, 10_000), FITTED=2, SEEDS=4)
     regrets, exponents = map(tables.read, rates.reproduce(tmp_path)[:2])
     stationary = exponents.where(scenario="stationary")
+    stationary = {name: column[:5] for name, column in stationary.items()}  # The paper's rules.
     assert_allclose(stationary["predicted"], [3 / 4, 2 / 3, 0.55, 8 / 9, 5 / 6], rtol=1e-6)
     # The error is about σ√(η/2) a row, and the start costs 1/η.
     alpha = stationary["alpha"]
@@ -29,6 +30,10 @@ def test_rates(tmp_path, monkeypatch):
     bounded = np.isfinite(regrets["bound_printed"])
     assert bounded.sum() == 26
     assert (regrets["p95"] < regrets["bound_printed"])[bounded].all()
+    guarded = regrets.where(rule=rates.GUARDED)
+    assert len(guarded["p95"]) == 8 and (guarded["p95"] < guarded["bound_proved"]).all()
+    for rule in (rates.GUARDED, rates.UNGUARDED):
+        assert (exponents.where(rule=rule)["median"] < 1).all()
 
 
 def test_dimension(tmp_path, monkeypatch):
@@ -74,6 +79,8 @@ def test_adversaries(tmp_path, monkeypatch):
         assert_allclose(regret("plain_sgd", outliers), 1000 * size, rtol=0.1)
         assert regret("tightly_clipped", outliers) < 2 * 1000 * sigma
     assert_allclose(regret("clipped_sgd", "huge"), 1000 * 2 * 8192**0.25, rtol=0.1)
+    guarded = table.where(method="guarded")
+    assert (guarded["largest"] < guarded["bound"]).all()
     # From an independent implementation: α falls only where it lowers λ too.
     assert_allclose(best.where(rule="theorem_5_1")["median"], [0.6, 0.15], atol=0.051)
     assert np.diff(best.where(rule="fixed_beta")["median"]) >= 0

@@ -30,8 +30,11 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_saved_state_knows_at_once_what_it_had_learned(name):
-    estimator, _, samples, truth, error = CASES[name]
+    estimator, start, samples, truth, error = CASES[name]
     run = jax.jit(cs.run, compiler_options={"xla_backend_optimization_level": 0})
     later = jax.tree.map(lambda rows: rows[CUT:], samples)
-    _, info = run(estimator, cs.load(FOLDER / f"{name}.state"), later)
+    state = cs.load(FOLDER / f"{name}.state")
+    alike = cs.load(FOLDER / f"{name}.state", like=estimator.init(start))
+    jax.tree.map(np.testing.assert_array_equal, state, alike)
+    _, info = run(estimator, state, later)
     assert np.abs(info.expected - truth[CUT:].astype(np.float32)).mean() < error
