@@ -54,6 +54,18 @@ def join_complex(tree: PyTree) -> PyTree:
     return jax.tree.map(join, tree, is_leaf=lambda node: isinstance(node, _Complex))
 
 
+def origin_of(name: str, gradient: PyTree, moving: PyTree, projection: Projection | None) -> PyTree:
+    """Where an optimiser's step starts: only a projection needs the ``trained`` parameters."""
+    if projection is None:
+        return jax.tree.map(jnp.zeros_like, gradient)
+    if moving is None:
+        raise ValueError(
+            f"{name} with a projection needs `params` in update(), "
+            "with the structure of the gradient"
+        )
+    return split_complex(moving)
+
+
 def trained(params: PyTree, gradient: PyTree) -> PyTree:
     """The parameters that have a gradient, or None if the two trees do not correspond.
 
@@ -148,14 +160,7 @@ def clipped_sgd(
         if moving is not None:
             name = "each example's gradient" if per_example else "the gradient"
             require_same_shapes(name, join_complex(gradient), moving)
-        elif projection is not None:
-            raise ValueError(
-                "clipped_sgd with a projection needs `params` in update(), "
-                "with the structure of the gradient"
-            )
-        origin = (
-            jax.tree.map(jnp.zeros_like, gradient) if projection is None else split_complex(moving)
-        )
+        origin = origin_of("clipped_sgd", gradient, moving, projection)
         rate, level = value_at(learning_rate, state.count), value_at(limit, state.count)
         moved, result = clipped_step(origin, gradient, rate, level, project)
         step = join_complex(jax.tree.map(jnp.subtract, moved, origin))

@@ -120,6 +120,7 @@ def plot(out: Path) -> Path:
                 for method, look in METHODS.items():
                     rows = regrets.where(adversary=name, method=method, outliers=size)
                     tables.band(axes, rows, "corruptions", **look)
+                rows = regrets.where(adversary=name, method="guarded", outliers=size)
                 axes.plot(
                     rows["corruptions"], rows["bound"], ":", color=style.ORANGE, label="its bound"
                 )

@@ -3,7 +3,7 @@
 The task is a mean in four dimensions, in a ball of radius 2, started one unit from the truth. A
 rule meets a still truth, a drift and a corruption. The last two grow as T^(e − 0.1), where e is
 the tolerance that the paper prints for the rule. Corollary 4.6 allows neither, and needs no ball.
-Self-tuning meets a drift and a corruption that no rule for heavy tails tolerates.
+Self-tuning has its own cases, with a drift of up to T^0.8.
 """
 
 import dataclasses
@@ -80,21 +80,33 @@ def _stream(sub_gaussian: bool) -> Any:
     )
 
 
-def _setting(rule: Rule, scenario: str, horizon: int) -> dict[str, Any]:
-    """One point of the sweep. A unit sine of period 4T/Φ has a path of about Φ."""
-    tuned, amount = rule.tuned(horizon), horizon ** rule.growth(scenario)
-    # The sub-Gaussian λ is so large that the whole budget would hold the estimate at the edge of
-    # the ball, where regret is linear at every horizon that can be run.
-    share = 0.1 if rule.sub_gaussian else 1
+def _world(scenario: str, horizon: int, amount: float, share: float = 1) -> dict[str, Any]:
+    """The drift or the corruption. A unit sine of period 4T/Φ has a path of about Φ."""
     budget = round(share * amount) if scenario == "corruption" else 0
     return {
-        "learning_rate": float(tuned.learning_rate),
-        "clip_norm": float(tuned.clip_norm),
-        "amplitude": float(scenario == "drift"),
+        "amplitude": float(scenario.endswith("drift")),
         "drift.period": 4 * horizon / amount,
         "budget": budget,
         "adversary.period": horizon // max(budget, 1),
     }
+
+
+def _sweep(estimator: Any, stream: Any, settings: list[dict[str, Any]], horizon: int) -> Any:
+    grid = {tuple(settings[0]): [tuple(setting.values()) for setting in settings]}
+    push = cs.adversaries.AlongError(0)
+    return cs.sweep(
+        estimator, stream, grid, steps=horizon, seeds=SEEDS, adversary=push, params=START
+    )
+
+
+def _setting(rule: Rule, scenario: str, horizon: int) -> dict[str, Any]:
+    """One point of the sweep."""
+    tuned, amount = rule.tuned(horizon), horizon ** rule.growth(scenario)
+    # The sub-Gaussian λ is so large that the whole budget would hold the estimate at the edge of
+    # the ball, where regret is linear at every horizon that can be run.
+    share = 0.1 if rule.sub_gaussian else 1
+    own = {"learning_rate": float(tuned.learning_rate), "clip_norm": float(tuned.clip_norm)}
+    return own | _world(scenario, horizon, amount, share)
 
 
 def _bounds(rule: Rule, setting: dict[str, Any], horizon: int, path_length: float) -> tables.Row:
@@ -115,15 +127,8 @@ Runs = dict[tuple[str, str], list[tuple[tables.Row, np.ndarray]]]
 def _measure_family(sub_gaussian: bool, horizon: int, runs: Runs) -> None:
     cases = [(r, each) for r in RULES if r.sub_gaussian == sub_gaussian for each in r.scenarios]
     settings = [_setting(*case, horizon) for case in cases]
-    result = cs.sweep(
-        cs.ClippedSGD(cs.losses.mean, 1.0, 1.0, cs.projections.Ball(RADIUS)),
-        _stream(sub_gaussian),
-        {tuple(settings[0]): [tuple(setting.values()) for setting in settings]},
-        steps=horizon,
-        seeds=SEEDS,
-        adversary=cs.adversaries.AlongError(0),
-        params=START,
-    )
+    estimator = cs.ClippedSGD(cs.losses.mean, 1.0, 1.0, cs.projections.Ball(RADIUS))
+    result = _sweep(estimator, _stream(sub_gaussian), settings, horizon)
     for index, ((rule, scenario), setting) in enumerate(zip(cases, settings, strict=True)):
         path_length = float(result.path_length[index, 0])
         row = {"horizon": horizon, "path_length": path_length, "corruptions": setting["budget"]}
@@ -132,23 +137,13 @@ def _measure_family(sub_gaussian: bool, horizon: int, runs: Runs) -> None:
 
 
 def _measure_self_tuning(horizon: int, runs: Runs) -> None:
-    level, settings = 2 * GRADIENT_BOUND * horizon**0.25, []
-    for scenario, growth in SELF_TUNING_CASES.items():
-        budget = round(horizon**growth) * (scenario == "corruption")
-        period = 4 * horizon / horizon**growth
-        settings.append((float("drift" in scenario), period, budget, horizon // max(budget, 1)))
+    level = 2 * GRADIENT_BOUND * horizon**0.25
+    settings = [_world(name, horizon, horizon**each) for name, each in SELF_TUNING_CASES.items()]
     guarded = cs.SelfTuning(cs.losses.mean, cs.projections.Ball(RADIUS), level)
-    result = cs.sweep(
-        {"guarded": guarded, "unguarded": cs.SelfTuning(cs.losses.mean)},
-        _stream(sub_gaussian=False),
-        {("amplitude", "drift.period", "budget", "adversary.period"): settings},
-        steps=horizon,
-        seeds=SEEDS,
-        adversary=cs.adversaries.AlongError(0),
-        params=START,
-    )
+    both = {"guarded": guarded, "unguarded": cs.SelfTuning(cs.losses.mean)}
+    result = _sweep(both, _stream(sub_gaussian=False), settings, horizon)
     for index, (scenario, setting) in enumerate(zip(SELF_TUNING_CASES, settings, strict=True)):
-        row: dict[str, Any] = {"horizon": horizon, "corruptions": setting[2]}
+        row: dict[str, Any] = {"horizon": horizon, "corruptions": setting["budget"]}
         row["path_length"] = float(result.path_length[0, index, 0])
         known = {"clip_norm": level, "diameter": 2 * RADIUS, "gradient_bound": GRADIENT_BOUND}
         bound = cs.theory.self_tuning_bound(**row, **known, total_variance=1.0)

@@ -41,7 +41,7 @@ class Method:
     projection: Projection | None
     clip_norm: Scalar | Schedule | None
     patience: Scalar
-    constants: Constants | None = dataclasses.field(default=None)
+    constants: Constants | None = None
 
     def __post_init__(self) -> None:
         if not (self.projection is None or callable(self.projection)):

@@ -32,7 +32,7 @@ class Verdict(NamedTuple):
 
 @component
 class Screen:
-    """Judges a gradient by its size alone. The rules are our own.
+    """Judges a gradient by its size, and by whether it points back. The rules are our own.
 
     With a scale s, a memory of n rows, and gradients that span 1/overlap directions::
 

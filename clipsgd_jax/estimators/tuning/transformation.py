@@ -11,11 +11,11 @@ from clipsgd_jax.core.checks import require_same_shapes
 from clipsgd_jax.core.projections import Projection
 from clipsgd_jax.core.pytree import PyTree, Scalar
 from clipsgd_jax.core.schedules import Schedule
-from clipsgd_jax.core.transformation import join_complex, split_complex, trained
+from clipsgd_jax.core.transformation import join_complex, origin_of, split_complex, trained
 from clipsgd_jax.estimators.constants import Constants
 from clipsgd_jax.estimators.tuning.method import Method, MethodState
 from clipsgd_jax.estimators.tuning.tuner import Knowledge
-from clipsgd_jax.estimators.tuning.vectors import difference, zeros
+from clipsgd_jax.estimators.tuning.vectors import difference
 from clipsgd_jax.stats.gate import PATIENCE
 
 
@@ -68,14 +68,8 @@ def self_tuning(
                 flat, state = update(flat, state)
                 return unravel(flat), state
         gradient = split_complex(updates)
-        origin = zeros(gradient)
-        if projection is not None:
-            if params is None or (moving := trained(params, updates)) is None:
-                raise ValueError(
-                    "self_tuning with a projection needs `params` in update(), "
-                    "with the structure of the gradient"
-                )
-            origin = split_complex(moving)
+        moving = None if params is None else trained(params, updates)
+        origin = origin_of("self_tuning", gradient, moving, projection)
         require_same_shapes("the gradient", gradient, squares)
         inner, moved, _ = method.step(state.inner, gradient, origin, Knowledge())
         return join_complex(difference(moved, origin)), TunedState(inner.memory, inner)

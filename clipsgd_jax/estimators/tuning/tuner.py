@@ -93,8 +93,8 @@ class Tuner:
         state: TunerState,
         clipped: Clipped,
         known: Knowledge,
-        params: PyTree = None,
-        projection: Projection | None = None,
+        params: PyTree,
+        projection: Projection | None,
     ) -> tuple[TunerState, PyTree, jax.Array]:
         """Return the next state, the move, and whether the gradient was learned.
 
@@ -171,13 +171,13 @@ class Tuner:
         informs = (product_ != 0) & ~is_change
         search, overlap = select(informs, (search, overlap), (state.search, state.overlap))
 
-        rate, least = state.copies.rate, self.floor.step(state.floor, state.scale, overlap)
-        stride = search.stride
-        if known.stiffness is not None and known.bound is None:
+        rate, stride = state.copies.rate, search.stride
+        has_floor = known.stiffness is None or known.bound is not None
+        least = self.floor.step(state.floor, state.scale, overlap) if has_floor else 0.0
+        if known.stiffness is not None and not has_floor:
             # Gradients that keep their size however far it moves would lengthen steps for ever.
             most = self.most_rate * per(per(state.scale, known.stiffness), known.stiffness)
             stride = jnp.minimum(stride, jnp.maximum(state.search.stride, most / rate))
-            least = jnp.zeros_like(least)
         stride = jnp.maximum(stride, least)
         copies, move = self.copies.update(
             self.copies.weighed(state.copies, scale(gradient, softening), variance),
@@ -189,11 +189,11 @@ class Tuner:
         )
         lacking = jnp.maximum(per(least, stride) - rate, 0)
         move = scale(confine(stride, combination((1, -lacking), (move, gradient))), stride)
-        floor = self.floor.update(state.floor, move, norm * state.scale, rows)
+        if has_floor:
+            floor = self.floor.update(state.floor, move, norm * state.scale, rows)
+            state = state._replace(floor=floor)
         search = search._replace(stride=stride)
-        after = TunerState(
-            state.scale, overlap, state.events, state.screen, copies, search, floor, squares
-        )
+        after = state._replace(overlap=overlap, copies=copies, search=search, squares=squares)
         return after, product(factors, move)
 
     def _rescaled(
@@ -212,10 +212,10 @@ class Tuner:
             events = self.events.update(state.events, is_event, per(size, quick))
             state, new = state._replace(events=events), self.events.eased(events, new, quick)
         new = jnp.maximum(new, tiny)
-        search = self.search.rescaled(state.search, per(new, state.scale), unstable)
+        growth = per(new, state.scale)
+        search = self.search.rescaled(state.search, growth, unstable)
         search = search._replace(stride=jnp.clip(search.stride, tiny, largest(size.dtype)))
-        copies = rescaled(state.copies, per(new, state.scale))
-        return state._replace(scale=new, copies=copies, search=search)
+        return state._replace(scale=new, copies=rescaled(state.copies, growth), search=search)
 
 
 def largest(dtype: jnp.dtype) -> float:

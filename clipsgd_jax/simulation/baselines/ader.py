@@ -13,7 +13,7 @@ from clipsgd_jax.core.estimators import StepInfo
 from clipsgd_jax.core.losses import Loss, value_and_gradient
 from clipsgd_jax.core.projections import Projection
 from clipsgd_jax.core.pytree import PyTree, Scalar, as_floats, component, select, static
-from clipsgd_jax.core.sums import total
+from clipsgd_jax.estimators.tuning.vectors import difference, dot
 from clipsgd_jax.simulation.checks import require_count, require_rows
 
 _MOST_EXPERTS = 32  # The longest horizon asks for 17.
@@ -87,12 +87,9 @@ class Ader:
 
         def advance(copy: PyTree, rate: jax.Array) -> tuple[PyTree, jax.Array]:
             """An expert's next point, and the linearised loss of its present one."""
-            parts = jax.tree.map(
-                lambda g, own, mixed: total(g * (own - mixed)), bounded.gradient, copy, state.params
-            )
             own = value_and_gradient(self.loss, copy, sample)[1]
             moved, _ = clipped_step(copy, own, rate, self.gradient_bound, self.projection)
-            return moved, jnp.asarray(sum(jax.tree.leaves(parts)))
+            return moved, dot(bounded.gradient, difference(copy, state.params))
 
         slowest = jnp.sqrt(3.5 / self.horizon) * self.diameter / self.gradient_bound
         copies, costs = jax.vmap(advance)(state.copies, slowest * 2.0 ** jnp.arange(self.experts))
