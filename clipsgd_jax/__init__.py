@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from clipsgd_jax import estimators
-    from clipsgd_jax.core import losses, models, projections, schedules
+    from clipsgd_jax.core import losses, projections, schedules
     from clipsgd_jax.core.estimators import ClippedSGD, from_optax
     from clipsgd_jax.core.pytree import component, static
     from clipsgd_jax.core.runner import run
     from clipsgd_jax.core.transformation import clipped_sgd
+    from clipsgd_jax.estimators import reconstruction as models
     from clipsgd_jax.estimators.tuning.self_tuning import SelfTuning
     from clipsgd_jax.estimators.tuning.transformation import self_tuning
     from clipsgd_jax.jobs.backtest import backtest
@@ -85,7 +86,7 @@ _HOMES = {
     "sweep": "simulation.sweep",
     "adversaries": "simulation.adversaries",
     "baselines": "simulation.baselines",
-    "models": "core.models",
+    "models": "estimators.reconstruction",
     "theory": "simulation.theory",
 }
 

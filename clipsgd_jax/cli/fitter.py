@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from clipsgd_jax.cli.models import BAND_ENDINGS, Answer, Model, finite, positive_label
+from clipsgd_jax.cli.models import BAND_ENDINGS, FLAG_ENDINGS, Answer, Model, finite, positive_label
 from clipsgd_jax.cli.options import say
 from clipsgd_jax.data import labels
 from clipsgd_jax.data.wording import listed
@@ -36,13 +36,18 @@ class FitModel(Model):
             raise ValueError(f"--bands needs a quantity, and {roles.target} holds labels")
         if options.direction not in (None, "both") and roles.task == "classify":
             raise ValueError(f"--direction needs a quantity, and {roles.target} holds labels")
+        if options.min_change is not None and roles.task == "classify":
+            raise ValueError(f"--min-change needs a quantity, and {roles.target} holds labels")
         self._scored, self._error = 0, 0.0
         self._may_be_codes = roles.task == "regress" and is_new and not options.task
         classes, positive = _listed_classes(options), positive_label(options, roles)
         shared = {"patience": options.patience, "false_alarm_rate": options.false_alarm_rate}
         if roles.task == "classify":
             return "classify", shared | {"positive": positive, "classes": classes}
-        return "regress", shared | {"direction": options.direction}
+        return "regress", shared | {
+            "direction": options.direction,
+            "min_change": options.min_change,
+        }
 
     @property
     def series(self) -> list[str]:
@@ -50,7 +55,7 @@ class FitModel(Model):
 
     def names(self) -> list[str]:
         chances = [f"_probability_{label}" for label in self.settings.classes or ()]
-        edges = [*BAND_ENDINGS, "_firing"] if self.options.bands else []
+        edges = BAND_ENDINGS + FLAG_ENDINGS if self.options.bands else []
         endings = ["", "_prediction", *chances, "_score", "_alarm", *edges]
         return [self.series[0] + ending for ending in endings]
 
@@ -86,7 +91,7 @@ class FitModel(Model):
             band = result.lower[:, None], result.upper[:, None]
             if self.options.bands:
                 columns += map(numbers, (expected, finite(result.lower), finite(result.upper)))
-                columns.append(numbers(result.firing))
+                columns += map(numbers, (result.firing, np.asarray(result.outlier)))
         return Answer(
             columns=columns,
             values=target[:, None],

@@ -22,6 +22,8 @@ from clipsgd_jax.io.writers import Writer, numbers, open_output
 
 _WORDS = ["series", "start", "peak", "end", "reason", "direction"]
 _FIELDS = ["status", *_WORDS, "value", "expected", "lower", "upper", "score", "columns"]
+_OF_THE_CHANGE = ["before", "after", "slope", "recovered"]  # A running job's file may lack these.
+_FIELDS += _OF_THE_CHANGE
 
 
 def _names(keys: list[str]) -> list[str]:
@@ -31,6 +33,11 @@ def _names(keys: list[str]) -> list[str]:
 
 def _figures(cells: list[float]) -> pa.Array:
     return numbers(finite(np.array(cells, float)))
+
+
+def _flags(cells: list[bool | None]) -> pa.Array:
+    """As 0 and 1, like a table's alarms."""
+    return _figures([np.nan if cell is None else float(cell) for cell in cells]).cast(pa.int8())
 
 
 def _lists(cells: list[list[str]]) -> pa.Array:
@@ -47,6 +54,7 @@ class IncidentFile:
         self._makers: list[Callable[[Any], pa.Array]] = [text_array] * (1 + len(_WORDS))
         self._makers += [text_array if self._has_labels else _figures] * 2 + [_figures] * 3
         self._makers.append(_lists if self._is_json else text_array)
+        self._makers += [_figures] * 3 + [_flags]
 
     def _cells(self, entry: Entry) -> list[Any]:
         found = entry.incident
@@ -65,6 +73,10 @@ class IncidentFile:
             found.upper,
             found.score,
             columns if self._is_json else "|".join(columns),
+            found.before,
+            found.after,
+            found.slope,
+            found.recovered if entry.status == "closed" else None,
         ]
 
     def write(self, entries: list[Entry]) -> None:
@@ -85,5 +97,7 @@ def open_incidents(
 ) -> Iterator[IncidentFile]:
     journal, undo = (continued.journal, continued.undo) if continued else (None, None)
     names, as_json = _names(model.roles.keys), is_json_lines(path)
-    with open_output(path, names, live=live, journal=journal, undo=undo, as_json=as_json) as writer:
+    with open_output(
+        path, names, live=live, journal=journal, undo=undo, as_json=as_json, optional=_OF_THE_CHANGE
+    ) as writer:
         yield IncidentFile(path, writer, model)

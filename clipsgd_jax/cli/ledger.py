@@ -193,4 +193,6 @@ class Ledger:
     def still_open(self) -> Iterator[Entry]:
         found = self._each("open", "open"), self._each("open", "stopped", self._is_stopped())
         for _, _, entry in itertools.chain(*found):
-            yield entry._replace(incident=dataclasses.replace(entry.incident, end=None))
+            yield entry._replace(
+                incident=dataclasses.replace(entry.incident, end=None, recovered=None)
+            )

@@ -27,6 +27,7 @@ from clipsgd_jax.state.streams import StreamState
 
 _WARM_KEYS = 32  # Enough to fill the narrow tile of the first keys, and to start a wide one.
 BAND_ENDINGS = ["_expected", "_lower", "_upper"]
+FLAG_ENDINGS = ["_firing", "_outlier"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

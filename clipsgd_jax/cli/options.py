@@ -180,6 +180,11 @@ def add_stream_options(
             choices=["up", "down", "both"],
             help="alarm only above, or only below, what was expected (default: both)",
         )
+        settings.add_argument(
+            "--min-change",
+            metavar="SIZE",
+            help="the least change worth an alarm: in the column's units, or such as 5%%",
+        )
         parser.add_argument(
             "--incidents",
             type=_incident_file,
@@ -214,6 +219,7 @@ def add_steps_option(parser: argparse.ArgumentParser) -> None:
         help="how far to look ahead, in each series' usual steps",
     )
     parser.set_defaults(joint=None, false_alarm_rate=None, direction=None, bands=False)
+    parser.set_defaults(min_change=None)
 
 
 def add_series_options(parser: argparse.ArgumentParser, settings: argparse._ArgumentGroup) -> None:

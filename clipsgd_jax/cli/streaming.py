@@ -344,7 +344,13 @@ def _run(
         reporter = Reporter(ledger, summary, plotter, file)
         run = Run(table, model, saved, [rates] if rates else [], reporter)
         journal, undo = (saved.out.journal, saved.out.undo) if saved else (None, None)
-        with open_output(options.out, run.names, live=live, journal=journal, undo=undo) as writer:
+        # A running job's table may lack the marks of outliers.
+        optional = [
+            f"{name}_outlier" for name in (*model.roles.values, model.roles.target, "joint")
+        ]
+        with open_output(
+            options.out, run.names, live=live, journal=journal, undo=undo, optional=optional
+        ) as writer:
             if saved:
                 saved.require_no_unknown_rows()
             run.follow(writer, signals, rows_on_stdout=options.out is None)

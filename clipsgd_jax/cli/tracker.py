@@ -7,7 +7,7 @@ import numpy as np
 
 from clipsgd_jax.cli.counters import Counters
 from clipsgd_jax.cli.cycle_hint import CycleHint
-from clipsgd_jax.cli.models import BAND_ENDINGS, Answer, Model, finite
+from clipsgd_jax.cli.models import BAND_ENDINGS, FLAG_ENDINGS, Answer, Model, finite
 from clipsgd_jax.cli.time_notes import time_note
 from clipsgd_jax.data.wording import listed
 from clipsgd_jax.estimators.settings import AUTO
@@ -37,7 +37,7 @@ class TrackModel(Model):
         self._hint = CycleHint()
         self._counters = Counters(len(self.roles.values))
         asked = {name: getattr(self.options, name) for name in _SETTINGS}
-        asked["holidays"] = self.options.holidays
+        asked["holidays"], asked["min_change"] = self.options.holidays, self.options.min_change
         asked["bounds"] = bounds and tuple(itertools.chain(*bounds))
         if len(periods) == 1:  # Only by itself does 0 stand for none.
             [asked["period"]] = self.options.period
@@ -49,7 +49,7 @@ class TrackModel(Model):
         return [name + suffix for name in self.roles.values]
 
     def names(self) -> list[str]:
-        joint, firing = self.settings.joint, (["_firing"] if self.options.bands else [])
+        joint, firing = self.settings.joint, (FLAG_ENDINGS if self.options.bands else [])
         endings = ["", "_estimate", *([] if joint else ["_score", "_alarm"]), "_shift"]
         endings += ["_rate"] if self.settings.counter else []
         endings += BAND_ENDINGS if self.options.bands else []
@@ -72,7 +72,7 @@ class TrackModel(Model):
             each.append(result.rate)
         if self.options.bands:
             each += [result.expected, finite(result.lower), finite(result.upper)]
-            each += [result.firing] if causes is None else []
+            each += [result.firing, result.outlier] if causes is None else []
         followed = batch.values if result.rate is None else result.rate
         self._hint.add(followed, batch.owners)
         columns = [*itertools.chain(*zip(*map(number_columns, each), strict=True))]
@@ -81,7 +81,9 @@ class TrackModel(Model):
             for row in np.flatnonzero(alarm):
                 blamed[row] = "|".join(names[index] for index in np.flatnonzero(causes[row]))
             columns += [numbers(score), numbers(alarm), text_array(blamed)]
-            columns += [numbers(result.firing)] if self.options.bands else []
+            columns += (
+                [numbers(result.firing), numbers(result.outlier)] if self.options.bands else []
+            )
             # An alarm with no single cause is marked on every series.
             alarm = alarm[:, None] & (causes | ~causes.any(axis=1, keepdims=True))
             score = np.broadcast_to(score[:, None], alarm.shape)

@@ -15,6 +15,8 @@ SETTABLE = {
     "coverage",
     "threshold",
     "side",
+    "least_change",
+    "least_share",
     "spare",
     "epoch",
     "least_value",

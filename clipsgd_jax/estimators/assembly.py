@@ -1,13 +1,16 @@
 """Put together the monitor that some settings call for."""
 
+import math
+
 from clipsgd_jax.core.protocol import Monitor
 from clipsgd_jax.core.pytree import Members
 from clipsgd_jax.estimators.alarms.detection import SeriesDetector
 from clipsgd_jax.estimators.alarms.detector import Detector
-from clipsgd_jax.estimators.alarms.incidents import Incidents
+from clipsgd_jax.estimators.alarms.incidents import SIDES, Incidents
 from clipsgd_jax.estimators.alarms.joint import Joint
 from clipsgd_jax.estimators.alarms.mistakes import Mistakes
 from clipsgd_jax.estimators.alarms.noise_profile import NoiseProfile
+from clipsgd_jax.estimators.alarms.sudden import Sudden
 from clipsgd_jax.estimators.models.classification import ClassificationModel
 from clipsgd_jax.estimators.models.ranges import Ranges
 from clipsgd_jax.estimators.models.regression import RegressionModel
@@ -41,6 +44,7 @@ from clipsgd_jax.estimators.series.smoothers import Smoothers
 from clipsgd_jax.estimators.series.stamps import StampCheck
 from clipsgd_jax.estimators.settings import Settings
 from clipsgd_jax.stats.band import Band
+from clipsgd_jax.stats.bulk import Bulk
 from clipsgd_jax.stats.gate import Gate
 from clipsgd_jax.stats.scale import Scale
 
@@ -53,8 +57,16 @@ EXPERTS: dict[str, SeriesExpert] = {
 def detectors_for(settings: Settings) -> dict[str, SeriesDetector]:
     """A series' detectors, by the names under which their states are stored."""
     return {
-        "detector": Detector(NoiseProfile() if settings.cycles else None),
+        "detector": Detector(Sudden(NoiseProfile() if settings.cycles else None)),
     }
+
+
+def bulk_for(settings: Settings) -> Bulk:
+    return Bulk(float(settings.patience))
+
+
+def joint_for(settings: Settings) -> Joint:
+    return Joint(settings.columns, bulk_for(settings))
 
 
 def _cycles_for(settings: Settings) -> Cycles:
@@ -97,6 +109,7 @@ def series_for(settings: Settings) -> SeriesScorer:
         series,
         Members(detectors_for(settings)),
         Counter() if settings.counter else None,
+        bulk_for(settings),
     )
 
 
@@ -112,17 +125,20 @@ def classification_for(settings: Settings) -> ClassificationModel:
 
 def incidents_for(settings: Settings) -> Incidents:
     columns = (settings.columns,) if settings.joint else ()
-    return Incidents.at_rate(settings.false_alarm_rate, settings.direction, columns)
+    threshold, side = -math.log10(settings.false_alarm_rate), SIDES[settings.direction]
+    return Incidents(threshold, side, *settings.least_change, columns, settings.time == "dates")
 
 
 def for_settings(settings: Settings, history: bool = False) -> Monitor:
     """With ``history``, a model's outputs include its parameters."""
     scorer: Scorer
     if settings.kind == "regress":
-        scorer = RegressionScorer(regression_for(settings), Band(), Detector(), history)
+        scorer = RegressionScorer(
+            regression_for(settings), Band(), Detector(), bulk_for(settings), history
+        )
     elif settings.kind == "classify":
         scorer = ClassScorer(classification_for(settings), Mistakes(), history)
     else:
         each = series_for(settings)
-        scorer = JointScorer(each, Joint(settings.columns)) if settings.joint else each
+        scorer = JointScorer(each, joint_for(settings)) if settings.joint else each
     return WithAlarms(scorer, incidents_for(settings), settings.time is not None)

@@ -29,7 +29,9 @@ from clipsgd_jax.estimators.series.clock import Clock, ClockState, Stamp, Tick
 from clipsgd_jax.estimators.series.counter import Counter
 from clipsgd_jax.estimators.series.series import SeriesModel, SeriesReport, Trial
 from clipsgd_jax.estimators.series.stamps import StampCheck
+from clipsgd_jax.stats.arithmetic import bounded
 from clipsgd_jax.stats.band import Band
+from clipsgd_jax.stats.bulk import Bulk, BulkState, cube_root
 
 State = dict[str, Any]
 Outputs = dict[str, jax.Array]
@@ -45,6 +47,14 @@ def _without(part: str, state: State) -> State:
     return {name: each for name, each in state.items() if name != part}
 
 
+def _screened(
+    bulk: Bulk, state: BulkState, error: jax.Array, teaches: jax.Array | bool = True
+) -> tuple[BulkState, jax.Array]:
+    """The bulk of the errors after one more, and whether that is an outlier."""
+    after, info = bulk.step(state, cube_root(bounded(error)) ** 2, teaches)
+    return after, info.outlier
+
+
 @component
 class SeriesScorer:
     """Places a row in time, predicts it, and scores it by the strongest of its detectors.
@@ -58,9 +68,10 @@ class SeriesScorer:
     series: SeriesModel
     detectors: Members
     counter: Counter | None
+    bulk: Bulk
 
     def init(self) -> State:
-        state = self.series.init() | {"clock": self.clock.init()}
+        state = self.series.init() | {"clock": self.clock.init(), "bulk": self.bulk.init()}
         if taken := self.detectors.keys() & {*state, "counter", "cycles", "incident", "joint"}:
             raise ValueError(
                 f"a detector cannot be named {min(taken)!r}: another part has the name"
@@ -106,6 +117,7 @@ class SeriesScorer:
             value = outputs["rate"] = jnp.where(trial.corrected, jnp.nan, rate)
         made = self.series.predict(state, tick, row[3 if self.clock.time else 1 :])
         after, info = self.series.update(state, made, value, trial)
+        info = info._replace(reading=info.reading._replace(instant=clock.now))
         detectors, detection = self._detect(state, info, ~trial.is_open)
         _, expected, lower, upper = info.reading.shown
         outputs |= {"expected": expected, "lower": lower, "upper": upper, "memory": info.memory}
@@ -114,6 +126,9 @@ class SeriesScorer:
 
     def step(self, state: State, row: jax.Array) -> tuple[State, Outputs, Evidence]:
         after, outputs, detection = self.judge(state, row)
+        after["bulk"], outputs["outlier"] = _screened(
+            self.bulk, state["bulk"], detection.error, detection.informative
+        )
         return after, outputs, detection.evidence
 
 
@@ -126,7 +141,7 @@ class JointScorer:
 
     def init(self) -> State:
         each = jax.vmap(self.each.init, axis_size=self.joint.columns)()
-        return each | {"joint": self.joint.init()}
+        return _without("bulk", each) | {"joint": self.joint.init()}
 
     def step(self, state: State, row: jax.Array) -> tuple[State, Outputs, Evidence]:
         row, shared = row[: self.joint.columns], row[self.joint.columns :]
@@ -135,8 +150,10 @@ class JointScorer:
             return self.each.judge(state, jnp.append(value, shared))
 
         after, outputs, detection = jax.vmap(column)(_without("joint", state), row)
-        together, evidence = self.joint.step(state["joint"], detection)
-        return after | {"joint": together}, outputs, evidence
+        together, evidence, outlier = self.joint.step(
+            state["joint"], outputs.get("rate", row), detection
+        )
+        return after | {"joint": together}, outputs | {"outlier": outlier}, evidence
 
 
 @component
@@ -144,11 +161,16 @@ class RegressionScorer:
     model: RegressionModel
     band: Band
     detector: Detector
+    bulk: Bulk
     history: bool = static()
 
     def init(self) -> State:
         params = jnp.zeros(self.model.ranges.columns + 1)
-        watching = {"band": self.band.init(), "detector": self.detector.init()}
+        watching = {
+            "band": self.band.init(),
+            "detector": self.detector.init(),
+            "bulk": self.bulk.init(),
+        }
         return {"regression": self.model.init(), "params": params, **watching}
 
     def step(self, state: State, row: jax.Array) -> tuple[State, Outputs, Evidence]:
@@ -163,6 +185,8 @@ class RegressionScorer:
         params = jnp.append(linear.slopes, linear.intercept)
         after = {"regression": model, "band": band, "detector": watching, "params": params}
         outputs = {"prediction": made.mean, **edges._asdict(), "memory": linear.memory}
+        error = jnp.where(made.informed & jnp.isfinite(target), target - made.mean, jnp.nan)
+        after["bulk"], outputs["outlier"] = _screened(self.bulk, state["bulk"], error)
         return after, outputs | ({"params": params} if self.history else {}), detection.evidence
 
 

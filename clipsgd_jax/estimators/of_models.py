@@ -56,6 +56,7 @@ class ModelInfo:
     skipped: jax.Array
     lower: jax.Array | None = None
     upper: jax.Array | None = None
+    outlier: jax.Array | None = None
 
     @property
     def expected(self) -> jax.Array:
@@ -110,7 +111,7 @@ class Regression(_Model):
     feature, which stands as the estimate until the first row.
 
     Args:
-        patience, false_alarm_rate, direction, coverage, constants: as for ``Series``.
+        patience, false_alarm_rate, direction, min_change, coverage, constants: as for ``Series``.
 
     >>> import clipsgd_jax as cs
     >>> x = jax.random.normal(jax.random.key(0), (500, 1))
@@ -123,13 +124,17 @@ class Regression(_Model):
     _: dataclasses.KW_ONLY
     coverage: Scalar = Settings.coverage
     direction: str = static(default=Settings.direction)
+    min_change: float | str = static(default=Settings.min_change)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "direction", checked("direction", self.direction))
+        for name in ("direction", "min_change"):
+            object.__setattr__(self, name, checked(name, getattr(self, name)))
         self._check(self._settings(1))
 
     def _settings(self, features: int) -> Settings:
-        return Settings(kind="regress", columns=features, direction=self.direction)
+        return Settings(
+            kind="regress", columns=features, direction=self.direction, min_change=self.min_change
+        )
 
     def init(self, params: Any) -> ModelState:
         return self._start(_weights(params))

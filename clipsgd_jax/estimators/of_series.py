@@ -66,6 +66,7 @@ class SeriesInfo:
     score: jax.Array
     alarm: jax.Array
     firing: jax.Array
+    outlier: jax.Array
     shift: jax.Array
     memory: jax.Array
     loss: jax.Array
@@ -115,8 +116,8 @@ class Series(Options):
     until the first value.
 
     Args:
-        period, patience, false_alarm_rate, direction, coverage, counter, joint, holidays, bounds:
-            as for ``track``.
+        period, patience, false_alarm_rate, direction, min_change, coverage, counter, joint,
+        holidays, bounds: as for ``track``.
         covariates: how many numbers a sample ends with.
         constants: other values for any of the method's constants, each named by as much of the end
             of its dotted path as singles it out. The attribute then holds them all.
@@ -132,6 +133,7 @@ class Series(Options):
     _: dataclasses.KW_ONLY
     coverage: Scalar = Settings.coverage
     direction: str = static(default=Settings.direction)
+    min_change: float | str = static(default=Settings.min_change)
     counter: bool = static(default=False)
     joint: bool = static(default=False)
     holidays: Any = static(default=None)
@@ -139,7 +141,7 @@ class Series(Options):
     bounds: tuple[float | None, float | None] = static(default=Settings.bounds)
 
     def __post_init__(self) -> None:
-        for name in ("period", "direction", "counter", "joint", "holidays", "bounds"):
+        for name in ("period", "direction", "min_change", "counter", "joint", "holidays", "bounds"):
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, checked(name, value))
         whole_number("covariates", self.covariates, 0, MOST_COVARIATES)
@@ -152,6 +154,7 @@ class Series(Options):
             time="dates" if dated else None,
             period=self.period,
             direction=self.direction,
+            min_change=self.min_change or 0.0,
             counter=self.counter,
             joint=self.joint,
             holidays=self.holidays,

@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import math
 import numbers
+import re
 from typing import Any, Literal
 
 import numpy as np
@@ -18,7 +19,8 @@ from clipsgd_jax.stats.gate import PATIENCE
 MOST_PERIOD, MOST_PERIODS, MOST_COVARIATES = 1_000_000, 3, 32
 AUTO = "auto"
 # A later call may give other values of these, since a calendar runs out and a limit may be raised.
-_CHANGEABLE = "holidays", "bounds"
+_CHANGEABLE = "holidays", "bounds", "min_change"
+_CHANGE = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(%?)\s*", re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -31,6 +33,7 @@ class Settings:
         flat: ``track`` was given (T,) values.
         keys: how many keys have a state.
         time: what kind of times ``track`` has been given. ``zone`` is that of the last dates.
+        min_change: a number in the values' units, or a percentage such as "5%".
         period: None to find cycles; 0 for none; steps, a duration, "auto", or a tuple of those.
         bounds: the least and the most value, each None if there is no limit.
         covariates: their names, or their positions. ``covariate_text`` is as ``text``.
@@ -47,6 +50,7 @@ class Settings:
     patience: int = PATIENCE
     false_alarm_rate: float = FALSE_ALARM_RATE
     direction: str = "both"
+    min_change: float | str = 0.0
     period: int | str | tuple[int | str, ...] | None = None
     time: Literal["numbers", "dates"] | None = None
     zone: str | None = None
@@ -119,6 +123,13 @@ class Settings:
         return -math.inf if low is None else low, math.inf if high is None else high
 
     @property
+    def least_change(self) -> tuple[float, float]:
+        """``min_change`` in the values' units, and as a share."""
+        if isinstance(self.min_change, str):
+            return 0.0, float(self.min_change[:-1]) / 100
+        return self.min_change, 0.0
+
+    @property
     def covariate_order(self) -> list[int]:
         """The covariates' positions as a row has them, with the text ones last."""
         return sorted(range(len(self.covariates)), key=self.covariate_text.__contains__)
@@ -159,12 +170,19 @@ def _periods(value: Any) -> int | str | tuple[int | str, ...]:
 def _bounds(value: Any) -> tuple[float | None, float | None]:
     ends = list(value) if isinstance(value, list | tuple | np.ndarray) else []
     if len(ends) == 2 and all(each is None or isinstance(each, numbers.Real) for each in ends):
-        low, high = Settings(kind="track", columns=0, bounds=(ends[0], ends[1])).limits
-        if low < high:
-            return None if math.isinf(low) else float(low), None if math.isinf(high) else float(
-                high
-            )
+        low, high = (None if each is None else float(each) for each in ends)
+        if (-math.inf if low is None else low) < (math.inf if high is None else high):
+            return None if low == -math.inf else low, None if high == math.inf else high
     raise ValueError(f"bounds must be a least and a most value, or None for either, got {value!r}")
+
+
+def _min_change(value: Any) -> float | str:
+    spelled_out = isinstance(value, str | numbers.Real) and _CHANGE.fullmatch(str(value))
+    if not (spelled_out and math.isfinite(size := float(spelled_out[1]))):
+        raise ValueError(
+            f"min_change must be a number from 0, or a percentage such as '5%', got {value!r}"
+        )
+    return f"{size!r}%" if spelled_out[2] else size
 
 
 def checked(name: str, value: Any) -> Any:
@@ -175,6 +193,8 @@ def checked(name: str, value: Any) -> Any:
         return as_calendar(value)
     if name == "bounds":
         return _bounds(value)
+    if name == "min_change":
+        return _min_change(value)
     if name == "direction":
         if not (isinstance(value, str) and value.lower() in SIDES):
             raise ValueError(f"direction must be 'up', 'down' or 'both', got {value!r}")

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 
 from clipsgd_jax.core.clipping import clip
 from clipsgd_jax.core.estimators import ClippedSGD
-from clipsgd_jax.core.models import Layer, Scores
 from clipsgd_jax.core.schedules import value_at
+from clipsgd_jax.estimators.reconstruction import Layer, Scores
 
 BLOCK = 16
 Weights = tuple[jax.Array, jax.Array]

@@ -8,7 +8,7 @@ import io
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol, cast
 
@@ -146,6 +146,7 @@ class _ContinuedText(_TextWriter):
         journal: Journal,
         live: bool,
         as_json: bool,
+        optional: Collection[str],
     ) -> None:
         self._journal, self._live = journal, live
         super().__init__(file, path, names, as_json)
@@ -155,7 +156,10 @@ class _ContinuedText(_TextWriter):
                 raise shared_output(path)
             size = file.truncate(undo["size"])
         journal.note(size, size)
+        self._names = names
         if size and not self._has_columns(names):
+            self._names = [name for name in names if name not in optional]
+        if size and not self._has_columns(self._names):
             raise ValueError(f"{path} has other columns than this run writes; choose another file")
         self._opening = b"" if size else self.header
         if size and not self.zipped and not self._tail(size).endswith(b"\n"):
@@ -165,7 +169,8 @@ class _ContinuedText(_TextWriter):
         self.file.seek(0)
         text = gzip.GzipFile(fileobj=self.file, mode="rb") if self.zipped else self.file
         if not self._as_json:
-            return text.read(len(self.header)) == self.header
+            header = csv_header(names, self.delimiter)
+            return text.read(len(header)) == header
         try:
             return list(json.loads(text.readline(MAX_LINE_BYTES))) == names
         except (ValueError, TypeError):
@@ -191,7 +196,7 @@ class _ContinuedText(_TextWriter):
         return self.file.read(min(size, _TAIL_BYTES))
 
     def write(self, batch: pa.RecordBatch) -> None:
-        self.emit(self._opening + self._rows(batch))
+        self.emit(self._opening + self._rows(batch.select(self._names)))
         self._opening = b""
 
     def commit(self) -> dict[str, Any]:
@@ -258,7 +263,13 @@ class _ParquetParts(_ParquetFile):
     """A folder with a part for each block of a file, or for each save of a pipe."""
 
     def __init__(
-        self, path: Path, names: list[str], undo: dict[str, Any], journal: Journal, live: bool
+        self,
+        path: Path,
+        names: list[str],
+        undo: dict[str, Any],
+        journal: Journal,
+        live: bool,
+        optional: Collection[str],
     ) -> None:
         import pyarrow.parquet
 
@@ -268,7 +279,8 @@ class _ParquetParts(_ParquetFile):
         self._path, self._journal, self._live, self._held = path, journal, live, []
         parts = {int(part.stem[5:]): part for part in path.glob(_PARTS)}
         self._schema = pyarrow.parquet.read_schema(parts[min(parts)]) if parts else None
-        if self._schema and self._schema.names != names:
+        self._names = self._schema.names if self._schema else names
+        if self._names not in (names, [name for name in names if name not in optional]):
             raise ValueError(f"{path} has other columns than this run writes; choose another --out")
         unsaved = [number for number in parts if undo and number >= undo["parts"]]
         if unsaved and (entry := journal.read()):
@@ -288,7 +300,7 @@ class _ParquetParts(_ParquetFile):
         return part
 
     def write(self, batch: pa.RecordBatch) -> None:
-        if self._hold(batch) >= _PARQUET_ROWS or not self._live:
+        if self._hold(batch.select(self._names)) >= _PARQUET_ROWS or not self._live:
             self.commit()
 
     def commit(self) -> dict[str, Any]:
@@ -325,20 +337,21 @@ def open_output(
     journal: Journal | None = None,
     undo: dict[str, Any] | None = None,
     as_json: bool = False,
+    optional: Collection[str] = (),
 ) -> Iterator[Writer]:
     """Open a table for writing, or standard output for None.
 
     With a ``journal``, the table is continued: from its end, or from ``undo``, a result of
     ``commit``. Without, it is replaced: at once if the input is ``live``, and otherwise only when
-    the block succeeds.
+    the block succeeds. A continued table that lacks the ``optional`` columns stays without them.
     """
     with naming(path or "standard output"), contextlib.ExitStack() as stack:
         if path and journal and not is_device(path):
             if is_parquet(path):
-                yield _ParquetParts(path, names, undo or {}, journal, live)
+                yield _ParquetParts(path, names, undo or {}, journal, live, optional)
             else:
                 log = stack.enter_context(path.open("a+b"))
-                yield _ContinuedText(log, path, names, undo or {}, journal, live, as_json)
+                yield _ContinuedText(log, path, names, undo or {}, journal, live, as_json, optional)
             return
         if path is None:
             file = sys.stdout.buffer

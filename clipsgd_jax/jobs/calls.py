@@ -59,6 +59,7 @@ def track(
     patience: int | None = None,
     false_alarm_rate: float | None = None,
     direction: str | None = None,
+    min_change: float | str | None = None,
     period: Any = None,
     coverage: float | None = None,
     counter: bool | None = None,
@@ -81,6 +82,8 @@ def track(
             The default is 20.
         false_alarm_rate: alarms per row to expect on clean data.
         direction: "up" or "down" alarms on that side only. The default is "both".
+        min_change: the least change that is worth an alarm, in the values' units or as a
+            percentage of what was expected, such as "5%". A later call may give another.
         period: by default, cycles of an hour, a day, a week, a month and a year are found from
             dates. "auto" also finds any of up to 1,000 steps, with or without times. Or 0 for
             none, a number of the series' steps, a duration such as "1d", or up to three.
@@ -102,6 +105,7 @@ def track(
         "patience": patience,
         "false_alarm_rate": false_alarm_rate,
         "direction": direction,
+        "min_change": min_change,
         "period": period,
         "coverage": coverage,
         "counter": counter,
@@ -136,6 +140,7 @@ def regress(
     patience: int | None = None,
     false_alarm_rate: float | None = None,
     direction: str | None = None,
+    min_change: float | str | None = None,
     history: bool = True,
     keys: Any = None,
     in_place: bool = False,
@@ -151,7 +156,12 @@ def regress(
     >>> regress(x, 3 * x[:, 0] + 100).weights[-1].round(2).tolist()
     [3.0]
     """
-    options = {"patience": patience, "false_alarm_rate": false_alarm_rate, "direction": direction}
+    options = {
+        "patience": patience,
+        "false_alarm_rate": false_alarm_rate,
+        "direction": direction,
+        "min_change": min_change,
+    }
     require_concrete("regress", X, y, options)
     job = Job("regress", options, state, in_place=in_place)
     target = tables.as_numbers("y", y).values

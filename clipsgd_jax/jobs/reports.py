@@ -14,17 +14,20 @@ from clipsgd_jax.data.durations import LEAP_STEPS
 from clipsgd_jax.data.keys import Key
 from clipsgd_jax.engine.tiles import Arrays
 from clipsgd_jax.estimators.alarms.evidence import Moment, Reason, Shown
-from clipsgd_jax.estimators.alarms.incidents import Record
+from clipsgd_jax.estimators.alarms.record import Levels, Record
 from clipsgd_jax.estimators.settings import Settings
 from clipsgd_jax.jobs import schedule
 from clipsgd_jax.state.streams import StreamState
 
 _ZERO: Any = 0
 _NEVER = Moment(_ZERO, _ZERO)
-_BLANK = Record(_NEVER, _NEVER, _NEVER, _ZERO, _ZERO, _ZERO, Shown(*[_ZERO] * 4), _ZERO)
+_NAN: Any = math.nan
+_UNKNOWN = Shown(*[_NAN] * 4), _ZERO, Levels(*[_NAN] * 3), _ZERO
+_BLANK = Record(_NEVER, _NEVER, _NEVER, _ZERO, _NAN, _ZERO, *_UNKNOWN)
 _NAMES, _STRUCTURE = list(named(_BLANK)), jax.tree.structure(_BLANK)
 _WORDS = {
     Reason.NEW_LEVEL: "new level",
+    Reason.TREND: "trend",
     Reason.NOISIER: "noisier",
     Reason.FLAT: "gone flat",
     Reason.QUIETER: "quieter",
@@ -41,13 +44,19 @@ class Incident:
     Attributes:
         series: the column's name or position; None for a lone series or a model. With ``joint``,
             the column whose value is given.
-        start, peak, end: times, or without any the rows. ``end`` is the last abnormal row's, and
-            None while the incident is open. A silence runs from one value to the next.
+        start, peak, end: times, or without any the rows. ``start`` is where the change began,
+            which may be before its alarm. ``end`` is the last abnormal row's, and None while the
+            incident is open. A silence runs from one value to the next.
         start_row, peak_row, end_row: from zero, among the key's rows since the state began.
-        reason: "spike", "rise", "drop", "new level", "noisier", "quieter", "gone flat", "silence",
-            "out of step" (with the other columns) or "unexpected label".
+        reason: "spike", "rise", "drop", "new level", "trend", "noisier", "quieter", "gone flat",
+            "silence", "out of step" (with the other columns) or "unexpected label".
         direction: "up", "down" or None.
         columns: with ``joint``, all that are to blame.
+        before, after: the level, without any cycles, before the start and at the end or now. They
+            are NaN for a model and for a silence.
+        slope: a trend's change per row; otherwise NaN.
+        recovered: whether it ended by a return to normal, and not by becoming normal or by a
+            further change. None while it is open, and for a model, which learns any change.
     """
 
     key: Key | None
@@ -66,6 +75,10 @@ class Incident:
     start_row: int
     peak_row: int
     end_row: int | None
+    before: float = math.nan
+    after: float = math.nan
+    slope: float = math.nan
+    recovered: bool | None = None
 
 
 class Records(NamedTuple):
@@ -113,7 +126,8 @@ def incident(
     names = settings.names or range(settings.columns)
     column = int(record.column) if settings.joint else stream % settings.streams
     alone = settings.flat or settings.kind != "track" or (settings.joint and silent)
-    causes = numbers[len(_NAMES) :]
+    causes, is_series = numbers[len(_NAMES) :], settings.kind == "track"
+    levels: Any = record.levels if is_series else _BLANK.levels
     return Incident(
         key=key,
         series=None if alone else names[column],
@@ -131,14 +145,18 @@ def incident(
         start_row=int(record.start.row),
         peak_row=int(record.peak.row),
         end_row=int(record.end.row) if ended else None,
+        before=levels.before,
+        after=levels.after,
+        slope=levels.slope if record.reason == Reason.TREND else math.nan,
+        recovered=bool(record.recovered) if ended and is_series else None,
     )
 
 
 def _of_silence(moments: Sequence[Any]) -> list[float]:
     """The record of a silence, from the rows and instants of the values on either side."""
-    start, end, nan = Moment(*moments[:2]), Moment(*moments[2:]), _ZERO + np.nan
-    reason = _ZERO + Reason.SILENCE
-    return jax.tree.leaves(Record(start, end, start, reason, nan, _ZERO, Shown(*[nan] * 4), _ZERO))
+    start, end = Moment(*moments[:2]), Moment(*moments[2:])
+    ending = {"reason": _ZERO + Reason.SILENCE, "recovered": end.row > start.row}
+    return jax.tree.leaves(_BLANK._replace(start=start, end=end, peak=start, **ending))
 
 
 def _held(state: StreamState, streams: np.ndarray, names: Iterable[str]) -> Records:

@@ -45,8 +45,9 @@ class Tracked(Watched):
         expected: what the row was expected to be, before it was seen.
         lower, upper: the band around that. It is infinite until there is an error to go by.
         score: −log10 of the row's tail probability. With ``joint``, one a row.
-        alarm: true on the first row of an incident. With ``joint``, one a row.
+        alarm: true on the row at which an incident is found. With ``joint``, one a row.
         firing: true from there until it is known to have ended. Likewise.
+        outlier: true where a row lies apart from the bulk, however often such rows come. Likewise.
         shift: true where a new level was accepted.
         memory: about how many rows the estimate averages over.
         causes: with ``joint``, true for the columns behind each alarm; otherwise None.
@@ -62,6 +63,7 @@ class Tracked(Watched):
     score: np.ndarray
     alarm: np.ndarray
     firing: np.ndarray
+    outlier: np.ndarray
     shift: np.ndarray
     memory: np.ndarray
     state: StreamState
@@ -116,6 +118,7 @@ class Fitted(Watched):
             there has been an error to go by.
         probabilities: with ``classes``, (T, k), in their order.
         score, alarm, firing, memory: as for ``track``.
+        outlier: likewise, for ``regress``.
         positive: for ``classify``, the positive label; None until it has been met.
     """
 
@@ -130,4 +133,5 @@ class Fitted(Watched):
     positive: Any = None
     lower: np.ndarray | None = None
     upper: np.ndarray | None = None
+    outlier: np.ndarray | None = None
     probabilities: np.ndarray | None = None

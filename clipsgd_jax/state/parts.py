@@ -20,22 +20,18 @@ from clipsgd_jax.engine import context, driver
 from clipsgd_jax.engine.paged import Paged
 from clipsgd_jax.engine.tiles import Arrays, first_state, named_arrays
 from clipsgd_jax.estimators import assembly
-from clipsgd_jax.estimators.alarms import detector
-from clipsgd_jax.estimators.alarms.joint import Joint
-from clipsgd_jax.estimators.alarms.slow import Offset
+from clipsgd_jax.estimators.alarms.movement import LEVEL
 from clipsgd_jax.estimators.series import knots
 from clipsgd_jax.estimators.series.counter import Counter
 from clipsgd_jax.estimators.series.frame import ADDITIVE, Frame
 from clipsgd_jax.estimators.settings import Settings
 from clipsgd_jax.state import former_series
-from clipsgd_jax.stats.arithmetic import Limits, bounded, per
+from clipsgd_jax.stats.arithmetic import Limits, bounded
 
 Summary = dict[str, jax.Array]
 
 _PEAK_OF_RECORD = 0.75  # The usual peak of a hundred Gaussian rows, over that of thousands.
-# A series whose range is 1.2 to 1.5 times the peak of its errors has a level that wanders. The unit
-# of its offset chart is then widened by 1 to 4 times, and at 4 that chart finds nothing.
-_WANDERING = (1.2, 1.5), (1.0, 4.0)
+_GAUSSIAN_PEAK = 3.5  # The usual peak of Gaussian errors, in their mean size.
 # A model's summary has these for each feature, and then so many more entries: the intercept.
 _BY_FEATURE = {"feature_center": 0, "feature_spread": 0, "params": 1}
 
@@ -144,34 +140,33 @@ def _start_forecaster(settings: Settings, summary: Summary) -> Any:
 
 
 def _detector(held: Arrays) -> Arrays:
-    """The usual peaks of jumps and of errors. With cycles the errors have no unit."""
-    rise, fall, error, offset, narrowing = np.moveaxis(held["maxima.closed.unit"], -1, 0)
-    peak = np.maximum(rise, fall) if "profile.rows" in held else error
-    place = {
-        "center": held["offset.center"],
-        "low": held["extent.low"],
-        "high": held["extent.high"],
+    """The usual peaks of jumps, and where the series is."""
+    rise, fall = np.moveaxis(held["sudden.jumps.closed.unit"], -1, 0)
+    return {
+        "rows": held["sudden.jumps.rows"],
+        "rise": rise,
+        "fall": fall,
+        "center": held["movement.means"][..., LEVEL],
+        "low": held["sudden.extent.low"],
+        "high": held["sudden.extent.high"],
     }
-    units = {"rise": rise, "fall": fall, "peak": peak, "offset": offset, "narrowing": narrowing}
-    return {"rows": held["maxima.rows"], **units, **place}
 
 
 def _start_detector(settings: Settings, summary: Summary) -> Any:
-    if "peak" not in summary:  # Revision 1 gave the most that had been seen twice.
-        multiple = jnp.maximum(_PEAK_OF_RECORD * summary["usual_surprise"], detector.GAUSSIAN_PEAK)
+    if "rise" not in summary:  # Revision 1 gave the most that had been seen twice.
+        multiple = jnp.maximum(_PEAK_OF_RECORD * summary["usual_surprise"], _GAUSSIAN_PEAK)
         center, reach = summary["center"], summary["usual_distance"]
         summary = summary | {"low": center - reach, "high": center + reach}
-        summary["peak"] = summary["rise"] = summary["fall"] = peak = multiple * summary["error"]
-        # A series that strays further than its errors explain has a level that wanders.
-        wandering = jnp.interp(per(reach, peak), *jnp.array(_WANDERING))
-        summary |= {"offset": Offset.gaussian * wandering, "narrowing": jnp.zeros(())}
+        summary["rise"] = summary["fall"] = multiple * summary["error"]
+    # Earlier revisions' centre was a long-run one, which a wandering series has left.
+    center = jnp.nan_to_num(summary.get("level.level", summary["center"]))
     first: Any = assembly.detectors_for(settings)["detector"]
-    return first.start(summary)
+    return first.start(summary | {"center": center})
 
 
 def _joint(held: Arrays) -> Arrays:
-    """The columns' own ratios serve while their correlation is learned again."""
-    return {"rows": held["correlation.rows"]}
+    """The columns' own ratios serve while their subspace is learned again."""
+    return {"rows": held["subspace.rows"]}
 
 
 def _incident(held: Arrays) -> Arrays:
@@ -223,12 +218,14 @@ PARTS = {
     "forecaster": Part(
         2, _forecaster, _start_forecaster, True, ("level", "envelope"), additions=(2,)
     ),
-    "detector": Part(2, _detector, _start_detector, True),
-    "joint": Part(2, _joint, lambda settings, _: Joint(settings.columns).init()),
+    "detector": Part(3, _detector, _start_detector, True, ("level",)),
+    "joint": Part(3, _joint, lambda settings, _: assembly.joint_for(settings).init()),
     "mistakes": Part(
         2, lambda held: {"score": held[""]}, lambda _, s: s.get("score", jnp.zeros(()))
     ),
-    "incident": Part(3, _incident, _start_incident, also=("detector", "mistakes"), additions=(3,)),
+    "incident": Part(
+        4, _incident, _start_incident, also=("detector", "mistakes"), additions=(3, 4)
+    ),
     "band": Part(1, lambda held: {"multiples": held[""]}, lambda _, summary: summary["multiples"]),
     "regression": Part(
         2, _regression, lambda settings, s: assembly.regression_for(settings).start(s)
@@ -338,9 +335,8 @@ def refitted(kept: Arrays, settings: Settings, *, new_cycles: bool) -> Arrays:
     summary = summarise(kept)
     shape = np.nan_to_num(kept["params"] - summary["level.level"])
     summary["level.level"] = kept["params"]
-    for name in ("detector.center", "forecaster.trend"):
-        summary[name] = summary[name] + shape
-    dropped = "bias", "cycles", "finder", "effects", *assembly.detectors_for(settings)
+    summary["forecaster.trend"] = summary["forecaster.trend"] + shape
+    dropped = "bias", "bulk", "cycles", "finder", "effects", *assembly.detectors_for(settings)
     kept = {name: each for name, each in kept.items() if owner(name) not in dropped}
     arrays = fresh | kept
     arrays |= start("forecaster", settings, summary) | start("detector", settings, summary)

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from clipsgd_jax.state import former_series, former_tuning
+from clipsgd_jax.state import former_alarms, former_series, former_tuning
 
 # Loading imports these alone. A class of any other package must be imported already.
 _OWN_PACKAGES = ("clipsgd_jax", "optax")
@@ -86,6 +86,13 @@ def _outline(node: Any) -> Any:
     }
 
 
+def _todays(stored: dict[str, Any], *, dated: bool) -> dict[str, Any]:
+    """Migrate the arrays of a pure estimator of a series or a model."""
+    if "forecaster.steps" in stored:
+        stored = former_series.of_pure_series(stored, dated=dated)
+    return former_alarms.of_pure_state(stored)
+
+
 def _build(outline: Any, leaves: list[Any]) -> Any:
     """Rebuild a tree. Only fields are set: no constructor of a class that the file names runs."""
     if outline is None or isinstance(outline, int):
@@ -105,9 +112,9 @@ def _build(outline: Any, leaves: list[Any]) -> Any:
         importlib.import_module(module)
     cls = vars(sys.modules[module])[name]
     fields = {field: _build(child, leaves) for field, child in stored.items()}
-    if cls.__name__ == "SeriesState" and module.startswith("clipsgd_jax."):
+    if cls.__name__ in ("SeriesState", "ModelState") and module.startswith("clipsgd_jax."):
         for field in filter(fields.get, ("arrays", "dated")):
-            fields[field] = former_series.of_pure_series(fields[field], dated=field == "dated")
+            fields[field] = _todays(fields[field], dated=field == "dated")
     if issubclass(cls, tuple) and cls._fields == tuple(fields):  # type: ignore[attr-defined]
         return tuple.__new__(cls, fields.values())
     if [field.name for field in dataclasses.fields(cls)] != list(fields):
@@ -122,13 +129,13 @@ def _paths(tree: Any) -> list[str]:
     return [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(tree)]
 
 
-def _with_todays_series(leaves: dict[str, Any]) -> dict[str, Any]:
-    """Migrate the arrays of each ``SeriesState`` among a tree's leaves, by their paths."""
-    mark = "['forecaster.steps']"
+def _with_todays_arrays(leaves: dict[str, Any]) -> dict[str, Any]:
+    """Migrate the arrays of each pure estimator among a tree's leaves, by their paths."""
+    mark = "['incident.rows']"
     for place in [path.removesuffix(mark) for path in leaves if path.endswith(mark)]:
         paths = [path for path in leaves if path.startswith(f"{place}['")]
         stored = {path[len(place) + 2 : -2]: leaves.pop(path) for path in paths}
-        arrays = former_series.of_pure_series(stored, dated=place.endswith(".dated"))
+        arrays = _todays(stored, dated=place.endswith(".dated"))
         leaves |= {f"{place}[{name!r}]": array for name, array in arrays.items()}
     return leaves
 
@@ -148,7 +155,7 @@ def unpack(path: Path, tree: dict[str, Any], arrays: list[np.ndarray], like: Any
     if like is not None:
         expected = dict(zip(_paths(like), map(np.shape, jax.tree.leaves(like)), strict=True))
         kept = former_tuning.fitted(dict(zip(tree["paths"], leaves, strict=True)), like)
-        kept = _with_todays_series(kept)
+        kept = _with_todays_arrays(kept)
         found = {name: np.shape(leaf) for name, leaf in kept.items()}
         for name in found | expected:
             if found.get(name) != expected.get(name):

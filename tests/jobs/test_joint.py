@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import clipsgd_jax as cs
-from clipsgd_jax.estimators.alarms import correlation
+from clipsgd_jax.stats import matrices
 
 ONSET = 2000
 UNITS = np.array([[1, 1e6, 1e-6, 5, 1]])
@@ -105,7 +105,7 @@ def test_missing_cells_get_their_conditional_mean():
     missing = np.array([True, False, True, True, False, False])
     row = random.normal(size=6) * ~missing
     with jax.enable_x64():
-        filled = np.asarray(correlation.fill(np.linalg.inv(covariance), row, missing))
+        filled = np.asarray(matrices.filled(lambda v: v @ np.linalg.inv(covariance), row, missing))
     weights = np.linalg.solve(covariance[np.ix_(~missing, ~missing)], row[~missing])
     np.testing.assert_allclose(filled, covariance[:, ~missing] @ weights, atol=1e-9)
 

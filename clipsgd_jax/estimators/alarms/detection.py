@@ -7,26 +7,37 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.core.pytree import select
-from clipsgd_jax.estimators.alarms.evidence import Course, Evidence, Reason, Shown, score_of
+from clipsgd_jax.core.pytree import Scalar, select
+from clipsgd_jax.estimators.alarms.evidence import (
+    NOTABLE,
+    Course,
+    Evidence,
+    Reason,
+    Shown,
+    score_of,
+)
 from clipsgd_jax.estimators.alarms.noise_profile import Phase
+from clipsgd_jax.stats.arithmetic import by_precision, per
+
+_TOTAL_CHANGE = 30.0  # In notable ratios: a constant series that falls to zero, or doubles.
 
 
 class SeriesReading(NamedTuple):
     """A row, and what a predictor made of it.
 
     Attributes:
-        noise: the mean size of errors, in ``shown``'s unit. The rest may be in another.
+        unit: that of the other fields, in ``shown``'s.
         rest: the value less its repeating shape; NaN where the row is not to be judged.
         before, level: the robust level of those, before the row and after it.
         scale: the mean size of their distances from it.
         jump, error: the value less the last estimate, and less the prediction.
         shift: the level has just been moved to a new one.
+        instant: the row's time; NaN without any.
         phase: None without cycles.
     """
 
     shown: Shown
-    noise: jax.Array
+    unit: Scalar
     value: jax.Array
     rest: jax.Array
     before: jax.Array
@@ -36,23 +47,35 @@ class SeriesReading(NamedTuple):
     error: jax.Array
     shift: jax.Array
     phase: Phase | None = None
+    instant: Scalar = jnp.nan
+
+    def beyond_rounding(self, distances: jax.Array) -> jax.Array:
+        """Zero for each that the last few digits of the value could explain."""
+        rounding = by_precision(self.value, 1e-13, 1e-6) * jnp.abs(self.shown.value)
+        return jnp.where(self.unit * jnp.abs(distances) > rounding, distances, 0)
+
+    @property
+    def unheard_of(self) -> jax.Array:
+        """The ratio of a first departure from a constant. Only the constant gives it a size."""
+        change = jnp.abs(self.shown.value - self.shown.expected)
+        share = per(change, jnp.maximum(change, jnp.abs(self.shown.expected)))
+        return NOTABLE * (1 + _TOTAL_CHANGE * share)
 
 
 class Detection(NamedTuple):
     evidence: Evidence
     ratio: jax.Array  # To the usual peak of ordinary rows. From ``NOTABLE``, a row alarms.
+    error: jax.Array  # By which outliers are told; NaN where the row is not judged.
+    informative: jax.Array  # The row says how large errors are, as a mere repeat does not.
 
     @classmethod
     def of(cls, reading: SeriesReading, ratio: jax.Array, reason: Reason) -> "Detection":
         """A detection that has only a ratio and a reason to give. A missing row scores zero."""
-        present, zero, no = jnp.isfinite(reading.rest), jnp.zeros(()), jnp.array(False)
-        ratio, shown = jnp.where(present, ratio, 0), reading.shown
-        side = jnp.sign(shown.value - shown.expected)
-        course = Course(reading.rest, reading.before, reading.level, zero, no, no, no)
-        evidence = Evidence(
-            score_of(ratio), present, jnp.array(reason), side, shown, course, zero, ~no
-        )
-        return cls(evidence, ratio)
+        present = jnp.isfinite(reading.rest)
+        ratio = jnp.where(present, ratio, 0)
+        course = Course.steady(reading.rest, reading.before, reading.level)
+        evidence = Evidence.of_row(score_of(ratio), present, reason, reading.shown, course)
+        return cls(evidence, ratio, jnp.where(present, reading.error, jnp.nan), present)
 
 
 class SeriesDetector(Protocol):
@@ -66,15 +89,9 @@ class SeriesDetector(Protocol):
 
 
 def _stronger(one: Detection, other: Detection) -> Detection:
-    """The higher ratio counts. An incident still follows what either has seen of its course."""
-    first, second = one.evidence.course, other.evidence.course
-    course = select(second.shifted > first.shifted, second, first)._replace(
-        flat=first.flat | second.flat,
-        rough=first.rough | second.rough,
-        settled=first.settled | second.settled,
-    )
-    evidence, ratio = select(other.ratio > one.ratio, other, one)
-    return Detection(evidence._replace(course=course), ratio)
+    """The higher ratio counts. An incident still follows the course that the first has seen."""
+    evidence, ratio = select(other.ratio > one.ratio, other[:2], one[:2])
+    return one._replace(evidence=evidence._replace(course=one.evidence.course), ratio=ratio)
 
 
 def strongest(detections: Iterable[Detection]) -> Detection:

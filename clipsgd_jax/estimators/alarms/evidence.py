@@ -9,7 +9,7 @@ import jax.numpy as jnp
 # About one row in two hundred passes the usual peak of a hundred, whatever the noise. Beyond it the
 # tail is taken to be a power, heavier than any with a variance, since the peak is only estimated.
 SCORE_AT_PEAK, TAIL_INDEX = 2.38, 1.6
-NOTABLE = 2.7  # A ratio that just alarms at the default rate.
+NOTABLE = 2.5  # A ratio that just alarms at the default rate.
 
 
 class Reason(enum.IntEnum):
@@ -23,6 +23,7 @@ class Reason(enum.IntEnum):
     BROKEN_CORRELATION = 5
     MISTAKES = 6
     SILENCE = 7
+    TREND = 8
 
 
 class Moment(NamedTuple):
@@ -38,35 +39,53 @@ class Shown(NamedTuple):
     lower: jax.Array
     upper: jax.Array
 
+    @property
+    def is_inside(self) -> jax.Array:
+        return (self.lower <= self.value) & (self.value <= self.upper) & (self.upper < jnp.inf)
+
+
+class Onset(NamedTuple):
+    """Where a change began, which may be many rows before it is found."""
+
+    ago: jax.Array  # In rows; zero for this one.
+    instant: jax.Array
+    level: jax.Array  # The robust one, just before.
+
 
 class Course(NamedTuple):
     """Where a series, or each column, is heading: enough to tell whether it is back to normal.
 
     Attributes:
         rest: the value less its repeating shape.
-        before, level: the robust level of those, before whatever this row shows and after it.
-        shifted: by how much the level has just been found to have moved; zero on other rows.
-        flat, rough: the steps between rows are far smaller than usual, or larger.
-        settled: it has been flat so long that this is now normal.
+        before: the level of those before whatever this row shows.
+        level: their recent mean, which starts again at each change.
+        moved: the level has been found to have moved, on this row.
+        gradual: it has been moving ever since the last such finding.
+        flat, quiet, rough: the steps between rows have stopped, or are far smaller than usual, or
+            larger.
+        zero: the value is zero.
     """
 
     rest: jax.Array
     before: jax.Array
     level: jax.Array
-    shifted: jax.Array
+    moved: jax.Array
+    gradual: jax.Array
     flat: jax.Array
+    quiet: jax.Array
     rough: jax.Array
-    settled: jax.Array
+    zero: jax.Array
 
     @classmethod
-    def steady(cls) -> "Course":
-        return cls(*[jnp.zeros(())] * 4, *[jnp.array(False)] * 3)
+    def steady(cls, rest: jax.Array, before: jax.Array, level: jax.Array) -> "Course":
+        return cls(rest, before, level, *[jnp.array(False)] * 6)
 
 
 class Evidence(NamedTuple):
     """
     Attributes:
         side: 1 above what was expected, −1 below, and 0 for neither.
+        change: its size, in the units of ``shown``.
         causes: the columns behind the score; ``column`` is the first of them, and is ``shown``.
     """
 
@@ -75,9 +94,21 @@ class Evidence(NamedTuple):
     reason: jax.Array
     side: jax.Array
     shown: Shown
+    change: jax.Array
+    onset: Onset
     course: Course
     column: jax.Array
     causes: jax.Array
+
+    @classmethod
+    def of_row(
+        cls, score: jax.Array, present: jax.Array, reason: Reason, shown: Shown, course: Course
+    ) -> "Evidence":
+        """Of something that begins on this row, in a single column."""
+        zero, error = jnp.zeros(()), shown.value - shown.expected
+        onset = Onset(zero, zero + jnp.nan, course.before)
+        described = zero + reason, jnp.sign(error), shown, jnp.abs(error)
+        return cls(score, present, *described, onset, course, zero, zero == 0)
 
 
 def score_of(ratio: jax.Array) -> jax.Array:

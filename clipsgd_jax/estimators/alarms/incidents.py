@@ -1,44 +1,34 @@
 """Group rows into incidents: one alarm for each, and a record of what happened."""
 
-import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.core.branching import rarely
 from clipsgd_jax.core.fusion import computed_once
 from clipsgd_jax.core.pytree import Scalar, component, select, static
-from clipsgd_jax.data.durations import LEAP_STEPS
-from clipsgd_jax.estimators.alarms.evidence import Evidence, Moment, Reason, Shown
+from clipsgd_jax.data.durations import DAY
+from clipsgd_jax.estimators.alarms.evidence import Evidence, Moment, Reason
+from clipsgd_jax.estimators.alarms.record import Levels, Record, emitted, of_column
 from clipsgd_jax.estimators.alarms.silence import Silence, SilenceState
 
 FALSE_ALARM_RATE = 1e-3
 SIDES = {"both": 0.0, "up": 1.0, "down": -1.0}
 
 
-class Record(NamedTuple):
-    """An incident so far. The score is its highest, and all after that are the peak's."""
-
-    start: Moment
-    end: Moment  # The last row that was not normal.
-    peak: Moment
-    reason: jax.Array
-    score: jax.Array
-    side: jax.Array
-    shown: Shown
-    column: jax.Array
-
-
 class Watch(NamedTuple):
-    """What keeps an incident open. The last two have an entry for each column."""
+    """What keeps an incident open. The last three have an entry for each column."""
 
     left: jax.Array  # The normal rows still needed to end it; zero outside one.
-    age: jax.Array
-    rough: jax.Array  # Its rows with larger steps than usual.
-    reported: jax.Array  # It is on a side that alarms.
-    before: jax.Array  # The level that it began from,
-    reach: jax.Array  # and half of how far that has moved; zero if it has not.
+    age: jax.Array  # The rows since it was found,
+    calm: jax.Array  # since its last high score,
+    steady: jax.Array  # and since it was last found to have moved further.
+    away: jax.Array  # Its rows at another level,
+    rough: jax.Array  # and those with larger steps than usual.
+    reported: jax.Array  # It is on a side that alarms, and is large enough.
+    origin: jax.Array  # The level that it began from,
+    before: jax.Array  # the one at which it is over, which may be that of an incident around it,
+    reach: jax.Array  # and how near that counts as being back; zero if the level has not moved.
 
 
 class IncidentState(NamedTuple):
@@ -56,10 +46,20 @@ class Timing(NamedTuple):
     present: jax.Array  # The row has a value, whether or not it is judged.
 
 
-class Displacement(NamedTuple):
+class Standing(NamedTuple):
+    """A row, as the latest incident sees it. Of several columns, those to blame count."""
+
     reach: jax.Array
-    away: jax.Array  # A column is at a level that it has moved to,
-    back: jax.Array  # or is near its old one again.
+    displaced: jax.Array  # The level is far from the old one,
+    away: jax.Array  # and so is this row.
+    back: jax.Array  # The row's score is due to the way back.
+    moved: jax.Array  # The level has just been found to have moved, and not back,
+    onward: jax.Array  # and that is the same gradual change going on.
+    flat: jax.Array  # This and the next two are of the peak's column alone.
+    stopped: jax.Array  # It is flat, or has fallen to zero.
+    quiet: jax.Array
+    rough: jax.Array
+    noisier: jax.Array
 
 
 class AlarmOutputs(NamedTuple):
@@ -72,74 +72,49 @@ class AlarmOutputs(NamedTuple):
     silences: jax.Array  # Only the moments on either side.
 
 
-def _emitted(happened: jax.Array, *record: object) -> jax.Array:
-    parts = [jnp.ravel(each) for each in jax.tree.leaves((happened, record))]
-    nothing = jnp.zeros(sum(map(len, parts)))
-    return rarely(happened, lambda: jnp.concatenate(parts, dtype=float), nothing)
-
-
-def _redated(record: Record, now: Moment, step: jax.Array) -> Record:
-    """If time has leapt back from the last row, that row's stamp was wrong."""
-
-    def redated(moment: Moment) -> Moment:
-        wrong = (moment.row == now.row - 1) & (moment.instant - now.instant > LEAP_STEPS * step / 2)
-        return moment._replace(instant=jnp.where(wrong, now.instant - step, moment.instant))
-
-    start, end, peak = map(redated, record[:3])
-    return record._replace(start=start, end=end, peak=peak)
-
-
-def _in_order(record: Record) -> Record:
-    """A clock may be set back during an incident, which still does not end before it starts."""
-    peak = record.peak._replace(instant=jnp.fmax(record.peak.instant, record.start.instant))
-    end = record.end._replace(instant=jnp.fmax(record.end.instant, peak.instant))
-    return record._replace(peak=peak, end=end)
-
-
-def _is_worse(new: Record, old: Record) -> jax.Array:
-    """The further of one column's values is, since the first of a burst always scores highest."""
-    far, before = (jnp.abs(each.shown.value - each.shown.expected) for each in (new, old))
-    comparable = (new.column == old.column) & (new.side != 0) & (new.side == old.side)
-    return jnp.where(comparable, far > before, new.score > old.score)
-
-
 @component
 class Incidents:
-    """An incident starts at a high score, and ends after a lull.
+    """An incident opens at a high score, and ends after a lull.
 
     A row is normal if its score is low and the series is back where it was: at its old level, and
     neither flat nor rough. Going back is a jump too, but it does not count as one.
 
     Attributes:
-        columns: the shape of a row: () for one series.
         side: the only one that alarms; 0 for both. Incidents on the other are followed all the
             same, or their ends would alarm.
-        lull: in normal rows.
+        least_change, least_share: likewise for a smaller change: in the value's units, and as a
+            share of what was expected.
+        columns: the shape of a row: () for one series.
+        dates: the times are seconds.
+        lull, least_lull: in normal rows. With dates a day is enough, but no fewer than the second.
         leap, grace: a score so far above an incident's peak starts a new one, after so many rows.
-        settle: in rows: when a level or a spread that stays becomes normal.
+            So does any high score after a lull, and a change that began after a grace.
+        settle: in lulls: when a level or a spread that stays becomes normal.
+        near: the share of its furthest distance within which a level is back.
         noisy: the rough rows that make "noisier" the reason.
+        mostly: a trend has been away on this share of its rows.
     """
 
     threshold: Scalar
     side: Scalar = 0.0
+    least_change: Scalar = 0.0
+    least_share: Scalar = 0.0
     columns: tuple[int, ...] = static(default=())
+    dates: bool = static(default=False)
     silence: Silence = Silence()
     lull: Scalar = 30.0
+    least_lull: Scalar = 3.0
     leap: Scalar = 0.5
     grace: Scalar = 10.0
-    settle: Scalar = 300.0
+    settle: Scalar = 10.0
+    near: Scalar = 0.35
     noisy: Scalar = 25.0
-
-    @classmethod
-    def at_rate(cls, rate: float, direction: str, columns: tuple[int, ...]) -> "Incidents":
-        return cls(-math.log10(rate), SIDES[direction], columns)
+    mostly: Scalar = 0.75
 
     def init(self) -> IncidentState:
-        zero, nan, zeros = jnp.zeros(()), jnp.full((), jnp.nan, float), jnp.zeros(self.columns)
-        never = Moment(zero, nan)
-        record = Record(never, never, never, zero, zero, zero, Shown(*[nan] * 4), zero)
-        watch = Watch(zero, zero, zero, zero > 0, zeros, zeros)
-        return IncidentState(zero, watch, record, zeros > 0, self.silence.init())
+        zero, zeros = jnp.zeros(()), jnp.zeros(self.columns)
+        watch = Watch(zero, zero, zero, zero, zero, zero, zero > 0, zeros, zeros, zeros)
+        return IncidentState(zero, watch, Record.blank(), zeros > 0, self.silence.init())
 
     def start(self, summary: dict[str, jax.Array]) -> IncidentState:
         """An incident that was open stays so for a lull, with as much of its record as is known."""
@@ -152,94 +127,152 @@ class Incidents:
         record = jax.tree.map_with_path(
             lambda path, each: summary.get(f"record{jax.tree_util.keystr(path)}", each), bare
         )
-        watch = first.watch._replace(left=self.lull * is_open, age=age, reported=is_open)
+        origin = jnp.full(self.columns, record.levels.before)
+        watch = first.watch._replace(
+            left=self.lull * is_open, age=age, steady=age, reported=is_open, origin=origin
+        )
         return IncidentState(
             rows, watch, record, summary.get("causes", first.causes), first.silence
         )
 
-    def _displacement(self, state: IncidentState, seen: Evidence) -> Displacement:
-        watch, course, is_open = state.watch, seen.course, state.watch.left > 0
-        moved = course.level - watch.before
-        reach = jnp.where(watch.reach > 0, watch.reach, course.shifted / 2)
-        reach = jnp.where(reach > 0, jnp.maximum(reach, jnp.abs(moved) / 2), 0)
-        reach = jnp.where(is_open, reach, watch.reach)
-        reach = jnp.where(course.settled | (watch.age >= self.settle), 0, reach)
-        moving = state.causes & (reach > 0)
-        offset = course.rest - watch.before
-        away = moving & (jnp.abs(moved) > reach) & (offset * jnp.sign(moved) > reach)
-        # A slow chart may find the way back only after the incident has ended.
-        late = (seen.reason == Reason.NEW_LEVEL) & (jnp.abs(moved) <= reach)
-        back = moving & jnp.where(is_open, jnp.abs(offset) <= reach, late)
-        return Displacement(reach, is_open & jnp.any(away), jnp.any(back))
+    def _lull(self, timing: Timing | None) -> jax.Array:
+        if not (self.dates and timing):
+            return jnp.asarray(self.lull, float)
+        rows = jnp.round(DAY / jnp.maximum(timing.step, DAY / self.lull))
+        return jnp.maximum(rows, self.least_lull)
 
-    def _reason(
-        self, held: jax.Array, watch: Watch, found: jax.Array, away: jax.Array
+    def _standing(self, state: IncidentState, seen: Evidence, lull: jax.Array) -> Standing:
+        watch, record, course, is_open = (
+            state.watch,
+            state.record,
+            seen.course,
+            state.watch.left > 0,
+        )
+
+        def blamed(flags: jax.Array) -> jax.Array:
+            return jnp.any(flags & state.causes)
+
+        distance, offset = course.level - watch.before, course.rest - watch.before
+        follows = is_open & ((watch.reach > 0) | course.moved)
+        reach = jnp.maximum(watch.reach, jnp.where(follows, self.near * jnp.abs(distance), 0))
+        far = (reach > 0) & (jnp.abs(distance) > reach)
+        away = is_open & blamed(far & (offset * jnp.sign(distance) > reach))
+        is_level = (seen.reason == Reason.NEW_LEVEL) | (seen.reason == Reason.TREND)
+        near = blamed((reach > 0) & (jnp.abs(jnp.where(is_level, distance, offset)) <= reach))
+        # A long mean may find the way back only after the incident has ended.
+        began_within = state.rows - seen.onset.ago <= record.end.row + lull
+        back = near & (is_open | (is_level & began_within & (record.recovered > 0)))
+        onward = away & blamed(course.gradual & (seen.side * distance > 0))
+        flat, quiet, zero = (of_column(each, record.column) > 0 for each in (course.flat, course.quiet, course.zero))
+        stopped, rough = flat | (zero & (record.side < 0)), blamed(course.rough)
+        moved, noisier = blamed(course.moved) & ~back, rough & (watch.rough >= self.noisy)
+        of_steps = flat, stopped, quiet, rough, noisier
+        return Standing(reach, blamed(far), away, back, moved, onward, *of_steps)
+
+    def _is_new(
+        self, state: IncidentState, seen: Evidence, at: Standing, lull: Scalar
     ) -> jax.Array:
-        """Flatness outranks a level, and that a spread. A level that has gone back was a jump.
+        """Whether a high score during an incident is a further change."""
+        watch = state.watch
+        worse = (watch.age >= self.grace) & (seen.score > state.record.score + self.leap)
+        later = (watch.calm >= lull) | (at.moved & (watch.calm - seen.onset.ago >= self.grace))
+        same = seen.column == state.record.column
+        return (worse | (later & ~at.noisier)) & ~(same & (at.onward | at.flat))
 
-        ``found`` is the reason of a row with a high score.
-        """
+    def _is_wanted(self, state: IncidentState, seen: Evidence, at: Standing) -> jax.Array:
+        """A trend counts by all that it has moved, however small each finding is."""
+        so_far = jnp.abs(of_column(seen.course.level - state.watch.origin, seen.column))
+        change = jnp.fmax(seen.change, jnp.where(at.onward, so_far, 0))
+        least = jnp.maximum(self.least_change, self.least_share * jnp.abs(seen.shown.expected))
+        return ((self.side == 0) | (seen.side == self.side)) & ~(change < least)
 
-        def is_flat(reason: jax.Array) -> jax.Array:
-            return (reason == Reason.FLAT) | (reason == Reason.QUIETER)
+    def _reason(self, held: jax.Array, watch: Watch, at: Standing, lull: Scalar) -> jax.Array:
+        """Each line outranks those above it. A level that has gone back was a jump."""
+        climbs = at.onward & (watch.age >= lull) & (watch.away >= self.mostly * watch.age)
+        reason = jnp.where(held == Reason.NEW_LEVEL, Reason.JUMP, held)
+        reason = jnp.where(watch.rough >= self.noisy, Reason.NOISIER, reason)
+        reason = jnp.where((held == Reason.QUIETER) | at.quiet, Reason.QUIETER, reason)
+        reason = jnp.where(at.displaced & (watch.away >= watch.rough), Reason.NEW_LEVEL, reason)
+        reason = jnp.where((held == Reason.TREND) | climbs, Reason.TREND, reason)
+        return jnp.where((held == Reason.FLAT) | at.flat, Reason.FLAT, reason)
 
-        gone_back = (watch.left == 0) & (watch.age < self.settle + self.lull / 2)
-        level = away | ((held == Reason.NEW_LEVEL) & ~gone_back)
-        other = jnp.where(held == Reason.NEW_LEVEL, Reason.JUMP, held)
-        other = jnp.where(watch.rough >= self.noisy, Reason.NOISIER, other)
-        other = jnp.where(level, Reason.NEW_LEVEL, other)
-        return jnp.where(is_flat(found), found, jnp.where(is_flat(held), held, other))
+    def _followed(
+        self, old: Watch, seen: Evidence, at: Standing, high: jax.Array, lull: Scalar
+    ) -> tuple[Watch, jax.Array]:
+        """The watch after a row that opens nothing, and whether the row is abnormal."""
+        lasting = (at.away | at.quiet | at.noisier) & (old.steady < self.settle * lull)
+        abnormal = high | ((old.left > 0) & (at.stopped | lasting))
+        # One that has moved the level itself no longer waits for an incident around it.
+        own = (old.left > 0) & seen.course.moved & (old.age < self.grace) & ~at.back
+        own &= old.before != old.origin
+        watch = old._replace(
+            left=jnp.where(abnormal, lull, jnp.maximum(old.left - seen.present, 0)),
+            age=old.age + seen.present,
+            calm=jnp.where(high | (at.stopped & (not self.columns)), 0, old.calm + seen.present),
+            steady=jnp.where(at.onward, 0, old.steady + seen.present),
+            away=old.away + at.away,
+            rough=old.rough + at.rough,
+            before=jnp.where(own, old.origin, old.before),
+            reach=jnp.where(own, self.near * jnp.abs(seen.course.level - old.origin), at.reach),
+        )
+        return watch, abnormal
+
+    def _begun(
+        self, state: IncidentState, seen: Evidence, at: Standing, wanted: jax.Array, lull: Scalar
+    ) -> tuple[Watch, jax.Array]:
+        """The watch and the causes of a new incident. A jump within another ends with that."""
+        old, course, zero = state.watch, seen.course, jnp.zeros(())
+        origin = jnp.where(at.onward, old.origin, course.before)
+        within = old.reported & (old.left > 0) & (at.reach > 0) & ~course.moved
+        own = origin, jnp.where(course.moved, self.near * jnp.abs(course.level - origin), 0)
+        before, reach = (
+            jnp.where(within, *pair) for pair in zip((old.before, at.reach), own, strict=True)
+        )
+        watch = Watch(zero + lull, zero, zero, zero, zero, zero, wanted, origin, before, reach)
+        return watch, seen.causes | (state.causes & within)
 
     def step(
         self, state: IncidentState, seen: Evidence, timing: Timing | None
     ) -> tuple[IncidentState, AlarmOutputs]:
-        old, record, course = state.watch, state.record, seen.course
-        is_open, (reach, away, back) = old.left > 0, self._displacement(state, seen)
-        rough, flat = (jnp.any(each & state.causes) for each in (course.rough, course.flat))
-        high = (seen.score > self.threshold) & ~back
-        wanted = (self.side == 0) | (seen.side == self.side)
-        worse = (old.age >= self.grace) & (seen.score > record.score + self.leap)
-        opens = high & (~is_open | jnp.where(old.reported, worse & wanted, worse | wanted))
-        noisier = old.rough >= self.noisy
-        abnormal = high | (is_open & (away | flat | (rough & noisier & (old.age < self.settle))))
-        opens, abnormal, high = computed_once((opens, abnormal, high))
+        old, record, lull = state.watch, state.record, self._lull(timing)
+        is_open, at = old.left > 0, computed_once(self._standing(state, seen, lull))
+        high, wanted = (seen.score > self.threshold) & ~at.back, self._is_wanted(state, seen, at)
+        is_new = self._is_new(state, seen, at, lull)
+        opens = high & (~is_open | jnp.where(old.reported, is_new & wanted, is_new | wanted))
+        opens, high, wanted = computed_once((opens, high, wanted))
+        watch, abnormal = self._followed(old, seen, at, high, lull)
 
-        zero = jnp.zeros(())
-        now = Moment(state.rows, timing.instant if timing else zero + jnp.nan)
-        if timing:
-            record = _redated(record, now, timing.step)
-        watch = old._replace(
-            left=jnp.where(abnormal, self.lull, jnp.maximum(old.left - seen.present, 0)),
-            age=old.age + seen.present,
-            rough=old.rough + rough,
-            reach=reach,
-        )
-        here = Record(
-            now, now, now, zero + seen.reason, seen.score, seen.side, seen.shown, seen.column
-        )
-        kept = select(high & _is_worse(here, record), here, record)._replace(
+        now = Moment(state.rows, timing.instant if timing else jnp.full((), jnp.nan, float))
+        record = record.redated(now, timing.step) if timing else record
+        here = Record.of_row(seen, now)
+        kept = select(high & here.is_worse_than(record), here, record)
+        before, after = (of_column(each, kept.column) for each in (old.origin, seen.course.level))
+        slope = (after - before) / (now.row - record.start.row + 1)
+        kept = kept._replace(
             score=jnp.where(high, jnp.maximum(seen.score, record.score), record.score),
             start=record.start,
             end=select(abnormal, now, record.end),
-            reason=self._reason(record.reason, watch, jnp.where(high, seen.reason, -1), away),
+            reason=self._reason(record.reason, watch, at, lull),
+            levels=Levels(before, after, jnp.where(at.onward, slope, record.levels.slope)),
+            recovered=((watch.left == 0) & ~(at.displaced | at.quiet | at.noisier)).astype(float),
         )
-        kept = computed_once(select(opens, record, _in_order(kept) if timing else kept))
+        kept = kept.in_order() if timing else kept
+        # A trend that has just grown large enough to report began where it was first found.
+        whole = here._replace(start=kept.start, reason=kept.reason, levels=kept.levels)
+        here = select(at.onward, whole, here)
+        kept = computed_once(select(opens | ~is_open, record, kept))
         causes = state.causes | (seen.causes & high & ~opens)
         blamed = [[causes], [seen.causes]] if self.columns else [[], []]
-        closed = _emitted(is_open & old.reported & (opens | (watch.left == 0)), kept, *blamed[0])
-        opened = _emitted(opens & wanted, here, *blamed[1])
-        # One that starts within another ends with it, when the series is back where that began.
-        own = course.before, course.shifted / 2
-        origin = select(old.reported & is_open & (reach > 0), (old.before, reach), own)
-        begun = Watch(zero + self.lull, zero, zero, wanted, *origin)
-        causes_now = seen.causes | (state.causes & is_open & old.reported & (reach > 0))
-        watch, record, causes = select(opens, (begun, here, causes_now), (watch, kept, causes))
+        closed = emitted(is_open & old.reported & (opens | (watch.left == 0)), kept, *blamed[0])
+        opened = emitted(opens & wanted, here, *blamed[1])
+        begun = *self._begun(state, seen, at, wanted, lull), here
+        watch, causes, record = select(opens, begun, (watch, causes, kept))
 
-        silence, broken = state.silence, zero > 0
+        silence, broken = state.silence, jnp.array(False)
         if timing:
             latest = now._replace(instant=timing.latest)
             silence, broken = self.silence.step(silence, latest, timing.present, timing.step)
-        silences = _emitted(broken, state.silence.last, state.silence.resumed)
+        silences = emitted(broken, state.silence.last, state.silence.resumed)
         firing = watch.reported & (watch.left > 0)
-        after = IncidentState(state.rows + 1, watch, record, causes, silence)
-        return after, AlarmOutputs(opens & wanted, firing, opened, closed, silences)
+        ended = IncidentState(state.rows + 1, watch, record, causes, silence)
+        return ended, AlarmOutputs(opens & wanted, firing, opened, closed, silences)

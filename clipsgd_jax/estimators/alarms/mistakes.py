@@ -41,7 +41,7 @@ class Mistakes:
         likeliest = jnp.max(jnp.where(probabilities == jnp.max(probabilities), numbers, 0))
         zero = jnp.zeros(())
         shown = Shown(label, zero + likeliest, zero + jnp.nan, zero + jnp.nan)
-        evidence = Evidence(
-            score, present, zero + Reason.MISTAKES, zero, shown, Course.steady(), zero, present
-        )
+        course = Course.steady(zero, zero, zero)
+        evidence = Evidence.of_row(score, present, Reason.MISTAKES, shown, course)
+        evidence = evidence._replace(side=zero)
         return jnp.where(present, jnp.minimum(score, self.carry), state), evidence

@@ -312,12 +312,12 @@ class SeriesModel:
         nearest = jnp.where(trial.is_open & carries_on, last, nearest)
         if not self.cycles:
             return value - nearest
-        # A positive series with cycles is judged by ratios, in the units of a typical value.
-        ratio = per(jnp.maximum(value, 0) + frame.floor, nearest + frame.floor)
-        by_ratio = frame.positive & (frame.floor > 0) & (value >= 0)
-        error = jnp.where(by_ratio, jnp.log(ratio) * frame.floor / self.floor, value - nearest)
-        # As a ratio, zero is far below any mean. But it is no error if that is within noise.
-        return jnp.where((value == 0) & (jnp.abs(by_level) < level.scale), 0, error)
+        # The fall of a positive series is judged as a ratio, so an outage outweighs a quiet hour.
+        ratio = per(value + self.floor * nearest, (1 + self.floor) * nearest)
+        by_ratio = frame.positive & (value >= 0) & (value < nearest) & (nearest > level.scale)
+        return jnp.where(
+            by_ratio, nearest * jnp.log(jnp.where(by_ratio, ratio, 1)), value - nearest
+        )
 
     def _reading(
         self,
@@ -331,13 +331,13 @@ class SeriesModel:
         blind, phase = jnp.array(False), None
         if self.cycles and expected.cycles:
             _, shapes = expected.cycles
-            phase = Phase(*self.cycles.phase(shapes.place), state["forecaster"].near.usual)
+            phase = Phase(*self.cycles.phase(shapes.place))
             if self.cycles.named:
                 blind = self.cycles.is_blind(shapes)
         explained = expected.effect[0] - state["effects"].last if self.effects else 0
         return SeriesReading(
             shown=Shown(value, *self.shown(state, expected)),
-            noise=level.scale,
+            unit=1.0,
             value=value,
             rest=jnp.where(jnp.isfinite(rest) & ~blind, bounded(rest), jnp.nan),
             before=level.expected,

@@ -10,6 +10,8 @@ from clipsgd_jax.core.checks import require
 from clipsgd_jax.core.estimators import Estimator
 from clipsgd_jax.core.pytree import PyTree, component
 from clipsgd_jax.core.runner import run
+from clipsgd_jax.stats.bulk import Bulk, cube_root
+from clipsgd_jax.stats.gate import PATIENCE
 
 __all__ = ["Scores", "autoencoder", "init_autoencoder", "init_subspace", "score", "subspace"]
 
@@ -72,23 +74,31 @@ def autoencoder(params: dict[str, Layer], sample: jax.Array) -> jax.Array:
 
 @component
 class Scores:
-    """Each row's loss under the parameters from before and after its own update."""
+    """Each row's loss under the parameters from before and after its own update.
+
+    Attributes:
+        outlier: the first of those lies apart from the bulk of the rows before it in this call.
+    """
 
     before: jax.Array
     after: jax.Array
+    outlier: jax.Array | None = None
 
 
 @component
 class _Scoring:
     estimator: Any
+    bulk: Bulk
 
     def init(self, params: PyTree) -> Any:
-        return self.estimator.init(params)
+        return self.estimator.init(params), self.bulk.init()
 
     def step(self, state: Any, sample: Any) -> tuple[Any, Scores]:
-        moved, _ = self.estimator.step(state, sample)
-        loss = self.estimator.loss
-        return moved, Scores(loss(state.params, sample), loss(moved.params, sample))
+        own, bulk = state
+        moved, _ = self.estimator.step(own, sample)
+        before, after = (self.estimator.loss(each.params, sample) for each in (own, moved))
+        bulk, info = self.bulk.step(bulk, cube_root(jax.lax.stop_gradient(before).astype(float)))
+        return (moved, bulk), Scores(before, after, info.outlier)
 
 
 def score(estimator: Estimator, state: Any, samples: PyTree) -> tuple[Any, Scores]:
@@ -102,4 +112,6 @@ def score(estimator: Estimator, state: Any, samples: PyTree) -> tuple[Any, Score
     >>> scores.before.tolist(), scores.after.tolist()
     ([0.0, 8.0], [0.0, 2.0])
     """
-    return run(_Scoring(estimator), state, samples)
+    bulk = Bulk(float(PATIENCE))
+    (state, _), scores = run(_Scoring(estimator, bulk), (state, bulk.init()), samples)
+    return state, scores
