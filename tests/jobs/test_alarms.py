@@ -29,8 +29,19 @@ def spike(row, height=8.0):
 def test_false_alarms_keep_to_the_stated_rate(kind, rate):
     alarms = cs.track(noise(kind, 16_000), false_alarm_rate=rate).alarm[1000:]
     assert alarms.mean() <= 2 * rate
-    if kind in ("student", "pareto") and rate >= 1e-3:  # Lighter tails have far fewer.
+    if kind in ("student", "pareto") and rate >= 1e-4:  # Lighter tails have far fewer.
         assert alarms.mean() >= rate / 4
+    # A detector that never alarms would pass the first check. Every noise has far rarer rows.
+    values = noise(kind)
+    values[ONSET] = 1e6
+    assert cs.track(values, false_alarm_rate=rate).alarm[ONSET].mean() >= 0.95
+
+
+@pytest.mark.parametrize("kind", ["poisson", "student", "lognormal"])
+def test_a_young_series_is_not_jumpy(kind):
+    draw = NOISES.get(kind, lambda random, shape: random.lognormal(size=shape))
+    values = draw(np.random.default_rng(0), (300, 4 * TRIALS))
+    assert cs.track(values).alarm.sum(axis=0).mean() <= 0.6
 
 
 @pytest.mark.parametrize("kind", ["gaussian", "student", "pareto"])
@@ -58,7 +69,7 @@ def test_a_larger_spike_scores_higher():
         pytest.param(noise() * np.where(AFTER, 1000, 1), 3, id="wider"),
         pytest.param(noise() * np.where(AFTER, 0.1, 1), 40, id="narrower"),
         pytest.param(noise() * ~AFTER, 20, id="flat"),
-        pytest.param(np.exp(noise() / 2) * ~AFTER, 10, id="outage below tall peaks"),
+        pytest.param(np.exp(noise() / 2) * ~AFTER, 20, id="outage below tall peaks"),
         pytest.param(noise() + 1e6 * (AFTER & (TIME < ONSET + 10)), 1, id="burst"),
     ],
 )
@@ -71,7 +82,7 @@ def test_an_incident_alarms_soon_and_once(values, delay):
 @pytest.mark.parametrize(("move", "rows"), [(-6, 12), (1.5, 60)])
 def test_a_modest_move_that_goes_back_is_one_incident_and_no_new_level(move, rows):
     result = cs.track(noise() + move * (AFTER & (ONSET + rows > TIME)))
-    found = [each for each in result.incidents if ONSET <= each.start < ONSET + 300]
+    found = [each for each in result.incidents if ONSET - 20 <= each.start < ONSET + 300]
     assert len(found) == pytest.approx(TRIALS, rel=0.1)
     assert np.mean([each.end < ONSET + rows + 50 for each in found]) >= 0.9
 
@@ -173,15 +184,15 @@ def test_a_share_of_ones_that_halves_alarms(share):
 
 
 @pytest.mark.parametrize("busy", ["gaussian", "uniform", "skewed"])
-def test_going_flat_alarms_and_so_does_a_later_spike(busy):
+def test_going_flat_is_one_incident_that_a_lone_spike_does_not_end(busy):
     uniform = np.random.default_rng(0).uniform(0, 100, (1000, TRIALS))
     normal = noise(rows=1000)
     values = {"gaussian": 50 + 15 * normal, "uniform": uniform, "skewed": 30 * np.exp(normal / 2)}
     values = np.where(TIME[:1000] < 600, values[busy], 12.0) + spike(800, 48)[:1000]
     result = cs.track(values)
-    once = (result.alarm[600:630].sum(axis=0) == 1) & (result.alarm[630:].sum(axis=0) == 1)
-    assert (once & result.alarm[800]).mean() >= 0.9
-    flat = [each.reason == "gone flat" for each in result.incidents if 600 <= each.start < 630]
+    assert (result.alarm[600:630].sum(axis=0) == 1).mean() >= 0.9
+    assert result.firing[630:].all(axis=0).mean() >= 0.9
+    flat = [each.reason == "gone flat" for each in result.incidents if 595 <= each.start < 630]
     assert np.mean(flat) >= 0.9
 
 

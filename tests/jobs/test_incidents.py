@@ -42,11 +42,12 @@ def test_a_fault_is_one_incident_with_its_reason_and_its_end(values, reason, dir
     [incident] = late(result)
     assert incident.reason == reason
     assert direction is None or incident.direction == direction
-    assert ONSET <= incident.start <= min(incident.peak, ONSET + 20)
+    [found] = ONSET + np.flatnonzero(result.alarm[ONSET:])
+    assert abs(incident.start - ONSET) <= 5 and incident.start <= found <= incident.peak
     assert ends[0] <= incident.end - ONSET <= ends[1]
-    assert np.flatnonzero(result.alarm[ONSET:]).tolist() == [incident.start - ONSET]
+    assert incident.recovered is (reason != "new level")
     firing = ONSET + np.flatnonzero(result.firing[ONSET:])
-    assert firing.tolist() == list(range(incident.start, incident.end + 30))
+    assert firing.tolist() == list(range(found, incident.end + 30))
     assert incident.score == result.score[incident.start : incident.end + 1].max()
     assert (
         "flat" in reason

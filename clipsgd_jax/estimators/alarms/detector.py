@@ -67,8 +67,8 @@ class Detector:
     sudden: Sudden = Sudden()
     movement: Movement = Movement()
     stillness: Stillness = Stillness()
-    steep: Scalar = 4.0
-    slow: Scalar = 30.0
+    steep: Scalar = 3.0
+    slow: Scalar = 20.0
     ever_since: Scalar = 0.2
 
     def _at(self, value: jax.Array, level: jax.Array, shown: jax.Array) -> DetectorState:
@@ -149,7 +149,7 @@ class Detector:
         # What a series loses by going still is the whole range that it used to move in.
         change = jnp.where(by_run, unit * (high - low), jnp.abs(error))
 
-        gradual = moved & (onset.ago > self.ever_since * state.movement.rows)
+        gradual = (moved | by_level) & (onset.ago > self.ever_since * state.movement.rows)
         rest, before, level = (unit * each for each in (reading.rest, onset.level, moves.level))
         (flat, quiet), zero = runs.lasts, reading.shown.value == 0
         course = Course(rest, before, level, moved, gradual, flat, quiet, runs.rough, zero)

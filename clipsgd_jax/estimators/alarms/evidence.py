@@ -9,7 +9,7 @@ import jax.numpy as jnp
 # About one row in two hundred passes the usual peak of a hundred, whatever the noise. Beyond it the
 # tail is taken to be a power, heavier than any with a variance, since the peak is only estimated.
 SCORE_AT_PEAK, TAIL_INDEX = 2.38, 1.6
-NOTABLE = 2.5  # A ratio that just alarms at the default rate.
+NOTABLE = 2.445  # A ratio that just alarms at the default rate.
 
 
 class Reason(enum.IntEnum):

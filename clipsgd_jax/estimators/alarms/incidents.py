@@ -162,7 +162,9 @@ class Incidents:
         # A long mean may find the way back only after the incident has ended.
         began_within = state.rows - seen.onset.ago <= record.end.row + lull
         back = near & (is_open | (is_level & began_within & (record.recovered > 0)))
-        onward = away & blamed(course.gradual & (seen.side * distance > 0))
+        gradual = course.gradual | (is_level & (record.reason == Reason.TREND))
+        found = course.moved | (seen.score > self.threshold)
+        onward = away & blamed(found & gradual & (seen.side * distance > 0))
         flat, quiet, zero = (of_column(each, record.column) > 0 for each in (course.flat, course.quiet, course.zero))
         stopped, rough = flat | (zero & (record.side < 0)), blamed(course.rough)
         moved, noisier = blamed(course.moved) & ~back, rough & (watch.rough >= self.noisy)

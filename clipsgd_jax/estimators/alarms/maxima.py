@@ -74,7 +74,7 @@ class BlockMaxima:
     memory: Scalar = 20_000.0
     forgetting: Scalar = 2.0
     clip: Scalar = 2.0
-    most: Scalar = 30.0
+    most: Scalar = 100.0
     fading: Scalar = 5000.0
     regular: Scalar = 0.65
     youth: Scalar = 250.0

@@ -62,10 +62,10 @@ class Movement:
         allowance: in notable moves. It is about half of the least step that makes one.
     """
 
-    maxima: BlockMaxima = BlockMaxima(late=True, clip=3.0, youth=0.0)
+    maxima: BlockMaxima = BlockMaxima(late=True, clip=3.0, youth=0.0, echo=0.3)
     spans: tuple[Scalar, ...] = (2.0, 6.0, 18.0, 54.0, 162.0, 2000.0)
-    weights: tuple[Scalar, ...] = (1.0, 0.8, 0.7, 0.62, 0.5)
-    trust: tuple[Scalar, ...] = (0.3, 0.45, 0.65, 0.9, 1.7)
+    weights: tuple[Scalar, ...] = (1.0, 0.72, 0.68, 0.62, 0.5)
+    trust: tuple[Scalar, ...] = (0.3, 0.65, 0.7, 0.9, 1.7)
     settling: tuple[Scalar, ...] = (20.0, 60.0, 180.0, 540.0, 1100.0)
     noise_peak: Scalar = 2.0
     noise_slack: Scalar = 1.3

@@ -51,7 +51,7 @@ class Stillness:
     """
 
     maxima: BlockMaxima = BlockMaxima(youth=0.0, echo=0.0)
-    weights: tuple[Scalar, ...] = (1.0, 0.6)
+    weights: tuple[Scalar, ...] = (0.75, 0.5)
     small: Scalar = 0.6
     span: Scalar = 8.0
     usual_span: Scalar = 300.0

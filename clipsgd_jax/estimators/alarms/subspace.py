@@ -28,7 +28,7 @@ class Axes(NamedTuple):
 
 
 class SubspaceState(NamedTuple):
-    rows: jax.Array
+    rows: jax.Array  # Since the columns have had units.
     seen: jax.Array  # The rows of each column.
     center: jax.Array
     maxima: MaximaState  # Of each column's distance from its centre.
@@ -67,7 +67,7 @@ class Subspace:
         ridge: the least variance, in units squared.
     """
 
-    maxima: BlockMaxima = BlockMaxima(clip=3.0, most=100.0)
+    maxima: BlockMaxima = BlockMaxima(clip=3.0)
     memory: Scalar = 60.0
     variance_memory: Scalar = 500.0
     refresh: Scalar = 16.0
@@ -123,7 +123,7 @@ class Subspace:
         offsets = jnp.where(present & (state.seen > 0), values - state.center, 0)
         rounding = by_precision(values, 1e-13, 1e-6) * jnp.abs(state.center)
         offsets = jnp.where(jnp.abs(offsets) > rounding, offsets, 0)
-        given = computed_once(self._standardised(offsets, axes.units))
+        given = computed_once(self._standardised(offsets, axes.units) * (state.rows > 0))
         z = rarely(~jnp.all(present), lambda: filled(pull, given, ~present), given)
         y, weighted, rest = parted(z)
         stretch = 1 + self.leak * per(jnp.sum(y**2), jnp.trace(axes.covariance))
@@ -132,7 +132,8 @@ class Subspace:
         errors = (times(axes.basis, weighted) + rest / noise) / axes.own
         errors = jnp.where(present, offsets - (z - errors) * axes.units, 0)
 
-        rows, seen = state.rows + 1, state.seen + present
+        maxima = self.maxima.update(state.maxima, jnp.abs(offsets))
+        rows, seen = state.rows + (maxima.closed.blocks > 0), state.seen + present
         judged = rows > self.first_rows
         weight = jnp.where(judged, 1 / jnp.maximum(distance / self.clip, 1), 1)
         rate = weight / jnp.minimum(rows + 1, self.memory)
@@ -144,7 +145,6 @@ class Subspace:
         move = jnp.where(judged & (axes.units > 0), given * axes.units, offsets)
         center = state.center + move / jnp.clip(seen, 1, self.memory)
         center = jnp.where(present & (state.seen == 0), values, center)
-        maxima = self.maxima.update(state.maxima, jnp.abs(offsets))
 
         moved = axes._replace(basis=basis, covariance=covariance)
         due = jnp.any(present) & (~judged | (rows % self.refresh == 0))

@@ -47,9 +47,9 @@ class Sudden:
     errors: BlockMaxima = BlockMaxima(most=0.0)
     other_side: Scalar = 0.3
     least_peak: Scalar = 2.0
-    novelty: Scalar = 3.0
-    most_novelty: Scalar = 4.0
-    novelty_rows: Scalar = 1000.0
+    novelty: Scalar = 5.0
+    most_novelty: Scalar = 6.0
+    novelty_rows: Scalar = 2000.0
     fading: Scalar = 1e-4
     gross: Scalar = 100.0
     ordinary: Scalar = 1.5
