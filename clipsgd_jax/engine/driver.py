@@ -18,7 +18,7 @@ from clipsgd_jax.engine.paged import Paged
 from clipsgd_jax.engine.tiles import Arrays, Shape
 
 TILE_VALUES = 2**15  # Inputs in one call of the compiled program.
-TILE_STATE = 2**14  # About how many numbers a tile's states hold, to stay in a CPU's cache.
+TILE_STATE = 9 * 2**11  # About how many numbers a tile's states hold, to stay in a CPU's cache.
 WIDER_ON_ACCELERATORS = 64
 FIRST_STREAMS = 8  # These get a narrow tile, so that a few keys do not pay for a wide one.
 CALL_STATE = 2**18  # Numbers in the states of all the tiles in one call.

@@ -15,7 +15,7 @@ _FARTHEST = 1e9  # In spreads.
 
 class BulkState(NamedTuple):
     center: jax.Array
-    spread: jax.Array  # The mean distance from it.
+    spread: jax.Array  # The median distance from it.
     rows: jax.Array  # Since the last start.
     strange: jax.Array  # The length of the current run of rows that it does not describe.
     window: jax.Array
@@ -34,7 +34,7 @@ def cube_root(loss: jax.Array) -> jax.Array:
 
 @component
 class Bulk:
-    """Follows the centre and the spread of the cube roots of squared errors, by clipped steps.
+    """Follows the median of the cube roots of squared errors, and the median distance from that.
 
     Those roots are about Gaussian in any dimension (Wilson and Hilferty, 1931), so one limit serves
     a lone value and a wide row. A row above it is an outlier, and teaches nothing, so corrupt rows
@@ -43,18 +43,18 @@ class Bulk:
 
     Attributes:
         limit: in spreads; four standard deviations of Gaussian noise.
-        clip: in spreads: the most that a row counts for.
         rate: per row.
+        pace: each median takes a step of this many spreads, times the rate, toward the row.
         negligible: in spreads. A run of rows so near each other shows that the spread is too wide.
         run_decay: an ordinary row multiplies a run by this, so scattered outliers make none.
         least_rows: no row is an outlier before so many.
     """
 
     patience: Scalar
-    limit: Scalar = 5.0
-    clip: Scalar = 2.5
+    limit: Scalar = 6.0
+    pace: Scalar = 1.5
     rate: Scalar = 0.01
-    negligible: Scalar = 0.2
+    negligible: Scalar = 0.25
     run_decay: Scalar = 0.5
     least_rows: Scalar = 8.0
 
@@ -64,7 +64,7 @@ class Bulk:
 
     def _started(self, recent: jax.Array) -> tuple[jax.Array, jax.Array]:
         center = window.median(recent)
-        return center, window.typical(jnp.abs(recent - center))
+        return center, window.INFLATION * window.median(jnp.abs(recent - center))
 
     def step(
         self, state: BulkState, root: jax.Array, teaches: jax.Array | bool = True
@@ -82,9 +82,9 @@ class Bulk:
 
         near = jnp.abs(root - state.window[0]) < self.negligible * state.spread
         strange = run_length(state.strange, (jnp.abs(z) > self.limit) | near, self.run_decay)
-        rate = ~outlier * warm_rate(self.rate, state.rows + 1)
-        center = state.center + rate * state.spread * jnp.clip(z, -self.clip, self.clip)
-        spread = state.spread * (1 + rate * (jnp.minimum(jnp.abs(z), self.clip) - 1))
+        rate = ~outlier * self.pace * warm_rate(self.rate, state.rows + 1)
+        center = state.center + rate * state.spread * jnp.sign(z)
+        spread = state.spread * (1 + rate * jnp.sign(jnp.abs(z) - 1))
 
         learns, recent = jnp.isfinite(root) & teaches, window.push(state.window, root)
         stale = strange > jnp.maximum(self.patience, window.ROWS)

@@ -31,8 +31,8 @@ def test_text_and_flags_are_features_as_in_python(clipsgd, name):
     assert "weights: x " in result.err.lower()
     direct, names = cs.regress(FEATURES, TABLE["y"], history=False), list(result.rows[0])
     endings = [each.lower().removeprefix("y_") for each in names[-5:]]
-    assert endings == ["alarm", "expected", "lower", "upper", "firing"]
-    np.testing.assert_array_equal(result.column(names[-1]), direct.firing)
+    assert endings == ["alarm", "expected", "lower", "upper", "firing", "outlier"]
+    np.testing.assert_array_equal(result.column(names[-2]), direct.firing)
     np.testing.assert_array_equal(result.column(names[1]), direct.prediction)
     upper = np.where(np.isinf(direct.upper), np.nan, direct.upper)
     np.testing.assert_array_equal(result.column(names[-2]), upper)

@@ -1,5 +1,6 @@
 """Incidents in the summary, in ``--incidents`` and in the plot, on programs that others compile."""
 
+import contextlib
 import csv
 import json
 import re
@@ -7,11 +8,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import clipsgd_jax as cs
-from clipsgd_jax.cli import saved
-from clipsgd_jax.io import checkpoint
+from clipsgd_jax.cli import incident_file, saved, streaming
+from clipsgd_jax.io import checkpoint, writers
 from clipsgd_jax.io.cells import inputs, keys
 
 pytestmark = pytest.mark.slow
@@ -66,6 +68,65 @@ def test_an_incident_is_told_as_it_opens_and_closes(clipsgd, log):
     direct = cs.track(VALUES[:, None], time=TIMES, keys=TIMES % 3)
     np.testing.assert_array_equal(result.column("v_firing"), direct.firing[:, 0])
     assert result.column("v_firing")[[597, 600, 601, 603, 606, 897]].tolist() == [0, 1, 0, 1, 1, 0]
+
+
+def test_a_change_starts_at_its_own_typed_time_in_any_run(clipsgd, write):
+    stamps = np.array(
+        [
+            f"{day + 13}.01.2024 {hour:02}:{minute:02}"
+            for day in range(2)
+            for hour in range(24)
+            for minute in range(60)
+        ]
+    )[:1500]
+    values = 100 + NOISE + 0.8 * (TIMES >= 1000)
+    write("m.csv", ts=stamps, v=values)
+    found = clipsgd("track m.csv --incidents whole.csv").column("v_alarm").argmax()
+    [_, (start, before, after, recovered)] = lines(
+        "whole.csv", "start", "before", "after", "recovered"
+    )
+    assert start in stamps[995:1004] and found > 1006 and recovered == "0"
+    assert (float(before), float(after)) == pytest.approx((100, 100.8), abs=0.15)
+    for rows in (1005, found + 1, 1500):
+        write("m.csv", ts=stamps[:rows], v=values[:rows])
+        clipsgd("track m.csv --state s --incidents parts.csv")
+    assert Path("parts.csv").read_text() == Path("whole.csv").read_text()
+
+
+@pytest.mark.parametrize("out", ["o.csv", "o.parquet"])
+def test_a_running_job_keeps_the_columns_that_it_began_with(clipsgd, log, monkeypatch, out):
+    line = f"track m.csv --by k --bands --state s --out {out} --incidents i.csv"
+    log(slice(800))
+    with monkeypatch.context() as patch:
+        former = {"v_outlier", "before", "after", "slope", "recovered"}
+        for module in (streaming, incident_file):
+            patch.setattr(module, "open_output", without(former))
+        clipsgd(line)
+    log()
+    clipsgd(line)
+    table = (pd.read_csv if out == "o.csv" else pd.read_parquet)(out)
+    assert len(table) == 1500 and table.columns[-1] == "v_firing"
+    assert pd.read_csv("i.csv").shape == (5, 14)
+
+
+def without(columns):
+    """An ``open_output`` that leaves some columns out."""
+
+    @contextlib.contextmanager
+    def opened(path, names, **options):
+        names = [name for name in names if name not in columns]
+        with writers.open_output(path, names, **options) as writer:
+            yield writer
+
+    return opened
+
+
+def test_min_change_and_outliers(clipsgd, log):
+    log()
+    result = clipsgd("track m.csv --by k --bands --min-change 100%")
+    assert np.flatnonzero(result.column("v_alarm")).tolist() == [603, 1499]
+    assert result.column("v_outlier")[[600, 603, 606, 901, 1499]].all()
+    assert result.column("v_outlier").mean() < 0.01
 
 
 def test_a_users_text_stays_text(clipsgd, write):

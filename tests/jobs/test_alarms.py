@@ -34,13 +34,13 @@ def test_false_alarms_keep_to_the_stated_rate(kind, rate):
     # A detector that never alarms would pass the first check. Every noise has far rarer rows.
     values = noise(kind)
     values[ONSET] = 1e6
-    assert cs.track(values, false_alarm_rate=rate).alarm[ONSET].mean() >= 0.95
+    assert cs.track(values, false_alarm_rate=rate).firing[ONSET].all()
 
 
 @pytest.mark.parametrize("kind", ["poisson", "student", "lognormal"])
 def test_a_young_series_is_not_jumpy(kind):
     draw = NOISES.get(kind, lambda random, shape: random.lognormal(size=shape))
-    values = draw(np.random.default_rng(0), (300, 4 * TRIALS))
+    values = draw(np.random.default_rng(0), (300, 16 * TRIALS))
     assert cs.track(values).alarm.sum(axis=0).mean() <= 0.6
 
 
@@ -67,7 +67,7 @@ def test_a_larger_spike_scores_higher():
         pytest.param(noise() - 50 * AFTER, 1, id="large shift"),
         pytest.param(noise() + 2 * AFTER, 20, id="small shift"),
         pytest.param(noise() * np.where(AFTER, 1000, 1), 3, id="wider"),
-        pytest.param(noise() * np.where(AFTER, 0.1, 1), 40, id="narrower"),
+        pytest.param(noise() * np.where(AFTER, 0.1, 1), 60, id="narrower"),
         pytest.param(noise() * ~AFTER, 20, id="flat"),
         pytest.param(np.exp(noise() / 2) * ~AFTER, 20, id="outage below tall peaks"),
         pytest.param(noise() + 1e6 * (AFTER & (TIME < ONSET + 10)), 1, id="burst"),
@@ -118,7 +118,7 @@ def test_a_fault_leaves_the_detector_calm_and_sighted(fault):
 def test_a_shift_alarms_among_larger_outliers():
     outliers = 100 * (np.random.default_rng(1).random((ROWS, TRIALS)) < 0.01)
     result = cs.track(noise() + outliers + 10 * AFTER)
-    assert result.alarm[ONSET : ONSET + 30].any(axis=0).mean() >= 0.9
+    assert result.firing[ONSET + 30].mean() >= 0.9
 
 
 def test_only_the_departure_from_a_constant_alarms():

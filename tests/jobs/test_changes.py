@@ -113,8 +113,12 @@ def test_loud_nights_do_not_hide_a_bad_hour_by_day():
         rate = np.where(hours == 24 * 55 + 14, 0.15, 0.02)
         failed = np.random.default_rng(seed).binomial(calls, rate) / calls
         alarm = cs.track(failed, time=np.datetime64("2024-01-01T00") + hours).alarm
-        caught, at_night = caught + alarm[24 * 55 + 14], at_night + alarm[calls == 3].sum()
-    assert caught >= 9 and at_night <= 10
+        caught, at_night = (
+            caught + alarm[24 * 55 + 14],
+            at_night + alarm[(calls == 3) & (hours > 24 * 14)].sum(),
+        )
+    # The first few failures by night are like nothing before them. Later ones keep to the rate.
+    assert caught >= 9 and at_night <= 2e-3 * 10 * 12 * 46
 
 
 def test_daily_incidents_days_apart_are_not_one():
@@ -125,8 +129,8 @@ def test_daily_incidents_days_apart_are_not_one():
     assert [(each.start_row, each.end_row) for each in found] == [(600, 600), (617, 617)]
 
 
-def test_half_a_days_business_alarms(corpus_dir):
-    frame = pd.read_parquet(corpus_dir / "calendars/madrid_metro.parquet")
+def test_half_a_days_business_alarms(corpus):
+    frame = pd.read_parquet(corpus / "calendars/madrid_metro.parquet")
     values, days = frame["value"].to_numpy(float), frame["time"].to_numpy()
     usual = frame["value"].rolling(29, center=True).median()
     # Of ordinary Tuesdays, neither they nor the days beside them are holidays.

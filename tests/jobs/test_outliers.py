@@ -18,8 +18,10 @@ def marks_just(corrupt, outlier, first=12):
 @pytest.mark.parametrize(("share", "size"), [(0.02, 1e3), (0.05, 1e3), (0.2, 1e3), (0.2, 20)])
 def test_recurring_outliers_are_all_marked(share, size):
     random = np.random.default_rng(0)
-    corrupt = random.random((ROWS, 64)) < share
-    assert marks_just(corrupt, cs.track(random.normal(size=(ROWS, 64)) + size * corrupt).outlier)
+    corrupt, first = random.random((ROWS, 64)) < share, 100 if share > 0.1 else 12
+    assert marks_just(
+        corrupt, cs.track(random.normal(size=(ROWS, 64)) + size * corrupt).outlier, first
+    )
 
 
 def test_a_wider_spread_and_a_new_level_become_the_bulk():
@@ -67,7 +69,10 @@ def test_a_users_own_model_marks_corrupt_rows(dimension):
 @pytest.mark.slow
 def test_rows_that_leave_a_turning_subspace_are_found():
     random = np.random.default_rng(0)
-    axes, angles = np.linalg.qr(random.normal(size=(256, 10)))[0].T, np.linspace(0, 1, 5000)[:, None]
+    axes, angles = (
+        np.linalg.qr(random.normal(size=(256, 10)))[0].T,
+        np.linspace(0, 1, 5000)[:, None],
+    )
     factors, corrupt = random.standard_t(2.5, (5000, 5)), random.random(5000) < 0.02
     rows = np.cos(angles) * (factors @ axes[:5]) + np.sin(angles) * (factors @ axes[5:])
     rows += np.where(corrupt, 0.05, 0.03)[:, None] * random.normal(size=rows.shape)

@@ -34,8 +34,8 @@ def test_a_state_opens_whole_and_predicts_as_well(name):
     rows, state = case(name), cs.load(RELEASE / f"{name}.state")
     document, stored = checkpoint.read(RELEASE / f"{name}.state")
     for array_name, array in zip(document["stream"]["names"], stored, strict=False):
-        if array_name == "counter":  # That part has changed since, and starts from its summary.
-            continue
+        if array_name == "counter" or array_name.startswith(("detector.", "joint.")):
+            continue  # Those parts have changed since, and start from their summaries.
         held = 1 if array_name in RETIRED else state.arrays[renamed(array_name)]
         if array_name.startswith(("cycles.", "bias.")):  # The month's entries come after these.
             held = np.asarray(held)[tuple(map(slice, array.shape))]

@@ -26,10 +26,12 @@ from clipsgd_jax.estimators.alarms.evidence import (
 )
 from clipsgd_jax.estimators.alarms.maxima import capped
 from clipsgd_jax.estimators.alarms.movement import Movement, MovementInfo, MovementState
+from clipsgd_jax.estimators.alarms.noise_profile import SLOTS
 from clipsgd_jax.estimators.alarms.stillness import Stillness, StillnessInfo, StillnessState
 from clipsgd_jax.estimators.alarms.sudden import Sudden, SuddenState
 from clipsgd_jax.stats import window
 from clipsgd_jax.stats.arithmetic import Limits, bounded, per
+from clipsgd_jax.stats.running import running_mean
 
 _UNHEARD_OF = 1e9  # In scales: an error where there has been none.
 
@@ -44,6 +46,7 @@ def of_residual(shown: Shown, scale: jax.Array) -> SeriesReading:
 
 class DetectorState(NamedTuple):
     seen: jax.Array
+    shape: jax.Array  # The mean of the cycles and effects, which need not be zero.
     sudden: SuddenState
     movement: MovementState
     stillness: StillnessState
@@ -62,6 +65,7 @@ class Detector:
         steep, slow: a change of so many of the shortest scale's limits would have been found at
             once if it had been a step. So one that has taken over ``slow`` rows is a trend.
         ever_since: a change is gradual if it has taken this share of the rows since the last.
+        passes: the memory of the shape's mean, in cycles.
     """
 
     sudden: Sudden = Sudden()
@@ -70,12 +74,13 @@ class Detector:
     steep: Scalar = 3.0
     slow: Scalar = 20.0
     ever_since: Scalar = 0.2
+    passes: Scalar = 30.0
 
     def _at(self, value: jax.Array, level: jax.Array, shown: jax.Array) -> DetectorState:
         movement, stillness = self.movement.at(level), self.stillness.at(shown)
         zeros = jnp.zeros(len(movement.sums) + len(stillness.runs))
         parts = self.sudden.at(value), movement, stillness
-        return DetectorState(jnp.zeros(()), *parts, Onset(zeros, zeros, zeros))
+        return DetectorState(jnp.zeros(()), jnp.zeros(()), *parts, Onset(zeros, zeros, zeros))
 
     def init(self) -> DetectorState:
         return self._at(*[jnp.zeros(())] * 3)
@@ -105,7 +110,10 @@ class Detector:
         now = Onset(*jnp.array([0, reading.instant, reading.before]))
         begins = jnp.append(moves.begins, runs.begins)
         onsets = Onset(*(jnp.where(begins, *pair) for pair in zip(now, older, strict=True)))
-        learned = DetectorState(state.seen, sudden, movement, stillness, onsets)
+        passes = self.passes * jnp.maximum(reading.phase.steps if reading.phase else 1, SLOTS)
+        rows = jnp.minimum(state.movement.maxima.rows / 2 + 1, passes)
+        shape = running_mean(state.shape, bounded(reading.value) - reading.rest, rows)
+        learned = DetectorState(state.seen, shape, sudden, movement, stillness, onsets)
 
         # Until the level has settled, the detector only follows it.
         following = self._at(reading.value, reading.level, value)._replace(seen=state.seen + 1)
@@ -152,7 +160,9 @@ class Detector:
         gradual = (moved | by_level) & (onset.ago > self.ever_since * state.movement.rows)
         rest, before, level = (unit * each for each in (reading.rest, onset.level, moves.level))
         (flat, quiet), zero = runs.lasts, reading.shown.value == 0
-        course = Course(rest, before, level, moved, gradual, flat, quiet, runs.rough, zero)
+        course = Course(
+            rest, before, level, state.shape, moved, gradual, flat, quiet, runs.rough, zero
+        )
         present = jnp.isfinite(reading.rest)
         evidence = Evidence.of_row(score_of(ratio), present, Reason.JUMP, shown, course)
         evidence = evidence._replace(reason=reason.astype(float), side=side, change=change)

@@ -59,6 +59,7 @@ class Course(NamedTuple):
         rest: the value less its repeating shape.
         before: the level of those before whatever this row shows.
         level: their recent mean, which starts again at each change.
+        shape: the mean of what was taken off. It makes a level one of the values themselves.
         moved: the level has been found to have moved, on this row.
         gradual: it has been moving ever since the last such finding.
         flat, quiet, rough: the steps between rows have stopped, or are far smaller than usual, or
@@ -69,6 +70,7 @@ class Course(NamedTuple):
     rest: jax.Array
     before: jax.Array
     level: jax.Array
+    shape: jax.Array
     moved: jax.Array
     gradual: jax.Array
     flat: jax.Array
@@ -78,7 +80,7 @@ class Course(NamedTuple):
 
     @classmethod
     def steady(cls, rest: jax.Array, before: jax.Array, level: jax.Array) -> "Course":
-        return cls(rest, before, level, *[jnp.array(False)] * 6)
+        return cls(rest, before, level, jnp.zeros(()), *[jnp.array(False)] * 6)
 
 
 class Evidence(NamedTuple):

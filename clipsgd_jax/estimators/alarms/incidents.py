@@ -127,7 +127,7 @@ class Incidents:
         record = jax.tree.map_with_path(
             lambda path, each: summary.get(f"record{jax.tree_util.keystr(path)}", each), bare
         )
-        origin = jnp.full(self.columns, record.levels.before)
+        origin = jnp.full(self.columns, jnp.nan, float)
         watch = first.watch._replace(
             left=self.lull * is_open, age=age, steady=age, reported=is_open, origin=origin
         )
@@ -165,7 +165,9 @@ class Incidents:
         gradual = course.gradual | (is_level & (record.reason == Reason.TREND))
         found = course.moved | (seen.score > self.threshold)
         onward = away & blamed(found & gradual & (seen.side * distance > 0))
-        flat, quiet, zero = (of_column(each, record.column) > 0 for each in (course.flat, course.quiet, course.zero))
+        flat, quiet, zero = (
+            of_column(each, record.column) > 0 for each in (course.flat, course.quiet, course.zero)
+        )
         stopped, rough = flat | (zero & (record.side < 0)), blamed(course.rough)
         moved, noisier = blamed(course.moved) & ~back, rough & (watch.rough >= self.noisy)
         of_steps = flat, stopped, quiet, rough, noisier
@@ -219,6 +221,20 @@ class Incidents:
         )
         return watch, abnormal
 
+    def _continued(
+        self, old: Record, here: Record, seen: Evidence, watch: Watch, at: Standing, high: jax.Array
+    ) -> Record:
+        """The peak and the levels of a record, after a row that opens nothing."""
+        kept = select(high & here.is_worse_than(old), here, old)
+        rests, rows = (watch.origin, seen.course.level), here.end.row - old.start.row + 1
+        levels = Levels.of(seen.course, kept.column, rests, rows)
+        return kept._replace(
+            score=jnp.where(high, jnp.maximum(seen.score, old.score), old.score),
+            start=old.start,
+            levels=levels._replace(slope=jnp.where(at.onward, levels.slope, old.levels.slope)),
+            recovered=((watch.left == 0) & ~(at.displaced | at.quiet | at.noisier)).astype(float),
+        )
+
     def _begun(
         self, state: IncidentState, seen: Evidence, at: Standing, wanted: jax.Array, lull: Scalar
     ) -> tuple[Watch, jax.Array]:
@@ -247,22 +263,21 @@ class Incidents:
         now = Moment(state.rows, timing.instant if timing else jnp.full((), jnp.nan, float))
         record = record.redated(now, timing.step) if timing else record
         here = Record.of_row(seen, now)
-        kept = select(high & here.is_worse_than(record), here, record)
-        before, after = (of_column(each, kept.column) for each in (old.origin, seen.course.level))
-        slope = (after - before) / (now.row - record.start.row + 1)
+        kept = self._continued(record, here, seen, watch, at, high)
         kept = kept._replace(
-            score=jnp.where(high, jnp.maximum(seen.score, record.score), record.score),
-            start=record.start,
             end=select(abnormal, now, record.end),
             reason=self._reason(record.reason, watch, at, lull),
-            levels=Levels(before, after, jnp.where(at.onward, slope, record.levels.slope)),
-            recovered=((watch.left == 0) & ~(at.displaced | at.quiet | at.noisier)).astype(float),
         )
         kept = kept.in_order() if timing else kept
         # A trend that has just grown large enough to report began where it was first found.
         whole = here._replace(start=kept.start, reason=kept.reason, levels=kept.levels)
+        # One that a further change ends was last at the level from which that began.
+        dated = opens & (seen.onset.ago > 0) & (here.column == record.column)
+        last = record.levels._replace(
+            after=jnp.where(dated, here.levels.before, record.levels.after)
+        )
+        kept = computed_once(select(opens | ~is_open, record._replace(levels=last), kept))
         here = select(at.onward, whole, here)
-        kept = computed_once(select(opens | ~is_open, record, kept))
         causes = state.causes | (seen.causes & high & ~opens)
         blamed = [[causes], [seen.causes]] if self.columns else [[], []]
         closed = emitted(is_open & old.reported & (opens | (watch.left == 0)), kept, *blamed[0])

@@ -50,7 +50,7 @@ class Joint:
     knee: Scalar = 2.2
     gain: Scalar = 1.6
     break_columns: Scalar = 28.0
-    least_weight: Scalar = 0.4
+    least_weight: Scalar = 0.55
     most_weight: Scalar = 1.4
     blame: Scalar = 2.0
     share: Scalar = 0.6

@@ -77,7 +77,7 @@ class BlockMaxima:
     most: Scalar = 100.0
     fading: Scalar = 5000.0
     regular: Scalar = 0.65
-    youth: Scalar = 250.0
+    youth: Scalar = 330.0
     echo: Scalar = 0.5
     echo_span: Scalar = 120.0
     most_echo: Scalar = 1000.0

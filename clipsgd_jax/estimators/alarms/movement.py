@@ -52,7 +52,8 @@ class Movement:
         weights: a block holds fewer independent moves at a longer span, so their peak says less.
         trust: what each weight gains, as a share, where moves are no larger than independent noise
             makes them. Their tail is then known to be light.
-        settling: in rows. Until then a scale's moves still grow, and count for less than half.
+        settling: in rows. Until then a scale's moves count for less than half: long ones are
+            still growing, and the shortest is easily taken in by spikes.
         noise_peak, noise_slack: in the series' scale times each move's gain: the least unit, and
             the multiple of that up to which a unit is put down to noise.
         pair: the unit is also at least this share of the usual jump, over the span, since two
@@ -66,10 +67,10 @@ class Movement:
     spans: tuple[Scalar, ...] = (2.0, 6.0, 18.0, 54.0, 162.0, 2000.0)
     weights: tuple[Scalar, ...] = (1.0, 0.72, 0.68, 0.62, 0.5)
     trust: tuple[Scalar, ...] = (0.3, 0.65, 0.7, 0.9, 1.7)
-    settling: tuple[Scalar, ...] = (20.0, 60.0, 180.0, 540.0, 1100.0)
+    settling: tuple[Scalar, ...] = (80.0, 50.0, 180.0, 540.0, 1100.0)
     noise_peak: Scalar = 2.0
     noise_slack: Scalar = 1.3
-    pair: Scalar = 0.25
+    pair: Scalar = 0.19
     clip: Scalar = 4.0
     first_clip: Scalar = 20.0
     allowance: Scalar = 1.1

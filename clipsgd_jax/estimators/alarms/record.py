@@ -8,13 +8,21 @@ import jax.numpy as jnp
 from clipsgd_jax.core.branching import rarely
 from clipsgd_jax.core.pytree import select
 from clipsgd_jax.data.durations import LEAP_STEPS
-from clipsgd_jax.estimators.alarms.evidence import Evidence, Moment, Shown
+from clipsgd_jax.estimators.alarms.evidence import Course, Evidence, Moment, Shown
 
 
 class Levels(NamedTuple):
     before: jax.Array
     after: jax.Array
     slope: jax.Array  # Per row, up to the last time that the level was found to have moved.
+
+    @classmethod
+    def of(
+        cls, course: Course, column: jax.Array, rests: tuple[jax.Array, jax.Array], rows: jax.Array
+    ) -> "Levels":
+        """From a column's two levels without its shape, which are some rows apart."""
+        before, after = (of_column(each + course.shape, column) for each in rests)
+        return cls(before, after, (after - before) / rows)
 
 
 class Record(NamedTuple):
@@ -44,8 +52,7 @@ class Record(NamedTuple):
         instant = jnp.where(jnp.isnan(now.instant), now.instant, seen.onset.instant)
         start = select(ago > 0, Moment(now.row - ago, instant), now)
         after = jnp.where(ago > 0, course.level, course.rest)
-        before, after = (of_column(each, seen.column) for each in (course.before, after))
-        levels = Levels(before, after, (after - before) / (ago + 1))
+        levels = Levels.of(course, seen.column, (course.before, after), ago + 1)
         described = seen.reason, seen.score, seen.side, seen.shown, seen.column
         return cls(start, now, now, *described, levels, jnp.zeros(()))
 

@@ -81,9 +81,9 @@ class Stillness:
         usual = running_mean(state.usual, root, jnp.maximum(moving[0] * rows, 1))
         maxima = self.maxima.update(state.maxima, runs, self.least_peak)
         usual = jnp.where(step > 0, usual, state.usual)
-        is_news = found & (~state.found | ((runs >= self.longest) & (state.runs < self.longest) & still[0]))
-        is_rough = recent > self.rough * usual
-        info = StillnessInfo(
-            ratios * is_news, state.runs < 1, found & still, is_rough
+        is_news = found & (
+            ~state.found | ((runs >= self.longest) & (state.runs < self.longest) & still[0])
         )
+        is_rough = recent > self.rough * usual
+        info = StillnessInfo(ratios * is_news, state.runs < 1, found & still, is_rough)
         return StillnessState(value, recent, usual, moving, runs, found, maxima), info

@@ -76,7 +76,7 @@ class Subspace:
     row_reach: Scalar = 5.0
     leak: Scalar = 0.1
     clip: Scalar = 20.0
-    ridge: Scalar = 5e-4
+    ridge: Scalar = 2e-4
 
     def init(self, columns: int) -> SubspaceState:
         rank, zero, zeros = min(RANK, columns), jnp.zeros(()), jnp.zeros(columns)

@@ -48,7 +48,7 @@ class Sudden:
     other_side: Scalar = 0.3
     least_peak: Scalar = 2.0
     novelty: Scalar = 5.0
-    most_novelty: Scalar = 6.0
+    most_novelty: Scalar = 4.5
     novelty_rows: Scalar = 2000.0
     fading: Scalar = 1e-4
     gross: Scalar = 100.0
