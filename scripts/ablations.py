@@ -17,23 +17,23 @@ from evaluation.scoreboards.board import OURS, Request
 # The ends of constants' paths in a monitor, and the values that switch each mechanism off.
 OF_ONE_SERIES: dict[str, dict[str, float]] = {
     "nothing": {},
-    "block maxima": {"maxima.block": 1},
-    "the echo": {"maxima.most_echo": 0},
-    "the clip": {"maxima.clip": 1e9},
-    "repeats": {"maxima.most": 0},
-    "a wider unit when young": {"maxima.youth": 0},
-    "novelty": {"detector.novelty": 0},
-    "a unit for each side": {"detector.other_side": 1},
-    "the error": {"detector.error_weight": 0, "detector.outage_weight": 0},
-    "the offset": {"offset.limit": 1e9},
-    "narrowing": {"steps.limit": 1e9},
-    "the band's veto": {"detector.ordinary": 1e9},
-    "the lull": {"incidents.lull": 1},
+    "the echo": {".echo": 0},
+    "the clip": {"jumps.clip": 1e9, "errors.clip": 1e9, "movement.maxima.clip": 1e9},
+    "repeats": {"jumps.most": 0, "movement.maxima.most": 0},
+    "a wider unit when young": {"jumps.youth": 0, "errors.youth": 0},
+    "novelty": {".novelty": 0},
+    "a unit for each side": {".other_side": 1},
+    "the error": {"errors.youth": 1e15, ".borne_out": 1e30},
+    "movement": {"movement.noise_peak": 1e30},
+    "stillness": {"stillness.least_peak": 1e9},
+    "the limits on a jump": {".ordinary": 1e9},
+    "the lull": {"incidents.lull": 1, "incidents.least_lull": 1},
 }
-OF_SEVERAL = OF_ONE_SERIES | {
+OF_SEVERAL = {
+    "nothing": {},
     "the knee": {"joint.knee": 1e9},
     "the gain": {"joint.gain": 1},
-    "the break": {"joint.break_weight": 0},
+    "the subspace": {"joint.least_weight": 0, "joint.most_weight": 0},
 }
 _AS_BUILT = assembly.for_settings
 
@@ -52,7 +52,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("results/scoreboards/ablations.csv"))
     options = parser.parse_args()
     # As settings, these compile nothing when they change.
-    template.SETTABLE |= {end.split(".")[1] for each in OF_SEVERAL.values() for end in each}
+    every = [*OF_ONE_SERIES.values(), *OF_SEVERAL.values()]
+    template.SETTABLE |= {end.rpartition(".")[2] for each in every for end in each}
     rows = []
     for section, ablations in {"alarms": OF_ONE_SERIES, "joint": OF_SEVERAL}.items():
         for name, changes in ablations.items():

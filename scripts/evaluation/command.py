@@ -17,6 +17,7 @@ from evaluation.scoreboards import (
     classics,
     clean,
     competitions,
+    drills,
     forecasts,
     models,
     nab_profile,
@@ -31,6 +32,7 @@ CORPUS_SECTIONS: dict[str, Callable[[Request], Board]] = {
     "competitions": competitions.score,
     "alarms": alarms.score,
     "joint": functools.partial(alarms.score, joint=True),
+    "drills": drills.score,
 }
 SECTIONS = CORPUS_SECTIONS | {
     "synthetic": synthetic.score,
@@ -54,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
         choices=SECTIONS,
         default=list(CORPUS_SECTIONS),
         metavar="NAME",
-        help=f"any of {', '.join(SECTIONS)} (default: the first six)",
+        help=f"any of {', '.join(SECTIONS)} (default: the first seven)",
     )
     add("--half", choices=HALVES, help="run one half only")
     add("--only", nargs="+", default=(), metavar="NAME", help="tasks, families or streams")

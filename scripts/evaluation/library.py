@@ -20,6 +20,7 @@ class Predicted(NamedTuple):
 class Watched(NamedTuple):
     score: np.ndarray
     alarm: np.ndarray
+    firing: np.ndarray
 
 
 def regression(X: pd.DataFrame, y: pd.Series) -> Predicted:
@@ -100,13 +101,29 @@ def series_alarms(
 ) -> Watched:
     """The scores and alarms of one series, or of each column by itself."""
     result = cs.track(values, time=time, false_alarm_rate=false_alarm_rate)
-    return Watched(result.score, result.alarm)
+    return Watched(result.score, result.alarm, result.firing)
+
+
+def alarms_in_place_of(
+    values: np.ndarray, time: np.ndarray | None, trials: list[tuple[int, np.ndarray]]
+) -> list[bool]:
+    """Whether some other values alarm, from a row on. The trials are in the order of those rows."""
+
+    def tracked(rows: np.ndarray, first: int, state: Any) -> Any:
+        return cs.track(rows, time=None if time is None else time[first:][: len(rows)], state=state)
+
+    state, done, found = None, 0, []
+    for row, others in trials:
+        if row > done:
+            state, done = tracked(values[done:row], done, state).state, row
+        found.append(bool(tracked(others, row, state).alarm.any()))
+    return found
 
 
 def joint_alarms(values: np.ndarray, time: np.ndarray | None) -> Watched:
     """One score and one alarm for each row of several columns."""
     result = cs.track(values, time=time, joint=True)
-    return Watched(result.score, result.alarm)
+    return Watched(result.score, result.alarm, result.firing)
 
 
 def tracked_means(samples: np.ndarray) -> np.ndarray:

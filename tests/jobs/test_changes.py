@@ -135,7 +135,7 @@ def test_half_a_days_business_alarms(corpus):
     usual = frame["value"].rolling(29, center=True).median()
     # Of ordinary Tuesdays, neither they nor the days beside them are holidays.
     working = frame["value"].rolling(3, center=True).min() > 0.85 * usual
-    tuesdays = np.flatnonzero((frame["time"].dt.weekday == 1) & working & (frame.index > 350))
+    tuesdays = np.flatnonzero((frame["time"].dt.day_of_week == 1) & working & (frame.index > 350))
     caught = []
     for row in tuesdays:
         state = cs.track(values[:row], time=days[:row], holidays="ES-MD").state

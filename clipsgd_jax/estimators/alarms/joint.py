@@ -14,8 +14,8 @@ from clipsgd_jax.estimators.alarms.subspace import Subspace, SubspaceState
 from clipsgd_jax.stats.arithmetic import per
 from clipsgd_jax.stats.bulk import Bulk, BulkState, cube_root
 
-# Past so many columns, the break says all the more. The columns' own ratios then count for less, and
-# rank behind it unless they alarm.
+# Past so many columns, the break says all the more. The columns' own ratios then count for less,
+# and rank behind it unless they alarm.
 WIDE = 64
 _BAND = 1.96  # In spreads: 95% of Gaussian errors.
 
