@@ -47,11 +47,9 @@ def _without(part: str, state: State) -> State:
     return {name: each for name, each in state.items() if name != part}
 
 
-def _screened(
-    bulk: Bulk, state: BulkState, error: jax.Array, teaches: jax.Array | bool = True
-) -> tuple[BulkState, jax.Array]:
+def _screened(bulk: Bulk, state: BulkState, error: jax.Array) -> tuple[BulkState, jax.Array]:
     """The bulk of the errors after one more, and whether that is an outlier."""
-    after, info = bulk.step(state, cube_root(bounded(error)) ** 2, teaches)
+    after, info = bulk.step(state, cube_root(bounded(error)) ** 2)
     return after, info.outlier
 
 
@@ -126,10 +124,8 @@ class SeriesScorer:
 
     def step(self, state: State, row: jax.Array) -> tuple[State, Outputs, Evidence]:
         after, outputs, detection = self.judge(state, row)
-        after["bulk"], outputs["outlier"] = _screened(
-            self.bulk, state["bulk"], detection.error, detection.informative
-        )
-        return after, outputs, detection.evidence
+        after["bulk"], outlier = _screened(self.bulk, state["bulk"], detection.error)
+        return after, outputs | {"outlier": outlier & ~detection.is_event}, detection.evidence
 
 
 @component

@@ -66,9 +66,7 @@ class Bulk:
         center = window.median(recent)
         return center, window.INFLATION * window.median(jnp.abs(recent - center))
 
-    def step(
-        self, state: BulkState, root: jax.Array, teaches: jax.Array | bool = True
-    ) -> tuple[BulkState, BulkInfo]:
+    def step(self, state: BulkState, root: jax.Array) -> tuple[BulkState, BulkInfo]:
         """Judge a loss by its ``cube_root``, then learn it. NaN is missing."""
         present = ~jnp.isnan(root)
         excess = jnp.where(present, root - state.center, 0)
@@ -86,7 +84,7 @@ class Bulk:
         center = state.center + rate * state.spread * jnp.sign(z)
         spread = state.spread * (1 + rate * jnp.sign(jnp.abs(z) - 1))
 
-        learns, recent = jnp.isfinite(root) & teaches, window.push(state.window, root)
+        learns, recent = jnp.isfinite(root), window.push(state.window, root)
         stale = strange > jnp.maximum(self.patience, window.ROWS)
         starts = learns & (stale | (state.rows < window.ROWS) | ~has_spread)
         center, spread = rarely(starts, lambda: self._started(recent), (center, spread))

@@ -32,6 +32,7 @@ class SeriesReading(NamedTuple):
         scale: the mean size of their distances from it.
         jump, error: the value less the last estimate, and less the prediction.
         shift: the level has just been moved to a new one.
+        carried: how far a known drift has taken the level over rows that are absent.
         instant: the row's time; NaN without any.
         phase: None without cycles.
     """
@@ -48,6 +49,7 @@ class SeriesReading(NamedTuple):
     shift: jax.Array
     phase: Phase | None = None
     instant: Scalar = jnp.nan
+    carried: Scalar = 0.0
 
     def beyond_rounding(self, distances: jax.Array) -> jax.Array:
         """Zero for each that the last few digits of the value could explain."""
@@ -66,7 +68,7 @@ class Detection(NamedTuple):
     evidence: Evidence
     ratio: jax.Array  # To the usual peak of ordinary rows. From ``NOTABLE``, a row alarms.
     error: jax.Array  # By which outliers are told; NaN where the row is not judged.
-    informative: jax.Array  # The row says how large errors are, as a mere repeat does not.
+    is_event: jax.Array  # It is an ordinary event of a sparse series, and so no outlier.
 
     @classmethod
     def of(cls, reading: SeriesReading, ratio: jax.Array, reason: Reason) -> "Detection":
@@ -75,7 +77,7 @@ class Detection(NamedTuple):
         ratio = jnp.where(present, ratio, 0)
         course = Course.steady(reading.rest, reading.before, reading.level)
         evidence = Evidence.of_row(score_of(ratio), present, reason, reading.shown, course)
-        return cls(evidence, ratio, jnp.where(present, reading.error, jnp.nan), present)
+        return cls(evidence, ratio, jnp.where(present, reading.error, jnp.nan), jnp.array(False))
 
 
 class SeriesDetector(Protocol):

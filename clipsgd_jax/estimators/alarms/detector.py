@@ -66,6 +66,8 @@ class Detector:
             once if it had been a step. So one that has taken over ``slow`` rows is a trend.
         ever_since: a change is gradual if it has taken this share of the rows since the last.
         passes: the memory of the shape's mean, in cycles.
+        sparse, event: where under that share of rows move, an error within so many scales is an
+            ordinary event.
     """
 
     sudden: Sudden = Sudden()
@@ -75,6 +77,8 @@ class Detector:
     slow: Scalar = 20.0
     ever_since: Scalar = 0.2
     passes: Scalar = 30.0
+    sparse: Scalar = 0.5
+    event: Scalar = 5.0
 
     def _at(self, value: jax.Array, level: jax.Array, shown: jax.Array) -> DetectorState:
         movement, stillness = self.movement.at(level), self.stillness.at(shown)
@@ -121,7 +125,9 @@ class Detector:
         found = select(active, (row.ratio, moves, runs), _nothing(reading, moves, runs))
         evidence, ratio = self._evidence(state, reading, onsets, *computed_once(found))
         error = jnp.where(present & (active | (self.sudden.profile is None)), row.error, jnp.nan)
-        detection = Detection(evidence, ratio, error, (step != 0) | (reading.scale == 0))
+        usual = self.event * (1 if self.sudden.profile else reading.scale)
+        is_event = (state.stillness.moving[0] < self.sparse) & (jnp.abs(error) < usual)
+        detection = Detection(evidence, ratio, error, is_event)
         return select(active & learns, learned, waiting), detection
 
     def _evidence(

@@ -72,7 +72,7 @@ class BlockMaxima:
     block: Scalar = 100.0
     first_block: Scalar = 12.0
     memory: Scalar = 20_000.0
-    forgetting: Scalar = 2.0
+    forgetting: Scalar = 2.5
     clip: Scalar = 2.0
     most: Scalar = 100.0
     fading: Scalar = 5000.0
@@ -132,7 +132,8 @@ class BlockMaxima:
         faster = jnp.where(settling > self.block, self.forgetting, 1)
         rate = self._length(rows) / jnp.minimum(rows / faster, self.memory)
         young = old.blocks < FIRST_BLOCKS
-        norm = jnp.where(young, steady, root_mean_square(old.norm, taught, jnp.minimum(rate, 1)))
+        first = jnp.where(rows < settling, jnp.maximum(old.norm, peak), steady)
+        norm = jnp.where(young, first, root_mean_square(old.norm, taught, jnp.minimum(rate, 1)))
 
         # A peak is a record only from the block after next, since one incident may span two.
         record = jnp.maximum(jnp.exp(-self.block / self.fading) * old.record, before)

@@ -63,14 +63,14 @@ class Movement:
         allowance: in notable moves. It is about half of the least step that makes one.
     """
 
-    maxima: BlockMaxima = BlockMaxima(late=True, clip=3.0, youth=0.0, echo=0.3)
+    maxima: BlockMaxima = BlockMaxima(late=True, clip=3.0, youth=0.0, echo=0.3, regular=0.9)
     spans: tuple[Scalar, ...] = (2.0, 6.0, 18.0, 54.0, 162.0, 2000.0)
-    weights: tuple[Scalar, ...] = (1.0, 0.72, 0.68, 0.62, 0.5)
-    trust: tuple[Scalar, ...] = (0.3, 0.65, 0.7, 0.9, 1.7)
-    settling: tuple[Scalar, ...] = (80.0, 50.0, 180.0, 540.0, 1100.0)
+    weights: tuple[Scalar, ...] = (1.0, 0.72, 0.68, 0.65, 0.27)
+    trust: tuple[Scalar, ...] = (0.3, 0.65, 0.7, 0.8, 4.0)
+    settling: tuple[Scalar, ...] = (60.0, 40.0, 150.0, 540.0, 1100.0)
     noise_peak: Scalar = 2.0
     noise_slack: Scalar = 1.3
-    pair: Scalar = 0.19
+    pair: Scalar = 0.35
     clip: Scalar = 4.0
     first_clip: Scalar = 20.0
     allowance: Scalar = 1.1
@@ -91,8 +91,8 @@ class Movement:
 
     def _weights(self, maxima: MaximaState, noise: jax.Array) -> jax.Array:
         explained = jnp.minimum(per(self.noise_slack * noise, maxima.closed.unit), 1)
-        young = jnp.array(self.settling) / (maxima.rows + 1)
-        return jnp.array(self.weights) * (1 + jnp.array(self.trust) * explained**2) / (1 + young**2)
+        young = (jnp.array(self.settling) / (maxima.rows + 1)) ** 2
+        return jnp.array(self.weights) * (1 + jnp.array(self.trust) * explained**2) / (1 + young)
 
     def _averaged(
         self, state: MovementState, reading: SeriesReading, limits: jax.Array
@@ -116,6 +116,9 @@ class Movement:
         least = jnp.maximum(noise, self.pair * jump / jnp.array(self.spans[:-1]))
         least, weights = computed_once((least, self._weights(state.maxima, noise)))
         limits = NOTABLE * jnp.maximum(state.maxima.closed.unit, least) / weights
+        state = state._replace(
+            last=state.last + reading.carried, means=state.means + reading.carried
+        )
         after = computed_once(self._averaged(state, reading, limits))
         moves = reading.beyond_rounding(after.means[:-1] - after.means[1:])
         sizes, index = bounded(jnp.abs(moves)), jnp.arange(len(moves), dtype=float)

@@ -22,7 +22,7 @@ class SuddenState(NamedTuple):
 class SuddenInfo(NamedTuple):
     ratio: jax.Array
     error: jax.Array  # With cycles, in the noise of that time of the cycle.
-    peak: jax.Array  # The usual one of jumps, as wide as the series' youth makes it.
+    peak: jax.Array  # The usual one of jumps, a little wider while the series is young.
 
 
 @component
@@ -44,7 +44,7 @@ class Sudden:
 
     profile: NoiseProfile | None = None
     jumps: BlockMaxima = BlockMaxima()
-    errors: BlockMaxima = BlockMaxima(most=0.0)
+    errors: BlockMaxima = BlockMaxima(most=0.0, youth=250.0)
     other_side: Scalar = 0.3
     least_peak: Scalar = 2.0
     novelty: Scalar = 5.0
@@ -90,15 +90,17 @@ class Sudden:
         if self.profile and profile and errors and reading.phase:
             # A slot of zeros or repeats has shown nothing of how large its events are.
             teaches = ~repeated & (reading.value != 0)
-            profile, error = self.profile.step(profile, reading.phase, error, peak, teaches)
+            profile, error, weight = self.profile.step(profile, reading.phase, error, peak, teaches)
             size = bounded(jnp.abs(error))[None]
-            by_error = self.errors.ratios(errors, size, self.least_peak)[0]
+            by_error = self.errors.ratios(errors, size, self.least_peak, weight)[0]
             errors = self.errors.update(errors, size, self.least_peak)
             most = jnp.maximum(self.borne_out * by_error, self.ordinary)
-            most = jnp.where((errors.closed.unit[0] > 0) & (error != 0), most, jnp.inf)
-            ratio = jnp.maximum(jnp.minimum(ratio, most), novelty * by_error)
+            # An error says nothing without a unit, or while an older series' are learned again.
+            known = errors.rows >= jnp.minimum(state.jumps.rows, self.novelty_rows)
+            most = jnp.where(known & ((error != 0) | (reading.error == 0)), most, jnp.inf)
+            ratio, error = jnp.maximum(jnp.minimum(ratio, most), novelty * by_error), weight * error
 
         jumps = self.jumps.update(state.jumps, sizes, least)
         peak = jnp.maximum(peak, noise)
         after = SuddenState(jumps, self._extended(state.extent, reading, peak), profile, errors)
-        return after, SuddenInfo(ratio, error, peak * self.jumps.widening(state.jumps))
+        return after, SuddenInfo(ratio, error, peak * jnp.sqrt(self.jumps.widening(state.jumps)))

@@ -335,6 +335,8 @@ class SeriesModel:
             if self.cycles.named:
                 blind = self.cycles.is_blind(shapes)
         explained = expected.effect[0] - state["effects"].last if self.effects else 0
+        drift = level.expected - state["level"].estimate
+        steps = jnp.maximum(expected.made.query.steps, 1)
         return SeriesReading(
             shown=Shown(value, *self.shown(state, expected)),
             unit=1.0,
@@ -347,4 +349,5 @@ class SeriesModel:
             error=self._error(state, expected, value, level, trial),
             shift=level.shift & ~blind,
             phase=phase,
+            carried=jnp.where(jnp.isfinite(drift), drift, 0) * (1 - 1 / steps),
         )
