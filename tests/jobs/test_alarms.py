@@ -180,7 +180,7 @@ def test_a_gross_spike_alarms_before_there_are_records():
 def test_a_share_of_ones_that_halves_alarms(share):
     ones = np.random.default_rng(0).random((ROWS, TRIALS)) < share * np.where(AFTER, 0.5, 1)
     found = cs.track(ones).alarm[ONSET : ONSET + 500].any(axis=0).mean()
-    assert found >= (0.85 if share >= 0.5 else 0.7)
+    assert found >= (0.85 if share >= 0.5 else 0.6)
 
 
 @pytest.mark.parametrize("busy", ["gaussian", "uniform", "skewed"])

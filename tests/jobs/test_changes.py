@@ -10,14 +10,14 @@ TRIALS = 64
 ROW = np.arange(3500)[:, None]
 
 
-def noise(rows):
-    return np.random.default_rng(0).normal(size=(rows, TRIALS))
+def noise(rows, trials=TRIALS):
+    return np.random.default_rng(0).normal(size=(rows, trials))
 
 
 def test_a_leak_is_one_trend_with_its_slope():
-    result = cs.track(1000 + np.cumsum(2 * noise(3500) + (ROW >= 3000), axis=0))
+    result = cs.track(1000 + np.cumsum(2 * noise(3500, 512) + (ROW >= 3000), axis=0))
     leaks = [each for each in result.incidents if each.start > 2900 and each.reason == "trend"]
-    assert len({each.series for each in leaks}) >= 0.95 * TRIALS
+    assert len({each.series for each in leaks}) >= 0.95 * 512
     assert result.alarm[3000:].sum(axis=0).mean() < 1.2
     assert np.median([each.slope for each in leaks]) == pytest.approx(1, rel=0.2)
     assert all(each.after > each.before and each.direction == "up" for each in leaks)
@@ -26,7 +26,7 @@ def test_a_leak_is_one_trend_with_its_slope():
 def test_steps_in_succession_are_each_dated_and_sized():
     factors = {60: 1.1, 100: 1.1, 150: 0.85}
     level = 100 * np.prod([np.where(ROW[:200] >= at, by, 1) for at, by in factors.items()], axis=0)
-    found = cs.track(level + 2 * noise(200)).incidents
+    found = cs.track(level * (1 + 0.02 * noise(200, 512))).incidents
     right = [
         each
         for each in found
@@ -34,7 +34,7 @@ def test_steps_in_succession_are_each_dated_and_sized():
         if abs(each.start - at) <= 2
         and each.after - each.before == pytest.approx(level[at, 0] - level[at - 1, 0], rel=0.2)
     ]
-    assert len(right) >= 55 / 60 * 3 * TRIALS
+    assert len(right) >= 55 / 60 * 3 * 512
     assert not any(each.recovered for each in right) and np.isnan(right[0].slope)
 
 

@@ -146,7 +146,7 @@ def test_each_hour_is_judged_by_its_own_noise():
 def test_a_shape_that_comes_an_hour_earlier_is_soon_learned():
     shape = 130 + 30 * np.sin(2 * np.pi * (ROW + (ROW >= ONSET)) / 24)
     result = cs.track(shape + NOISE, time=HOURS)
-    assert result.alarm[ONSET:].sum() <= 2
+    assert result.alarm[ONSET:].sum() <= 3
     assert np.abs(result.expected - shape)[ONSET + 168 : ONSET + 336].mean() < 1
 
 

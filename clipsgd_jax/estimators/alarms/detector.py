@@ -25,7 +25,7 @@ from clipsgd_jax.estimators.alarms.evidence import (
     score_of,
 )
 from clipsgd_jax.estimators.alarms.maxima import capped
-from clipsgd_jax.estimators.alarms.movement import Movement, MovementInfo, MovementState
+from clipsgd_jax.estimators.alarms.movement import LEVEL, Movement, MovementInfo, MovementState
 from clipsgd_jax.estimators.alarms.noise_profile import SLOTS
 from clipsgd_jax.estimators.alarms.stillness import Stillness, StillnessInfo, StillnessState
 from clipsgd_jax.estimators.alarms.sudden import Sudden, SuddenState
@@ -65,6 +65,7 @@ class Detector:
         steep, slow: a change of so many of the shortest scale's limits would have been found at
             once if it had been a step. So one that has taken over ``slow`` rows is a trend.
         ever_since: a change is gradual if it has taken this share of the rows since the last.
+        catching_up: in rows: how long the robust level may take to follow a change.
         passes: the memory of the shape's mean, in cycles.
         sparse, event: where under that share of rows move, an error within so many scales is an
             ordinary event.
@@ -76,6 +77,7 @@ class Detector:
     steep: Scalar = 3.0
     slow: Scalar = 20.0
     ever_since: Scalar = 0.2
+    catching_up: Scalar = 60.0
     passes: Scalar = 30.0
     sparse: Scalar = 0.5
     event: Scalar = 5.0
@@ -101,6 +103,7 @@ class Detector:
     ) -> tuple[DetectorState, Detection]:
         """Score a row, then learn from it. A missing row scores zero and teaches nothing."""
         present, value = jnp.isfinite(reading.rest), reading.shown.value
+        state = state._replace(movement=self.movement.carried(state.movement, reading.carried))
         active = present & (state.seen >= window.ROWS)
         step = per(bounded(value) - bounded(state.stillness.value), reading.unit)
         jump, error, step = map(reading.beyond_rounding, (reading.jump, reading.error, step))
@@ -111,7 +114,10 @@ class Detector:
         steps = reading.unit * jnp.abs(step), reading.unit * reading.scale
         stillness, runs = self.stillness.step(state.stillness, value, *steps)
         older = state.onsets._replace(ago=state.onsets.ago + 1)
-        now = Onset(*jnp.array([0, reading.instant, reading.before]))
+        # The robust level may still be catching up with the last change.
+        is_recent = active & (state.movement.rows < self.catching_up)
+        before = jnp.where(is_recent, state.movement.means[LEVEL], reading.before)
+        now = Onset(*jnp.array([0, reading.instant, before]))
         begins = jnp.append(moves.begins, runs.begins)
         onsets = Onset(*(jnp.where(begins, *pair) for pair in zip(now, older, strict=True)))
         passes = self.passes * jnp.maximum(reading.phase.steps if reading.phase else 1, SLOTS)
@@ -123,7 +129,7 @@ class Detector:
         following = self._at(reading.value, reading.level, value)._replace(seen=state.seen + 1)
         waiting = select(present & ~active, following, state._replace(onsets=older))
         found = select(active, (row.ratio, moves, runs), _nothing(reading, moves, runs))
-        evidence, ratio = self._evidence(state, reading, onsets, *computed_once(found))
+        evidence, ratio = self._evidence(state, reading, now, onsets, *computed_once(found))
         error = jnp.where(present & (active | (self.sudden.profile is None)), row.error, jnp.nan)
         usual = self.event * (1 if self.sudden.profile else reading.scale)
         is_event = (state.stillness.moving[0] < self.sparse) & (jnp.abs(error) < usual)
@@ -134,6 +140,7 @@ class Detector:
         self,
         state: DetectorState,
         reading: SeriesReading,
+        now: Onset,
         onsets: Onset,
         sudden: jax.Array,
         moves: MovementInfo,
@@ -146,7 +153,6 @@ class Detector:
         moved, is_slow = jnp.max(moves.ratios) >= NOTABLE, (highest > sudden) & (sudden < NOTABLE)
         by_level, by_run = is_slow & (which < scales), is_slow & (which >= scales)
         earlier = Onset(*(_chosen(index == which, each) for each in onsets))
-        now = Onset(*jnp.array([0, reading.instant, reading.before]))
         onset = computed_once(select(is_slow | moved, earlier, now))
 
         climb = jnp.abs(reading.level - onset.level)

@@ -49,7 +49,7 @@ class Onset(NamedTuple):
 
     ago: jax.Array  # In rows; zero for this one.
     instant: jax.Array
-    level: jax.Array  # The robust one, just before.
+    level: jax.Array  # Just before.
 
 
 class Course(NamedTuple):

@@ -82,6 +82,9 @@ class Movement:
             jnp.full(2, level), jnp.ones(()), means, sums, self.maxima.init(scales)
         )
 
+    def carried(self, state: MovementState, drift: Scalar) -> MovementState:
+        return state._replace(last=state.last + drift, means=state.means + drift)
+
     def _gains(self) -> jax.Array:
         """Each move's standard deviation on independent noise whose own is one."""
         rates = 1 / jnp.array(self.spans)
@@ -116,9 +119,6 @@ class Movement:
         least = jnp.maximum(noise, self.pair * jump / jnp.array(self.spans[:-1]))
         least, weights = computed_once((least, self._weights(state.maxima, noise)))
         limits = NOTABLE * jnp.maximum(state.maxima.closed.unit, least) / weights
-        state = state._replace(
-            last=state.last + reading.carried, means=state.means + reading.carried
-        )
         after = computed_once(self._averaged(state, reading, limits))
         moves = reading.beyond_rounding(after.means[:-1] - after.means[1:])
         sizes, index = bounded(jnp.abs(moves)), jnp.arange(len(moves), dtype=float)
