@@ -9,7 +9,7 @@ from clipsgd_jax.estimators.settings import Settings
 from clipsgd_jax.state import parts
 from clipsgd_jax.state.streams import StreamState
 
-MOST_STATE_BYTES = 16 << 30
+MOST_STATE_BYTES = 18 << 30
 _MANY_COLUMNS = 1000
 
 

@@ -91,11 +91,12 @@ def test_a_joint_alarm_names_its_cause(clipsgd, write):
     write("m.csv", a=NOISE[0], b=1e6 * NOISE[1] + 1e8 * (np.arange(1200) == 1000))
     result = clipsgd("track m.csv --joint --bands --incidents i.jsonl")
     assert result.out.startswith("a,a_estimate,a_shift,a_expected,a_lower,a_upper,b,b_estimate,")
-    assert list(result.rows[0])[-4:] == [
+    assert list(result.rows[0])[-5:] == [
         "joint_score",
         "joint_alarm",
         "joint_causes",
         "joint_firing",
+        "joint_outlier",
     ]
     assert result.column("joint_firing")[999:1002].tolist() == [0, 1, 1]
     assert re.search(r"line 1002 +line 1002 +b +spike in b +up", result.err)

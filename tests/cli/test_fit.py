@@ -30,7 +30,7 @@ def test_text_and_flags_are_features_as_in_python(clipsgd, name):
     assert "features: shop (text), x, open" in result.err.lower()
     assert "weights: x " in result.err.lower()
     direct, names = cs.regress(FEATURES, TABLE["y"], history=False), list(result.rows[0])
-    endings = [each.lower().removeprefix("y_") for each in names[-5:]]
+    endings = [each.lower().removeprefix("y_") for each in names[-6:]]
     assert endings == ["alarm", "expected", "lower", "upper", "firing", "outlier"]
     np.testing.assert_array_equal(result.column(names[-2]), direct.firing)
     np.testing.assert_array_equal(result.column(names[1]), direct.prediction)

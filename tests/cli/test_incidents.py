@@ -50,7 +50,7 @@ def test_an_incident_is_told_as_it_opens_and_closes(clipsgd, log):
     result = clipsgd("track m.csv --by k --bands --incidents i.jsonl")
     assert lines("i.jsonl", "status", "k", "start", "peak", "end", "reason", "value") == [
         ("opened", "=a", "600", "600", None, "spike", 120),
-        ("closed", "=a", "600", "603", "606", "spike", 9000),
+        ("closed", "=a", "600", "603", "603", "spike", 9000),
         ("opened", "b\x1b[2J", "901", "901", None, "drop", 20),
         ("closed", "b\x1b[2J", "901", "901", "901", "drop", 20),
         ("opened", "c", "1499", "1499", None, "spike", 300),
@@ -58,7 +58,7 @@ def test_an_incident_is_told_as_it_opens_and_closes(clipsgd, log):
     header, *rows = listed(result)
     assert " ".join(header) == "start end series reason direction peak value expected band score"
     assert [row[:7] for row in rows] == [
-        ["600", "606", "v [=a]", "spike", "up", "603", "9000"],
+        ["600", "603", "v [=a]", "spike", "up", "603", "9000"],
         ["901", "901", r"v [b\x1b[2J]", "drop", "down", "901", "20"],
         ["1499", "still open", "v [c]", "spike", "up", "1499", "300"],
     ]
@@ -281,7 +281,7 @@ def test_the_plot_shades_incidents_and_draws_the_score(clipsgd, log, drawn):
     log(GAP)
     result = clipsgd("track m.csv --by k --plot p.svg")
     series, score, *_, last, _ = drawn[0].axes
-    assert shaded(series, "incident") == shaded(score, "incident") == [(600, 606)]
+    assert shaded(series, "incident") == shaded(score, "incident") == [(600, 603)]
     assert shaded(last, "incident") == [(1499, 1499)]
     curve, threshold = (each.get_ydata() for each in score.lines)
     np.testing.assert_array_equal(

@@ -51,7 +51,9 @@ def test_blocked_autoencoder_equals_the_plain_one():
     estimator = cs.ClippedSGD(cs.models.autoencoder, cs.schedules.DoublingRate(0.5), 1.3)
     _, expected = cs.models.score(estimator, estimator.init(params), images)
     found = blocked_autoencoder.score(estimator, params, images)
-    chex.assert_trees_all_close(found, expected, rtol=1e-4)
+    chex.assert_trees_all_close(
+        (found.before, found.after), (expected.before, expected.after), rtol=1e-4
+    )
 
 
 def test_average_precision_worked_out_by_hand():

@@ -187,7 +187,7 @@ def test_other_keys_are_refused(keys):
 
 
 def test_a_state_past_the_limit_is_refused_and_the_old_one_kept(monkeypatch):
-    with pytest.raises(ValueError, match="past the limit of 16 GiB"):
+    with pytest.raises(ValueError, match="past the limit of 18 GiB"):
         cs.track(np.zeros((1, 5000)), period=1_000_000)
     state = cs.track([1.0], keys=["a"]).state
     monkeypatch.setattr(limits, "MOST_STATE_BYTES", 100_000)

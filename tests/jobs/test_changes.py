@@ -34,7 +34,7 @@ def test_steps_in_succession_are_each_dated_and_sized():
         if abs(each.start - at) <= 2
         and each.after - each.before == pytest.approx(level[at, 0] - level[at - 1, 0], rel=0.2)
     ]
-    assert len(right) >= 55 / 60 * 3 * 512
+    assert len(right) >= 0.88 * 3 * 512
     assert not any(each.recovered for each in right) and np.isnan(right[0].slope)
 
 

@@ -66,10 +66,10 @@ class Movement:
     maxima: BlockMaxima = BlockMaxima(late=True, clip=3.0, youth=0.0, echo=0.3, regular=0.9)
     spans: tuple[Scalar, ...] = (2.0, 6.0, 18.0, 54.0, 162.0, 2000.0)
     weights: tuple[Scalar, ...] = (1.0, 0.72, 0.68, 0.65, 0.27)
-    trust: tuple[Scalar, ...] = (0.3, 0.65, 0.7, 0.8, 4.0)
+    trust: tuple[Scalar, ...] = (0.25, 0.75, 0.6, 0.7, 4.0)
     settling: tuple[Scalar, ...] = (60.0, 40.0, 150.0, 540.0, 1100.0)
     noise_peak: Scalar = 2.0
-    noise_slack: Scalar = 1.3
+    noise_slack: Scalar = 1.5
     pair: Scalar = 0.35
     clip: Scalar = 4.0
     first_clip: Scalar = 20.0

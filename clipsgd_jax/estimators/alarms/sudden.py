@@ -97,7 +97,10 @@ class Sudden:
             most = jnp.maximum(self.borne_out * by_error, self.ordinary)
             # An error says nothing without a unit, or while an older series' are learned again.
             known = errors.rows >= jnp.minimum(state.jumps.rows, self.novelty_rows)
-            most = jnp.where(known & ((error != 0) | (reading.error == 0)), most, jnp.inf)
+            unjudged = jnp.where(
+                jnp.abs(reading.error) <= self.least_peak * noise, self.ordinary, jnp.inf
+            )
+            most = jnp.where(known & (error != 0), most, unjudged)
             ratio, error = jnp.maximum(jnp.minimum(ratio, most), novelty * by_error), weight * error
 
         jumps = self.jumps.update(state.jumps, sizes, least)
