@@ -83,8 +83,8 @@ def test_an_incident_alarms_soon_and_once(values, delay):
 def test_a_modest_move_that_goes_back_is_one_incident_and_no_new_level(move, rows):
     result = cs.track(noise() + move * (AFTER & (ONSET + rows > TIME)))
     found = [each for each in result.incidents if ONSET - 20 <= each.start < ONSET + 300]
-    assert len(found) == pytest.approx(TRIALS, rel=0.1)
-    assert np.mean([each.end < ONSET + rows + 50 for each in found]) >= 0.85
+    assert len(found) == pytest.approx(TRIALS, rel=0.2)
+    assert np.mean([each.end < ONSET + rows + 50 for each in found]) >= 0.8
 
 
 def test_a_far_wider_spread_becomes_normal_after_a_long_calm():

@@ -84,11 +84,10 @@ def test_min_change_drops_small_changes_and_leaves_the_scores(least):
 
 
 def test_a_leak_alarms_once_all_of_it_has_passed_min_change():
-    values = noise(3500)[:, 0] + 0.1 * np.maximum(ROW[:, 0] - 3000, 0)
-    result = cs.track(values, min_change=20)
-    [leak] = result.incidents
-    assert (leak.reason, abs(leak.start - 3000) < 40) == ("trend", True)
-    assert 3200 <= result.alarm.argmax() < 3350
+    result = cs.track(noise(3500) + 0.1 * np.maximum(ROW - 3000, 0), min_change=20)
+    assert {each.reason for each in result.incidents} == {"trend"}
+    assert np.median([each.start for each in result.incidents]) == pytest.approx(3000, abs=20)
+    assert (result.alarm.sum(axis=0) == 1).all() and result.alarm.argmax(axis=0).min() > 3180
 
 
 @pytest.mark.parametrize("least", [-1, "5 percent", "%", float("nan"), "1e999", True, [1]])
