@@ -35,7 +35,7 @@ def test_text_and_flags_are_features_as_in_python(clipsgd, name):
     np.testing.assert_array_equal(result.column(names[-2]), direct.firing)
     np.testing.assert_array_equal(result.column(names[1]), direct.prediction)
     upper = np.where(np.isinf(direct.upper), np.nan, direct.upper)
-    np.testing.assert_array_equal(result.column(names[-2]), upper)
+    np.testing.assert_array_equal(result.column(names[-3]), upper)
     assert np.isfinite(upper[3:]).all()
 
 
