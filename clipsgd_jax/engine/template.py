@@ -8,6 +8,7 @@ import functools
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from clipsgd_jax.core.protocol import SETTABLE, Monitor
 
@@ -19,6 +20,16 @@ class Template(NamedTuple):
     def filled(self, settings: tuple[Any, ...]) -> Monitor:
         given = iter(settings)
         return self.structure.unflatten(next(given) if one is None else one for one in self.leaves)
+
+
+def depending_on(settings: tuple[Any, ...], array: jax.Array) -> jax.Array:
+    """The same array, by way of every setting, none of which is ever NaN.
+
+    Before 0.12, XLA aborts the process if it has simplified away all uses of a kernel's argument.
+    """
+    if jax.__version_info__ >= (0, 12):
+        return array
+    return jnp.where(jnp.any(jnp.isnan(jnp.array(settings))), 0, array)
 
 
 @functools.lru_cache(maxsize=64)

@@ -16,7 +16,7 @@ from clipsgd_jax.core.protocol import SPARSE, InPlace, Monitor, select_state
 from clipsgd_jax.core.pytree import named
 from clipsgd_jax.engine import programs
 from clipsgd_jax.engine.lanes import over_lanes
-from clipsgd_jax.engine.template import Template, parted
+from clipsgd_jax.engine.template import Template, depending_on, parted
 
 Arrays = dict[str, Any]  # NumPy arrays. In a state, a table is ``Paged``.
 
@@ -88,7 +88,7 @@ def _advance(
 ) -> Any:
     monitor, lanes = template.filled(settings), packed.shape[-1]
     layout, structure = jax.tree.flatten(jax.eval_shape(monitor.init))
-    lengths = jnp.max(counts, axis=1)
+    lengths = depending_on(settings, jnp.max(counts, axis=1))
     starts = jnp.cumsum(lengths) - lengths
 
     def state_of(numbers: jax.Array) -> Any:
