@@ -12,6 +12,8 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
+from clipsgd_jax.core.fusion import computed_once
+
 _WIDTH = 32
 _BLOCK = 256
 _LONGEST = 2**14  # From about here the library call is as fast.
@@ -44,14 +46,24 @@ def _fold(
     whole = array.size - array.size % (pieces * width)
     flat = array.ravel()
     blocks = flat[:whole].reshape(-1, pieces, width)
-    folded = functools.reduce(combine, [blocks[:, piece] for piece in range(pieces)])
-    head = _fold(jax.lax.optimization_barrier(folded), combine, finish)
+    if len(blocks) == 1:  # XLA would move an axis of one, and copy the result to move it back.
+        blocks = blocks[0]
+    folded = functools.reduce(combine, [blocks[..., piece, :] for piece in range(pieces)])
+    head = _fold(computed_once(folded), combine, finish)
     return head if whole == array.size else combine(head, _fold(flat[whole:], combine, finish))
+
+
+def _sum_of_lanes(lanes: jax.Array) -> jax.Array:
+    """Under ``vmap`` this is a matrix times a vector, which XLA vectorises; a sum it does not."""
+    if lanes.size not in (_WIDTH // 2, _WIDTH) or lanes.dtype not in (jnp.float32, jnp.float64):
+        return jnp.sum(lanes)
+    ones = computed_once(jnp.ones(lanes.size, lanes.dtype))
+    return jnp.dot(lanes.ravel(), ones, precision="highest")
 
 
 def total(array: jax.Array) -> jax.Array:
     """``jnp.sum(array)``, in a different order and several times faster inside a scan."""
-    return _fold(array, jnp.add, jnp.sum)
+    return _fold(array, jnp.add, _sum_of_lanes)
 
 
 def picked(marks: jax.Array, entries: jax.Array) -> jax.Array:

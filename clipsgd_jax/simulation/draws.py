@@ -5,6 +5,7 @@ Number i of a key is a hash of the two, which XLA vectorises. On a CPU,
 Keys are ordinary JAX keys, so a user's own drift or noise can call ``jax.random`` with them.
 """
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -12,15 +13,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from clipsgd_jax.core.fusion import computed_once
 from clipsgd_jax.core.sums import total
 
 Shape = tuple[int, ...]
 
 _GOLDEN = np.uint32(0x9E3779B9)
 _WORD_SALTS = np.array([0x243F6A88, 0xB7E15162], np.uint32)  # The digits of π and e.
+_FRACTION_BITS = 23  # Of a float32.
+_ROOT_OF_A_HALF = np.float32(0.5**0.5).view(np.int32)
 
 # Stores a result. Otherwise XLA computes it again in each loop, and for each setting, that uses it.
-once = jax.lax.optimization_barrier
+once = computed_once
 
 
 def _mix(word: jax.Array) -> jax.Array:
@@ -56,6 +60,19 @@ def uniform(key: jax.Array, shape: Shape) -> jax.Array:
     return ((_bits(key, shape) >> 1).astype(jnp.int32).astype(float) + 0.5) * 2.0**-31
 
 
+def log_uniform(key: jax.Array, shape: Shape) -> jax.Array:
+    """The logarithm of ``uniform``, to float32's precision, in a third of ``jnp.log``'s operations.
+
+    With u = m·2ᵉ and m within a factor of √2 of one, it is e·ln 2 + 2·artanh((m − 1)/(m + 1)).
+    """
+    word = jax.lax.bitcast_convert_type(once(uniform(key, shape)).astype(jnp.float32), jnp.int32)
+    exponent = (word - _ROOT_OF_A_HALF) >> _FRACTION_BITS
+    mantissa = jax.lax.bitcast_convert_type(word - (exponent << _FRACTION_BITS), jnp.float32)
+    x = once((mantissa - 1) / (mantissa + 1)).astype(float)
+    series = functools.reduce(lambda rest, power: rest * (x * x) + 2 / power, (7, 5, 3, 1), 2 / 9)
+    return once(exponent.astype(float) * math.log(2) + x * series)
+
+
 def _cosine(angle: jax.Array) -> jax.Array:
     """The cosine of a uint32 in which 2³² is a full turn. Unlike ``jnp.cos``, it is vectorised."""
     signed = jax.lax.bitcast_convert_type(angle, jnp.int32).astype(float)
@@ -75,10 +92,10 @@ def normal(key: jax.Array, shape: Shape) -> jax.Array:
     """Standard normal numbers, by Box and Muller's method."""
     size = math.prod(shape)
     pairs = (size + 1) // 2
-    radius = jnp.sqrt(-2 * jnp.log(once(uniform(key, (pairs,)))))
-    angle = once(_bits(key, (pairs,), start=pairs))
-    both = jnp.concatenate([radius * once(_cosine(angle + turn)) for turn in (0, 2**30)])
-    return once(both)[:size].reshape(shape)
+    radius = once(jnp.sqrt(-2 * log_uniform(key, (1, pairs))))
+    angle = once(_bits(key, (1, pairs), start=pairs))
+    quarter_turn = jax.lax.broadcasted_iota(jnp.uint32, (2, 1), 0) << 30
+    return once(radius * _cosine(angle + quarter_turn)).ravel()[:size].reshape(shape)
 
 
 def direction(key: jax.Array, shape: Shape) -> jax.Array:

@@ -66,7 +66,7 @@ class Pareto:
 
     def __call__(self, key: jax.Array, shape: Shape) -> jax.Array:
         tail = self.tail
-        raw = jnp.exp(jnp.log(draws.uniform(key, shape)) * (-1 / tail))
+        raw = jnp.exp(draws.log_uniform(key, shape) * (-1 / tail))
         return (raw - tail / (tail - 1)) * (self.scale * (tail - 1) * jnp.sqrt(1 - 2 / tail))
 
 
