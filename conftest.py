@@ -63,9 +63,9 @@ def quick_small_programs():
     quick = programs.jit(usual.__wrapped__, one_kernel=True, compiler_options=UNOPTIMISED)
 
     def advance(settings, packed, rows, counts, *, template, ragged):
-        (_, width, lanes), monitor = rows.shape, template.filled(settings)
-        is_wide = lanes > 8 or (width > 4 and not hasattr(monitor.scorer, "series"))
-        program = usual if is_wide and not (ragged or monitor.incidents.columns) else quick
+        (_, width, lanes), stage = rows.shape, template.filled(settings)
+        is_model = hasattr(getattr(stage, "predictor", None), "model")
+        program = usual if (lanes > 8 or (width > 4 and is_model)) and not ragged else quick
         return program(settings, packed, rows, counts, template=template, ragged=ragged)
 
     with pytest.MonkeyPatch.context() as patch:

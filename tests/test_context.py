@@ -25,6 +25,7 @@ SETTINGS = {
 def test_calls_compile_and_run_under_the_users_settings(monkeypatch, quick_event_programs):
     monkeypatch.setattr(program_cache, "folder_in_use", lambda: None)
     tiles.first_state.cache_clear()
+    tiles._first_by_stage.cache_clear()
     single.program.cache_clear()
     with contextlib.ExitStack() as stack:
         for setting in SETTINGS.values():

@@ -8,6 +8,7 @@ from clipsgd_jax.core.pytree import select
 
 State = TypeVar("State")
 
+REPORT = "report"
 SPARSE = ("opened", "closed", "silences")
 # The fields of a monitor's parts that its settings decide. All its other numbers are constants.
 SETTABLE = {
@@ -24,8 +25,8 @@ SETTABLE = {
 }
 
 
-class Monitor(Protocol):
-    """What the engine runs: a predictor with its score and its alarms, as a hashable pytree.
+class Stage(Protocol):
+    """A step for one row of one stream, as a hashable pytree.
 
     A row is a float vector. The state has an entry for each stored part, and one named "params"
     for the estimate. The outputs named in ``SPARSE`` are vectors whose first entry is zero on most
@@ -39,6 +40,20 @@ class Monitor(Protocol):
     def step(
         self, state: dict[str, Any], row: jax.Array
     ) -> tuple[dict[str, Any], dict[str, jax.Array]]: ...
+
+
+class Monitor(Stage, Protocol):
+    """What the engine runs: a predictor with its score and its alarms.
+
+    Its ``step`` is that of two stages, which share no part of the state. The first has an output
+    named ``REPORT``, of ``report_width`` numbers, and that is the second's row.
+    """
+
+    @property
+    def stages(self) -> tuple[Stage, Stage]: ...
+
+    @property
+    def report_width(self) -> int: ...
 
 
 class InPlace(NamedTuple):

@@ -13,8 +13,9 @@ import numpy as np
 
 from clipsgd_jax.core.cores import cores
 from clipsgd_jax.core.protocol import SPARSE, Monitor
-from clipsgd_jax.engine import context, tiles
+from clipsgd_jax.engine import context, stages, tiles
 from clipsgd_jax.engine.paged import Paged
+from clipsgd_jax.engine.stages import Call
 from clipsgd_jax.engine.tiles import Arrays, Shape
 
 TILE_VALUES = 2**15  # Inputs in one call of the compiled program.
@@ -116,33 +117,39 @@ def _side_by_side(monitor: Monitor, arrays: Arrays, rows: np.ndarray) -> Arrays:
     results: Arrays = {}
     found: list[tuple[str, np.ndarray]] = []
 
-    def advance(members: np.ndarray, packed: np.ndarray, device: Any) -> None:
-        chosen = slice(members[0], members[-1] + 1)
-        used = chosen.stop - chosen.start
-        for first in range(0, max(length, 1), shape.steps):
-            span = slice(first, first + shape.steps)
-            part = rows[span, chosen if used == lanes else members].swapaxes(1, 2)
-            counts = np.full((1, lanes), len(part))
-            outputs = tiles.advance(monitor, shape, packed[None], part, counts, device)
-            for name, block in outputs.items():
-                if name in SPARSE:
-                    numbers = first + np.arange(len(part))[:, None]
-                    found.append((name, _sparse(block, numbers, members, True)))
-                    continue
-                target = _collector(results, name, (length, streams), block)
-                target[span, chosen] = np.moveaxis(block[..., :used], -1, 1)
+    def calls(share: np.ndarray) -> Iterator[Call]:
+        for tile, members in enumerate(share):
+            chosen = slice(members[0], members[-1] + 1)
+            for first in range(0, max(length, 1), shape.steps):
+                span, is_full = (
+                    slice(first, first + shape.steps),
+                    chosen.stop - chosen.start == lanes,
+                )
+                part = rows[span, chosen if is_full else members].swapaxes(1, 2)
+                counts = np.full((1, lanes), len(part), np.int64)
+                yield Call(slice(tile, tile + 1), part, counts, (span, chosen, members))
 
     def work(share: np.ndarray, device: Any) -> None:
         packed = tiles.pack(monitor, arrays, share)
-        for members, states in zip(share, packed, strict=True):
-            advance(members, states, device)
+        overlap = len(jobs) < cores() and length > shape.steps
+        for (span, chosen, members), outputs in stages.advance(
+            monitor, shape, packed, calls(share), device, overlap=overlap
+        ):
+            for name, block in outputs.items():
+                if name in SPARSE:
+                    numbers = span.start + np.arange(len(block))[:, None]
+                    found.append((name, _sparse(block, numbers, members, True)))
+                    continue
+                target = _collector(results, name, (length, streams), block)
+                target[span, chosen] = np.moveaxis(block[..., : chosen.stop - chosen.start], -1, 1)
         tiles.unpack(monitor, packed, arrays, share)
 
-    _in_parallel(work, _shares(monitor, _tiled(np.arange(streams), lanes)))
+    jobs = _shares(monitor, _tiled(np.arange(streams), lanes))
+    _in_parallel(work, jobs)
     return results | _merged(found)
 
 
-def _calls(lengths: np.ndarray, shape: Shape) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+def _cuts(lengths: np.ndarray, shape: Shape) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
     """Cut the tiles' steps into calls. Yields the tiles, and each step's tile and number."""
     ends, done = np.cumsum(lengths), 0
     while done < ends[-1]:
@@ -181,19 +188,21 @@ def _interleaved(monitor: Monitor, arrays: Arrays, rows: np.ndarray, streams: np
     results: Arrays = {}
     found: list[tuple[str, np.ndarray]] = []
 
-    def work(job: tuple[np.ndarray, Shape], device: Any) -> None:
-        members, shape = job
-        packed, firsts, totals = (
-            tiles.pack(monitor, arrays, names[members]),
-            starts[members],
-            counts[members],
-        )
-        for chosen, tile, step in _calls(totals.max(axis=1), shape):
+    def calls(members: np.ndarray, shape: Shape) -> Iterator[Call]:
+        firsts, totals = starts[members], counts[members]
+        for chosen, tile, step in _cuts(totals.max(axis=1), shape):
             real = step[:, None] < totals[tile]
             source = order[(firsts[tile] + step[:, None]) * real]
             taken = np.add.reduceat(real, np.unique(tile, return_index=True)[1], dtype=np.int64)
-            part = rows[source].swapaxes(1, 2)
-            outputs = tiles.advance(monitor, shape, packed[chosen], part, taken, device)
+            yield Call(chosen, rows[source].swapaxes(1, 2), taken, (tile, source, real))
+
+    def work(job: tuple[np.ndarray, Shape], device: Any) -> None:
+        members, shape = job
+        packed = tiles.pack(monitor, arrays, names[members])
+        overlap = len(jobs) < cores() and counts[members].max() > shape.steps
+        for (tile, source, real), outputs in stages.advance(
+            monitor, shape, packed, calls(members, shape), device, overlap=overlap
+        ):
             places = source[real]
             for name, block in outputs.items():
                 if name in SPARSE:

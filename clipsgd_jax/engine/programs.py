@@ -51,12 +51,12 @@ def jit(function: Callable[..., Any], **options: Any) -> Any:
     The options are those of ``compiled``.
     """
     loaded: dict[Any, jax.stages.Compiled] = {}
-    lock = threading.Lock()
+    locks: dict[Any, threading.Lock] = {}  # One for each program, so that several compile at once.
 
     @functools.wraps(function)
     def call(*arguments: Any, **static: Any) -> Any:
         key = context.device(), _signature(arguments), *static.items()
-        with lock:
+        with locks.setdefault(key, threading.Lock()):
             if (program := loaded.get(key)) is None:
                 program = loaded[key] = compiled(function, arguments, static, **options)
         return context.call(program, *arguments)

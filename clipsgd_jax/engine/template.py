@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from clipsgd_jax.core.protocol import SETTABLE, Monitor
+from clipsgd_jax.core.protocol import SETTABLE
 
 
 class Template(NamedTuple):
     structure: Any
     leaves: tuple[float | None, ...]  # None in the place of each setting.
 
-    def filled(self, settings: tuple[Any, ...]) -> Monitor:
+    def filled(self, settings: tuple[Any, ...]) -> Any:
         given = iter(settings)
         return self.structure.unflatten(next(given) if one is None else one for one in self.leaves)
 
@@ -33,8 +33,8 @@ def depending_on(settings: tuple[Any, ...], array: jax.Array) -> jax.Array:
 
 
 @functools.lru_cache(maxsize=64)
-def parted(monitor: Monitor) -> tuple[Template, tuple[float, ...]]:
-    named, structure = jax.tree.flatten_with_path(monitor)
+def parted(method: Any) -> tuple[Template, tuple[float, ...]]:
+    named, structure = jax.tree.flatten_with_path(method)
     marked = [(getattr(path[-1], "name", None) in SETTABLE, leaf) for path, leaf in named]
     template = Template(structure, tuple(None if settable else leaf for settable, leaf in marked))
     return template, tuple(leaf for settable, leaf in marked if settable)

@@ -5,6 +5,7 @@ passed costs more than a row does.
 """
 
 import functools
+import operator
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from clipsgd_jax.core.fusion import computed_once
-from clipsgd_jax.core.protocol import SPARSE, InPlace, Monitor, select_state
+from clipsgd_jax.core.protocol import SPARSE, InPlace, Monitor, Stage, select_state
 from clipsgd_jax.core.pytree import named
 from clipsgd_jax.engine import programs
 from clipsgd_jax.engine.lanes import over_lanes
@@ -35,14 +36,19 @@ def named_arrays(tree: Any) -> Arrays:
 
 @programs.jit
 def _first(settings: Any, *, template: Template) -> Any:
-    return template.filled(settings).init()
+    return [stage.init() for stage in template.filled(settings).stages]
+
+
+@functools.lru_cache(maxsize=64)
+def _first_by_stage(monitor: Monitor) -> list[Any]:
+    template, settings = parted(monitor)
+    return _first(settings, template=template)
 
 
 @functools.lru_cache(maxsize=64)
 def first_state(monitor: Monitor) -> Arrays:
-    """One stream's first state, as named arrays in the order of packing."""
-    template, settings = parted(monitor)
-    return named_arrays(_first(settings, template=template))
+    """One stream's first state, as named arrays in the order of its leaves."""
+    return named_arrays(functools.reduce(operator.or_, _first_by_stage(monitor)))
 
 
 def is_table(name: str) -> bool:
@@ -55,23 +61,34 @@ def numbers_in_place(monitor: Monitor) -> int:
     return sum(one.size for name, one in first_state(monitor).items() if is_table(name))
 
 
-def pack(monitor: Monitor, arrays: Arrays, streams: np.ndarray) -> np.ndarray:
-    """Gather the states of (tiles, lanes) streams as a (tiles, numbers, lanes) array."""
-    parts = [
-        arrays[name][streams].reshape(*streams.shape, one.size).swapaxes(1, 2)
-        for name, one in first_state(monitor).items()
-    ]
-    size = sum(part.shape[1] for part in parts)
-    return np.concatenate(parts, axis=1, out=np.empty((len(streams), size, streams.shape[1])))
+@functools.lru_cache(maxsize=64)
+def _layouts(monitor: Monitor) -> list[Arrays]:
+    return [named_arrays(state) for state in _first_by_stage(monitor)]
 
 
-def unpack(monitor: Monitor, packed: np.ndarray, arrays: Arrays, streams: np.ndarray) -> None:
+def pack(monitor: Monitor, arrays: Arrays, streams: np.ndarray) -> list[np.ndarray]:
+    """Gather the states of (tiles, lanes) streams: a (tiles, numbers, lanes) array for a stage."""
+
+    def of_stage(layout: Arrays) -> np.ndarray:
+        parts = [
+            arrays[name][streams].reshape(*streams.shape, one.size).swapaxes(1, 2)
+            for name, one in layout.items()
+        ]
+        size = sum(part.shape[1] for part in parts)
+        return np.concatenate(parts, axis=1, out=np.empty((len(streams), size, streams.shape[1])))
+
+    return [of_stage(layout) for layout in _layouts(monitor)]
+
+
+def unpack(monitor: Monitor, packed: list[np.ndarray], arrays: Arrays, streams: np.ndarray) -> None:
     """Spare lanes, which come last and repeat a stream, are left out."""
-    start, used = 0, len(np.unique(streams))
-    for name, one in first_state(monitor).items():
-        part = packed[:, start : start + one.size].swapaxes(1, 2)
-        arrays[name][streams.ravel()[:used]] = part.reshape(streams.size, *one.shape)[:used]
-        start += one.size
+    used = len(np.unique(streams))
+    for layout, numbers in zip(_layouts(monitor), packed, strict=True):
+        start = 0
+        for name, one in layout.items():
+            part = numbers[:, start : start + one.size].swapaxes(1, 2)
+            arrays[name][streams.ravel()[:used]] = part.reshape(streams.size, *one.shape)[:used]
+            start += one.size
 
 
 def _written(name: str, outputs: jax.Array, at: jax.Array, new: jax.Array) -> jax.Array:
@@ -86,8 +103,8 @@ def _written(name: str, outputs: jax.Array, at: jax.Array, new: jax.Array) -> ja
 def _advance(
     settings: Any, packed: Any, rows: Any, counts: Any, *, template: Template, ragged: bool
 ) -> Any:
-    monitor, lanes = template.filled(settings), packed.shape[-1]
-    layout, structure = jax.tree.flatten(jax.eval_shape(monitor.init))
+    stage, lanes = template.filled(settings), packed.shape[-1]
+    layout, structure = jax.tree.flatten(jax.eval_shape(stage.init))
     lengths = depending_on(settings, jnp.max(counts, axis=1))
     starts = jnp.cumsum(lengths) - lengths
 
@@ -107,13 +124,13 @@ def _advance(
     @jax.jit  # Traced once, for the shapes and for the loop.
     @over_lanes
     def step(state: Any, row: jax.Array, active: jax.Array) -> Any:
-        after, outputs = monitor.step(state, row)
+        after, outputs = stage.step(state, row)
         return select_state(active, after, state) if ragged else after, outputs
 
     def advance_tile(tile: Any, carry: Any) -> Any:
         def advance_row(index: jax.Array, carry: Any) -> Any:
             at = starts[tile] + index
-            state, new = step(carry[0], rows[at], index < counts[tile])
+            state, new = step(carry[0], *computed_once((rows[at], index < counts[tile])))
             return state, {name: _written(name, carry[1][name], at, new[name]) for name in new}
 
         packed, outputs = carry
@@ -130,7 +147,7 @@ def _advance(
 
 
 def advance(
-    monitor: Monitor,
+    stage: Stage,
     shape: Shape,
     packed: np.ndarray,
     rows: np.ndarray,
@@ -146,12 +163,14 @@ def advance(
     """
 
     def padded(array: np.ndarray, length: int) -> np.ndarray:
+        if len(array) == length:
+            return array
         result = np.zeros((length, *array.shape[1:]), array.dtype)
         result[: len(array)] = array
         return result
 
     arguments = padded(packed, shape.tiles), padded(rows, shape.steps), padded(counts, shape.tiles)
-    template, settings = parted(monitor)
+    template, settings = parted(stage)
     with jax.default_device(device):
         after, outputs = _advance(settings, *arguments, template=template, ragged=shape.ragged)
     packed[:] = after[: len(packed)]

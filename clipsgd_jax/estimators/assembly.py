@@ -17,13 +17,20 @@ from clipsgd_jax.estimators.models.late import Late
 from clipsgd_jax.estimators.models.ranges import Ranges
 from clipsgd_jax.estimators.models.regression import RegressionModel
 from clipsgd_jax.estimators.models.vocabulary import Vocabulary
-from clipsgd_jax.estimators.monitors import (
+from clipsgd_jax.estimators.monitors import Alarming, WithAlarms
+from clipsgd_jax.estimators.predictors import (
+    ClassPredictor,
+    JointPredictor,
+    Predictor,
+    RegressionPredictor,
+    SeriesPredictor,
+)
+from clipsgd_jax.estimators.scorers import (
     ClassScorer,
     JointScorer,
     RegressionScorer,
     Scorer,
     SeriesScorer,
-    WithAlarms,
 )
 from clipsgd_jax.estimators.series.bias import Bias
 from clipsgd_jax.estimators.series.bounds import Bounds
@@ -40,7 +47,7 @@ from clipsgd_jax.estimators.series.finder import Finder
 from clipsgd_jax.estimators.series.forecaster import Forecaster
 from clipsgd_jax.estimators.series.knots import CHANNELS, Knots
 from clipsgd_jax.estimators.series.level import Level
-from clipsgd_jax.estimators.series.series import SeriesModel
+from clipsgd_jax.estimators.series.series import SERIES_PARTS, SeriesModel
 from clipsgd_jax.estimators.series.shrinkage import Shrinkage
 from clipsgd_jax.estimators.series.smoothers import Smoothers
 from clipsgd_jax.estimators.series.stamps import StampCheck
@@ -50,6 +57,7 @@ from clipsgd_jax.stats.bulk import Bulk
 from clipsgd_jax.stats.gate import Gate
 from clipsgd_jax.stats.scale import Scale
 
+_OTHER_PARTS = "bounds", "bulk", "clock", "counter", "incident", "joint", "params"
 # A series' experts, by the names under which their states are stored.
 EXPERTS: dict[str, SeriesExpert] = {
     "smoothers": Smoothers(),
@@ -91,7 +99,7 @@ def _effects_for(settings: Settings) -> Effects | None:
     return None
 
 
-def series_for(settings: Settings) -> SeriesScorer:
+def series_for(settings: Settings) -> SeriesPredictor:
     cycles = _cycles_for(settings) if settings.cycles else None
     shapes = 1 + len(CHANNELS) if cycles else 1
     series = SeriesModel(
@@ -105,14 +113,20 @@ def series_for(settings: Settings) -> SeriesScorer:
         Forecaster.default(Members(EXPERTS), shapes, settings.coverage),
         Bias(len(settings.cycles)),
     )
-    return SeriesScorer(
+    return SeriesPredictor(
         Clock(settings.time, counts_rows=bool(cycles) or settings.counter),
         StampCheck(settings.time == "dates"),
         series,
-        Members(detectors_for(settings)),
         Counter() if settings.counter else None,
-        bulk_for(settings),
     )
+
+
+def _series_scorer_for(settings: Settings) -> SeriesScorer:
+    detectors = Members(detectors_for(settings))
+    if taken := detectors.keys() & {*SERIES_PARTS, *_OTHER_PARTS}:
+        raise ValueError(f"a detector cannot be named {min(taken)!r}: another part has the name")
+    settles = bool(settings.named_cycles) or settings.finds_cycles
+    return SeriesScorer(detectors, bulk_for(settings), bool(settings.cycles), settles)
 
 
 def regression_for(settings: Settings) -> RegressionModel:
@@ -134,17 +148,22 @@ def incidents_for(settings: Settings) -> Incidents:
 
 def for_settings(settings: Settings, history: bool = False) -> Monitor:
     """With ``history``, a model's outputs include its parameters."""
+    predictor: Predictor
     scorer: Scorer
     late = Late(settings.delay) if settings.delay else None
     if settings.kind == "regress":
         # Online gradient descent with a delay of k takes steps √(k + 1) times shorter.
         band = Band(rate=Band.rate / math.sqrt(settings.delay + 1))
-        scorer = RegressionScorer(
-            regression_for(settings), band, Detector(), bulk_for(settings), history, late
-        )
+        predictor = RegressionPredictor(regression_for(settings), band, history, late)
+        scorer = RegressionScorer(Detector(), bulk_for(settings))
     elif settings.kind == "classify":
-        scorer = ClassScorer(classification_for(settings), Mistakes(), history, late)
+        model = classification_for(settings)
+        predictor = ClassPredictor(model, history, late)
+        scorer = ClassScorer(Mistakes(), max(model.encoder.outputs, 2))
+    elif settings.joint:
+        predictor = JointPredictor(series_for(settings), settings.columns)
+        scorer = JointScorer(_series_scorer_for(settings), joint_for(settings))
     else:
-        each = series_for(settings)
-        scorer = JointScorer(each, joint_for(settings)) if settings.joint else each
-    return WithAlarms(scorer, incidents_for(settings), settings.time is not None)
+        predictor, scorer = series_for(settings), _series_scorer_for(settings)
+    alarms = Alarming(scorer, incidents_for(settings), settings.time is not None)
+    return WithAlarms(predictor, alarms)

@@ -1,5 +1,6 @@
 """A method's constants by name, so that they can be set, swept and differentiated."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -15,7 +16,7 @@ _Method = TypeVar("_Method")
 
 def _name(path: str) -> str:
     """A constant's path, without the wrappers around the parts."""
-    return path.removeprefix("scorer.").removeprefix("each.")
+    return re.sub(r"^((predictor|alarms|scorer|each)\.)*", "", path)
 
 
 def _field(path: str) -> str:

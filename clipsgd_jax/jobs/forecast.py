@@ -14,7 +14,7 @@ from clipsgd_jax.data.roles import parted
 from clipsgd_jax.data.times import as_times
 from clipsgd_jax.engine import programs
 from clipsgd_jax.estimators import assembly
-from clipsgd_jax.estimators.monitors import SeriesScorer
+from clipsgd_jax.estimators.predictors import SeriesPredictor
 from clipsgd_jax.estimators.series.attribution import attributed
 from clipsgd_jax.estimators.series.clock import ClockState, Stamp
 from clipsgd_jax.estimators.settings import Settings, whole_number
@@ -41,16 +41,18 @@ class Upcoming(NamedTuple):
 
 
 @programs.jit
-def _ahead(scorer: SeriesScorer, arrays: list[jax.Array], known: Any, ahead: jax.Array) -> Any:
+def _ahead(
+    predictor: SeriesPredictor, arrays: list[jax.Array], known: Any, ahead: jax.Array
+) -> Any:
     """Predict (steps, series) rows after as many empty ones. Each begins with its stamp."""
 
     def series(arrays: list[jax.Array], known: jax.Array) -> jax.Array:
-        state = jax.tree.unflatten(jax.tree.structure(jax.eval_shape(scorer.init)), arrays)
+        state = jax.tree.unflatten(jax.tree.structure(jax.eval_shape(predictor.init)), arrays)
 
         def row(known: jax.Array, ahead: jax.Array) -> jax.Array:
             model, tick = (
-                scorer.series,
-                scorer.clock.later(state["clock"], Stamp(*known[:2]), ahead),
+                predictor.series,
+                predictor.clock.later(state["clock"], Stamp(*known[:2]), ahead),
             )
             expected = model.predict(state, tick, known[2:])
             shown = model.mean(state, expected), *model.shown(state, expected)
@@ -61,9 +63,9 @@ def _ahead(scorer: SeriesScorer, arrays: list[jax.Array], known: Any, ahead: jax
     return jax.vmap(series, (0, 1), 1)(arrays, known)
 
 
-def _per_series(state: StreamState, scorer: SeriesScorer) -> list[np.ndarray]:
-    """The scorer's arrays, with the columns of a joint stream as series of their own."""
-    layout, count = parts.layout(scorer), state.settings.keys * state.settings.columns
+def _per_series(state: StreamState, predictor: SeriesPredictor) -> list[np.ndarray]:
+    """The predictor's arrays, with the columns of a joint stream as series of their own."""
+    layout, count = parts.layout(predictor), state.settings.keys * state.settings.columns
     return [state.in_use(name).reshape(count, *one.shape) for name, one in layout.items()]
 
 
@@ -92,10 +94,14 @@ def predicted(
     state: StreamState, times: Upcoming, covariates: np.ndarray | None, effects: list[int]
 ) -> np.ndarray:
     """(steps, keys, columns, numbers): the mean, the median, the edges and the chosen effects."""
-    settings, scorer = state.settings, assembly.series_for(state.settings)
+    settings, predictor = state.settings, assembly.series_for(state.settings)
     stamps = np.stack(times[:2], axis=-1)
     known = np.dstack([stamps, rows.known_of(stamps.sum(axis=-1), covariates, settings)])
-    arrays, steps, count = _per_series(state, scorer), len(known), settings.keys * settings.columns
+    arrays, steps, count = (
+        _per_series(state, predictor),
+        len(known),
+        settings.keys * settings.columns,
+    )
     kept = [*range(_SHOWN), *(_SHOWN + each for each in effects)]
     found, width = np.empty((steps, count, len(kept))), 1 if count <= 4 else _SERIES
     for first in range(0, count, width):
@@ -104,7 +110,7 @@ def predicted(
         for start in range(0, steps, _STEPS):
             at = np.minimum(np.arange(start, start + _STEPS), steps - 1)
             block = known[np.ix_(at, series // settings.columns)]
-            found[np.ix_(at, series)] = _ahead(scorer, chosen, block, at + 1.0)[..., kept]
+            found[np.ix_(at, series)] = _ahead(predictor, chosen, block, at + 1.0)[..., kept]
     return found.reshape(steps, settings.keys, settings.columns, len(kept))
 
 

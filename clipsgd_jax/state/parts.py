@@ -21,6 +21,7 @@ from clipsgd_jax.engine.paged import Paged
 from clipsgd_jax.engine.tiles import Arrays, first_state, named_arrays
 from clipsgd_jax.estimators import assembly
 from clipsgd_jax.estimators.alarms.movement import LEVEL
+from clipsgd_jax.estimators.predictors import Predictor
 from clipsgd_jax.estimators.series import knots
 from clipsgd_jax.estimators.series.counter import Counter
 from clipsgd_jax.estimators.series.frame import ADDITIVE, Frame
@@ -321,7 +322,7 @@ def resumed(
 
 
 @functools.lru_cache(maxsize=64)
-def layout(monitor: Monitor) -> dict[str, Any]:
+def layout(monitor: Monitor | Predictor) -> dict[str, Any]:
     """The shape of each array of one stream's state."""
     with context.own_settings():
         return named(jax.eval_shape(monitor.init))

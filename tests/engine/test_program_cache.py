@@ -34,8 +34,8 @@ def test_a_later_run_traces_only_new_or_damaged_programs(tmp_path, monkeypatch):
 def test_a_second_process_tracks_without_tracing(tmp_path):
     program = (
         "import sys, clipsgd_jax as cs\n"
-        "from clipsgd_jax.estimators.monitors import WithAlarms\n"
-        "if sys.argv[1] == 'loads': WithAlarms.step = None\n"
+        "from clipsgd_jax.estimators.monitors import Alarming, Predicting\n"
+        "if sys.argv[1] == 'loads': Alarming.step = Predicting.step = None\n"
         "assert cs.track([4.0, 4.0, 4.0]).estimate.tolist() == [4, 4, 4]"
     )
     variables = {name: each for name, each in os.environ.items() if not name.startswith("JAX_")}

@@ -28,6 +28,7 @@ from clipsgd_jax.estimators.series.periods import FOUND
 from clipsgd_jax.stats.arithmetic import Limits, bounded, per
 
 Parts = dict[str, Any]  # A series' state: an entry for each part, and the estimate as "params".
+SERIES_PARTS = "cycles", "finder", "effects", "level", "drift", "envelope", "forecaster", "bias"
 
 
 class Expected(NamedTuple):
@@ -108,8 +109,7 @@ class SeriesModel:
     young: Scalar = 50.0
 
     def init(self) -> Parts:
-        names = "cycles", "finder", "effects", "level", "drift", "envelope", "forecaster", "bias"
-        state = {name: part.init() for name in names if (part := getattr(self, name))}
+        state = {name: part.init() for name in SERIES_PARTS if (part := getattr(self, name))}
         return state | {"bounds": self.bounds.init(), "params": state["level"].estimate}
 
     def predict(self, state: Parts, tick: Tick, known: jax.Array) -> Expected:
