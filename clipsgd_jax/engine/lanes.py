@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.core.branching import in_any_lane
+from clipsgd_jax.core.fusion import computed_once
 from clipsgd_jax.core.rewriting import walk
 
 _ELEMENTWISE = {"abs", "add", "div", "exp", "integer_pow", "log", "mul", "neg", "sqrt", "sub"}
@@ -52,6 +53,10 @@ def _widen(value: _Value, lanes: int, shape: tuple[int, ...] | None = None) -> j
     return jax.lax.broadcast_in_dim(array, (*shape, lanes), axes)
 
 
+def _chosen(which: _Value, lanes: int, shape: tuple[int, ...], *options: _Value) -> jax.Array:
+    return jax.lax.select_n(*(_widen(each, lanes, shape) for each in (which, *options)))
+
+
 def _by_single_numbers(equation: Any) -> bool:
     """Whether a gather or a scatter is ``vector.at[indices]``, promised to be in bounds."""
     table, indices = (each.aval.shape for each in equation.invars[:2])
@@ -64,10 +69,11 @@ def _at_flat_places(table: jax.Array, indices: jax.Array, new: Any = None) -> ja
     """Read or write a (size, lanes) table as one vector. Under ``vmap`` it would be copied."""
     rows = indices[..., 0, :]
     lane = jax.lax.broadcasted_iota(rows.dtype, rows.shape, rows.ndim - 1)
-    places = table.ravel().at[rows * table.shape[1] + lane]
+    # XLA flattens all three. Fused with that, their loops would divide for each number.
+    places = table.ravel().at[computed_once((rows * table.shape[1] + lane).astype(jnp.uint32))]
     if new is None:
-        return places.get(mode="promise_in_bounds")
-    return places.set(new, mode="promise_in_bounds").reshape(table.shape)
+        return computed_once(places.get(mode="promise_in_bounds"))
+    return places.set(computed_once(new), mode="promise_in_bounds").reshape(table.shape)
 
 
 def _apply(equation: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
@@ -97,6 +103,10 @@ def _apply(equation: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
             for each in params["branches"]
         ]
         return batched(*jax.lax.switch(arrays[0], branches))
+    if name == "cond":  # The lanes may differ, so each takes its own branch's results.
+        results = [_evaluate(each, inputs[1:], lanes) for each in params["branches"]]
+        shapes = [each.aval.shape for each in equation.outvars]
+        return batched(*map(functools.partial(_chosen, inputs[0], lanes), shapes, *results))
     if not any(flags):
         return [_Value(array, False) for array in bind(*arrays)]
     if name in _ELEMENTWISE:
@@ -125,8 +135,6 @@ def over_lanes(function: Callable[..., Any]) -> Callable[..., Any]:
         leaves = jax.tree.leaves(arguments)
         lanes = leaves[0].shape[-1]
         first = jax.tree.map(lambda leaf: leaf[..., 0], arguments)
-        if lanes == 1:
-            return jax.tree.map(lambda leaf: leaf[..., None], function(*first))
         closed, shapes = jax.make_jaxpr(function, return_shape=True)(*first)
         try:
             outputs = _evaluate(closed, [_Value(leaf, True) for leaf in leaves], lanes)

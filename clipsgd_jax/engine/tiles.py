@@ -108,24 +108,25 @@ def _advance(
     lengths = depending_on(settings, jnp.max(counts, axis=1))
     starts = jnp.cumsum(lengths) - lengths
 
+    axis = (lanes,) if lanes > 1 else ()  # XLA would move an axis of one, by copying its array.
+
     def state_of(numbers: jax.Array) -> Any:
-        # With their places hidden, XLA compiles one kernel for all the slices of a size.
-        sizes = [one.size for one in layout]
-        places = computed_once([*np.cumsum([0, *sizes[:-1]], dtype=np.uint32)])
-        parts = map(functools.partial(jax.lax.dynamic_slice_in_dim, numbers), places, sizes)
-        return jax.tree.unflatten(
-            structure,
-            [
-                part.reshape(*one.shape, lanes).astype(one.dtype)
-                for part, one in zip(parts, layout, strict=True)
-            ],
+        parts = jax.lax.split(numbers, [one.size for one in layout])
+        return structure.unflatten(
+            part.reshape((*one.shape, *axis)).astype(one.dtype)
+            for part, one in zip(parts, layout, strict=True)
         )
 
-    @jax.jit  # Traced once, for the shapes and for the loop.
-    @over_lanes
-    def step(state: Any, row: jax.Array, active: jax.Array) -> Any:
+    def of_one_lane(state: Any, row: jax.Array, active: jax.Array) -> Any:
         after, outputs = stage.step(state, row)
         return select_state(active, after, state) if ragged else after, outputs
+
+    @jax.jit  # Traced once, for the shapes and for the loop.
+    def step(state: Any, row: jax.Array, active: jax.Array) -> Any:
+        if axis:
+            return over_lanes(of_one_lane)(state, row, active)
+        after, outputs = of_one_lane(state, row[:, 0], active[0])
+        return after, {name: each[..., None] for name, each in outputs.items()}
 
     def advance_tile(tile: Any, carry: Any) -> Any:
         def advance_row(index: jax.Array, carry: Any) -> Any:

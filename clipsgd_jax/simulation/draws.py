@@ -5,7 +5,6 @@ Number i of a key is a hash of the two, which XLA vectorises. On a CPU,
 Keys are ordinary JAX keys, so a user's own drift or noise can call ``jax.random`` with them.
 """
 
-import functools
 import math
 from collections.abc import Callable
 
@@ -69,7 +68,9 @@ def log_uniform(key: jax.Array, shape: Shape) -> jax.Array:
     exponent = (word - _ROOT_OF_A_HALF) >> _FRACTION_BITS
     mantissa = jax.lax.bitcast_convert_type(word - (exponent << _FRACTION_BITS), jnp.float32)
     x = once((mantissa - 1) / (mantissa + 1)).astype(float)
-    series = functools.reduce(lambda rest, power: rest * (x * x) + 2 / power, (7, 5, 3, 1), 2 / 9)
+    series = jnp.full_like(x, 2 / 9)
+    for power in range(7, 0, -2):
+        series = series * (x * x) + 2 / power
     return once(exponent.astype(float) * math.log(2) + x * series)
 
 

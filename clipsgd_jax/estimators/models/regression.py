@@ -292,13 +292,13 @@ class RegressionModel:
 
         # Without a target, only the features' ranges and the count of idle rows move on.
         waiting = state.learned | {"blend": self.blend.skip(state.learned["blend"])}
-        kept = select(
-            ~jnp.isnan(target),
-            (filled, past, self._learn(state, made, target)),
-            (state.previous, state.past, waiting),
-        )
+        # A branch lets XLA update the large arrays in place, where a select would copy them.
+        is_absent = jnp.isnan(target)
+        learned = jax.lax.cond(is_absent, lambda: waiting, lambda: self._learn(state, made, target))
+        previous, past = select(is_absent, (state.previous, state.past), (filled, past))
         age = None
         if state.age is not None:
-            age = jnp.where(stale_target | jnp.isnan(kept[1].raw), 0, state.age + 1)
-        after = self._forget(RegressionState(ranges, *kept, age), stale_target, stale_numbers)
+            age = jnp.where(stale_target | jnp.isnan(past.raw), 0, state.age + 1)
+        after = RegressionState(ranges, previous, past, learned, age)
+        after = self._forget(after, stale_target, stale_numbers)
         return after, self._coefficients(after.learned)
