@@ -112,10 +112,11 @@ def _advance(
 
     def state_of(numbers: jax.Array) -> Any:
         parts = jax.lax.split(numbers, [one.size for one in layout])
-        return structure.unflatten(
+        leaves = [
             part.reshape((*one.shape, *axis)).astype(one.dtype)
             for part, one in zip(parts, layout, strict=True)
-        )
+        ]
+        return jax.tree.unflatten(structure, leaves)
 
     def of_one_lane(state: Any, row: jax.Array, active: jax.Array) -> Any:
         after, outputs = stage.step(state, row)

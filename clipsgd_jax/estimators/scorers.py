@@ -16,7 +16,7 @@ from clipsgd_jax.estimators.alarms.incidents import Timing
 from clipsgd_jax.estimators.alarms.joint import Joint
 from clipsgd_jax.estimators.alarms.mistakes import Mistakes
 from clipsgd_jax.estimators.alarms.noise_profile import Phase
-from clipsgd_jax.stats.arithmetic import bounded
+from clipsgd_jax.stats.arithmetic import Limits, bounded
 from clipsgd_jax.stats.bulk import Bulk, BulkState, cube_root
 
 State = dict[str, Any]
@@ -96,7 +96,9 @@ class SeriesScorer:
     def blank(self) -> Tracked:
         phase = Phase(NUMBER, NUMBER) if self.has_cycles else None
         numbers = SeriesReading(*[NUMBER] * len(SeriesReading._fields))
-        reading = numbers._replace(shown=_SHOWN, shift=FLAG, phase=phase)
+        reading = numbers._replace(
+            shown=_SHOWN, shift=FLAG, phase=phase, bounds=Limits(NUMBER, NUMBER)
+        )
         return Tracked(NUMBER, reading, FLAG, FLAG if self.settles else None)
 
     def detect(self, state: State, row: Tracked) -> tuple[State, Detection]:

@@ -24,6 +24,9 @@ class Limits(NamedTuple):
         return jnp.clip(values, self.low, self.high)
 
 
+UNBOUNDED = Limits(-np.inf, np.inf)  # type: ignore[arg-type]
+
+
 def per(amount: Scalar, unit: Scalar) -> jax.Array:
     """``amount / unit``, and zero where there is no unit yet."""
     return jnp.where(unit > 0, amount / jnp.where(unit > 0, unit, 1), 0)

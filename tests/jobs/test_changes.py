@@ -140,3 +140,14 @@ def test_half_a_days_business_alarms(corpus):
         state = cs.track(values[:row], time=days[:row], holidays="ES-MD").state
         caught += [*cs.track(values[[row]] / 2, time=days[[row]], state=state).alarm]
     assert len(caught) > 16 and np.mean(caught) >= 15 / 16
+
+
+@pytest.mark.parametrize(("fallen", "is_negative"), [(0, False), (-500, True)])
+def test_an_outage_at_the_peak_has_a_level_below_zero_only_if_its_values_are(fallen, is_negative):
+    hours = np.arange(24 * 30 + 8)
+    values = 1000 + 800 * np.sin(2 * np.pi * hours / 24)
+    values += np.random.default_rng(0).normal(0, 10, len(hours))
+    values[-2:] = fallen
+    outage = cs.track(values, time=hours.astype("M8[h]")).incidents[-1]
+    assert outage.before == pytest.approx(1000, rel=0.05)
+    assert outage.after < 0 if is_negative else outage.after == 0

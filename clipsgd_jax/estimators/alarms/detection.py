@@ -17,7 +17,7 @@ from clipsgd_jax.estimators.alarms.evidence import (
     score_of,
 )
 from clipsgd_jax.estimators.alarms.noise_profile import Phase
-from clipsgd_jax.stats.arithmetic import by_precision, per
+from clipsgd_jax.stats.arithmetic import UNBOUNDED, Limits, by_precision, per
 
 _TOTAL_CHANGE = 30.0  # In notable ratios: a constant series that falls to zero, or doubles.
 
@@ -35,6 +35,7 @@ class SeriesReading(NamedTuple):
         carried: how far a known drift has taken the level over rows that are absent.
         instant: the row's time; NaN without any.
         phase: None without cycles.
+        bounds: those that the series keeps to, in the units of ``shown``.
     """
 
     shown: Shown
@@ -50,6 +51,7 @@ class SeriesReading(NamedTuple):
     phase: Phase | None = None
     instant: Scalar = jnp.nan
     carried: Scalar = 0.0
+    bounds: Limits = UNBOUNDED
 
     def beyond_rounding(self, distances: jax.Array) -> jax.Array:
         """Zero for each that the last few digits of the value could explain."""

@@ -175,7 +175,7 @@ class Detector:
         course = Course(
             rest, before, level, state.shape, moved, gradual, flat, quiet, runs.rough, zero
         )
-        present = jnp.isfinite(reading.rest)
+        course, present = course._replace(bounds=reading.bounds), jnp.isfinite(reading.rest)
         evidence = Evidence.of_row(score_of(ratio), present, Reason.JUMP, shown, course)
         evidence = evidence._replace(reason=reason.astype(float), side=side, change=change)
         return evidence._replace(onset=onset), ratio

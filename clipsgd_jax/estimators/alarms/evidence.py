@@ -6,6 +6,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from clipsgd_jax.stats.arithmetic import UNBOUNDED, Limits
+
 # About one row in two hundred passes the usual peak of a hundred, whatever the noise. Beyond it the
 # tail is taken to be a power, heavier than any with a variance, since the peak is only estimated.
 SCORE_AT_PEAK, TAIL_INDEX = 2.38, 1.6
@@ -65,6 +67,7 @@ class Course(NamedTuple):
         flat, quiet, rough: the steps between rows have stopped, or are far smaller than usual, or
             larger.
         zero: the value is zero.
+        bounds: no level of the values lies beyond these.
     """
 
     rest: jax.Array
@@ -77,10 +80,12 @@ class Course(NamedTuple):
     quiet: jax.Array
     rough: jax.Array
     zero: jax.Array
+    bounds: Limits = UNBOUNDED
 
     @classmethod
     def steady(cls, rest: jax.Array, before: jax.Array, level: jax.Array) -> "Course":
-        return cls(rest, before, level, jnp.zeros(()), *[jnp.array(False)] * 6)
+        no = jnp.array(False)
+        return cls(rest, before, level, jnp.zeros(()), no, no, no, no, no, no)
 
 
 class Evidence(NamedTuple):

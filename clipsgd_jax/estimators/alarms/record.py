@@ -20,8 +20,12 @@ class Levels(NamedTuple):
     def of(
         cls, course: Course, column: jax.Array, rests: tuple[jax.Array, jax.Array], rows: jax.Array
     ) -> "Levels":
-        """From a column's two levels without its shape, which are some rows apart."""
-        before, after = (of_column(each + course.shape, column) for each in rests)
+        """From a column's two levels without its shape, which are some rows apart.
+
+        An outage at a cycle's peak falls further than the mean level has room to, hence the bounds.
+        """
+        levels = (course.bounds.hold(each + course.shape) for each in rests)
+        before, after = (of_column(each, column) for each in levels)
         return cls(before, after, (after - before) / rows)
 
 

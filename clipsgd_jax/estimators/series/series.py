@@ -337,6 +337,10 @@ class SeriesModel:
         explained = expected.effect[0] - state["effects"].last if self.effects else 0
         drift = level.expected - state["level"].estimate
         steps = jnp.maximum(expected.made.query.steps, 1)
+        low, high = expected.made.query.frame.bounds  # One that the value breaks is no bound.
+        bounds = Limits(
+            jnp.where(value < low, -jnp.inf, low), jnp.where(value > high, jnp.inf, high)
+        )
         return SeriesReading(
             shown=Shown(value, *self.shown(state, expected)),
             unit=1.0,
@@ -350,4 +354,5 @@ class SeriesModel:
             shift=level.shift & ~blind,
             phase=phase,
             carried=jnp.where(jnp.isfinite(drift), drift, 0) * (1 - 1 / steps),
+            bounds=bounds,
         )
