@@ -10,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: figures test test-slow test-engine lint
 
 figures: $(VENV)/installed
-	$(BIN)/clipsgd reproduce synthetic --out results/paper
+	$(BIN)/clipsgd reproduce synthetic --out build/figures
 
 test: $(VENV)/installed
 	$(BIN)/pytest $(PYTEST_FLAGS) -m "not slow" $(TESTS)

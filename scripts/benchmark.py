@@ -26,9 +26,10 @@ from clipsgd_jax.experiments import tables
 SECTIONS = {
     "versions": (sections.versions, []),
     "first": (processes.first, []),
-    "track": (sections.track, ["river", "polars", "statsforecast"]),
-    "periods": (sections.periods, ["jax"]),
-    "tables": (sections.tables, ["river", "vowpalwabbit"]),
+    "track": (sections.track, ["river", "polars"]),
+    "forecasts": (sections.forecasts, ["jax", "statsforecast", "prophet"]),
+    "options": (sections.options, ["jax"]),
+    "tables": (sections.tables, ["jax", "river", "vowpalwabbit"]),
     "files": (processes.files, ["jax", "river"]),
     "events": (sections.events, ["river"]),
     "watch": (processes.watch, ["jax", "prometheus-client"]),
@@ -36,7 +37,6 @@ SECTIONS = {
     "sweeps": (sections.sweeps, ["numba", "numpy"]),
     "gpu": (sections.gpu, ["jax", "numba"]),
     "run": (sections.run, ["numba", "river", "vowpalwabbit"]),
-    "reproduce": (processes.reproduce, ["jax"]),
     "memory": (sections.memory, ["jax"]),
     "growth": (sections.growth, ["jax"]),
     "scaling": (sections.scaling, ["jax"]),
@@ -96,7 +96,8 @@ def main() -> None:
     rows = list(csv.DictReader(path.read_text("utf-8").splitlines())) if path.exists() else []
     write_bytecode()
     for section in options.only:
-        rows, start = [row for row in rows if row["section"] != section], time.perf_counter()
+        rows = [row for row in rows if row["section"] in SECTIONS.keys() - {section}]
+        start = time.perf_counter()
         rounds = [list(SECTIONS[section][0](setup)) for _ in range(options.rounds)]
         taken = machines[section] + f"; least of {options.rounds} rounds" * (options.rounds > 1)
         for tries in zip(*rounds, strict=True):
@@ -111,7 +112,7 @@ def main() -> None:
     table = tables.read(path)
     if "scaling" in options.only:
         report.plot(path.with_name("scaling.png"), table.where(section="scaling"))
-    print(text := report.markdown(table))
+    print(*(text := report.markdown(table)).values(), sep="\n\n")
     if options.out is None:
         report.update_page(ROOT / "docs" / "performance.md", text)
 

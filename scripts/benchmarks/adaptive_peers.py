@@ -10,7 +10,7 @@ from typing import Any
 
 from benchmarks import workload
 from benchmarks.measure import Case
-from benchmarks.workload import DAY, WINDOW
+from benchmarks.workload import WINDOW
 
 
 def _windows() -> Callable[[], tuple[Any, Any]]:
@@ -65,48 +65,23 @@ def polars_median(count: int, rows: int) -> Case:
     return work, count * rows
 
 
-def holt_winters(count: int, rows: int) -> Case:
-    """river's, with a trend and a daily cycle. Each value after the first day is predicted."""
+def holt_winters(count: int, rows: int, cycle: int) -> Case:
+    """river's, with a trend and one cycle. Each value after its first pass is predicted."""
     from river import time_series
 
-    columns = workload.series(count, rows, DAY).T.tolist()
+    columns = workload.series(count, rows, cycle).T.tolist()
 
     def work() -> float:
         for column in columns:
-            model = time_series.HoltWinters(alpha=0.3, beta=0.01, gamma=0.1, seasonality=DAY)
-            for value in column[:DAY]:
+            model = time_series.HoltWinters(alpha=0.3, beta=0.01, gamma=0.1, seasonality=cycle)
+            for value in column[:cycle]:
                 model.learn_one(value)
-            for value in column[DAY:]:
+            for value in column[cycle:]:
                 expected = model.forecast(1)
                 model.learn_one(value)
         return expected[0]
 
     return work, count * rows
-
-
-def _statsforecast(method: Callable[..., Any], count: int, rows: int) -> Case:
-    columns = workload.series(count, rows, DAY).T.copy()
-
-    def work() -> float:
-        answers = [method(column, h=1, level=[95], fitted=True) for column in columns]
-        return answers[-1]["mean"][0]
-
-    return work, count * rows
-
-
-def statsforecast_fit(count: int, rows: int) -> Case:
-    """Its Holt-Winters, which searches for each series' rates, with every prediction and band."""
-    from statsforecast.models import HoltWinters
-
-    return _statsforecast(HoltWinters(DAY).forecast, count, rows)
-
-
-def statsforecast_forward(count: int, rows: int) -> Case:
-    """One pass over each series, with rates that were fitted beforehand."""
-    from statsforecast.models import HoltWinters
-
-    model = HoltWinters(DAY).fit(workload.series(1, rows, DAY)[:, 0])
-    return _statsforecast(model.forward, count, rows)
 
 
 def scored_by_trees(rows: list[dict[Any, float]]) -> Case:
@@ -128,25 +103,6 @@ def scored_by_trees(rows: list[dict[Any, float]]) -> Case:
 
 def half_space_trees(count: int, rows: int) -> Case:
     return scored_by_trees(workload.as_dicts(workload.series(count, rows)))
-
-
-def scaled_linear(width: int, rows: int) -> Case:
-    """river's scaler and linear model, called directly: a pipeline would scale each row twice."""
-    from river import linear_model, preprocessing
-
-    features, targets = workload.table(width, rows)
-    events = list(zip(workload.as_dicts(features), targets.tolist(), strict=True))
-
-    def work() -> float:
-        scaler, model = preprocessing.StandardScaler(), linear_model.LinearRegression()
-        for row, target in events:
-            scaler.learn_one(row)
-            scaled = scaler.transform_one(row)
-            prediction = model.predict_one(scaled)
-            model.learn_one(scaled, target)
-        return prediction
-
-    return work, rows
 
 
 def wabbit_by_row(width: int, rows: int) -> Case:

@@ -52,15 +52,15 @@ def allocated_megabytes(work: Callable[[], Any]) -> float:
     return peak / 2**20
 
 
-def write_bytecode(package: Path = ROOT) -> None:
+def write_bytecode() -> None:
     """As pip does on installing, so that no timed process parses the library's source."""
-    compileall.compile_dir(package / "clipsgd_jax", quiet=1)
+    compileall.compile_dir(ROOT / "clipsgd_jax", quiet=1)
 
 
-def environment(package: Path = ROOT) -> dict[str, str]:
-    """A child imports the library from that folder, uses the CPU, and has no setting of JAX's."""
+def environment() -> dict[str, str]:
+    """A child imports the library from this checkout, uses the CPU, and has no setting of JAX's."""
     kept = {k: v for k, v in os.environ.items() if not k.startswith(("JAX_", "XLA_", "PJRT_"))}
-    folders = os.pathsep.join([str(package), str(ROOT / "scripts")])
+    folders = os.pathsep.join([str(ROOT), str(ROOT / "scripts")])
     return kept | {"PYTHONPATH": folders, "JAX_PLATFORMS": "cpu"}
 
 

@@ -14,17 +14,14 @@ import numpy as np
 
 from benchmarks import workload
 from benchmarks.measure import (
-    ROOT,
     environment,
     fastest,
     in_new_process,
     once,
     peak_megabytes,
-    write_bytecode,
 )
 from benchmarks.setup import Row, Setup
 
-RELEASE = "e15db01"
 _COMMAND = ["-m", "clipsgd_jax"]
 _FIRST_CALL = """
 import numpy as np
@@ -44,9 +41,9 @@ _CALLS = {
 class _Process:
     """A Python command line, run in a folder that also holds its cache of compiled programs."""
 
-    def __init__(self, line: list[str], folder: Path, package: Path = ROOT) -> None:
+    def __init__(self, line: list[str], folder: Path) -> None:
         self._line, self._folder, self._cache = line, folder, folder / "cache" / "clipsgd"
-        self._variables = environment(package) | {"XDG_CACHE_HOME": str(self._cache.parent)}
+        self._variables = environment() | {"XDG_CACHE_HOME": str(self._cache.parent)}
         self._peak = 0.0
 
     def run(self) -> None:
@@ -120,8 +117,11 @@ def commands(setup: Setup) -> Iterator[Row]:
             track = _Process([python, *_COMMAND, "track", "rows.csv"], folder)
             filling, row = once(track.run), track.repeated()
             row["compile_seconds"] = max(0.0, filling - row["seconds"])
-        results["clipsgd track, 1,000 rows"] = row
-        yield from _rows(f"start-up, {version}", "command", results)
+            results["clipsgd track, 1,000 rows"] = row
+            figures = ["reproduce", "lower-bounds" if setup.trial else "synthetic"]
+            process = _Process([python, *_COMMAND, *figures], folder)
+            results[f"clipsgd {' '.join(figures)}"] = process.with_empty_cache()
+        yield from _rows(version, "command", results)
 
 
 def _export(folder: Path, rows: int) -> str:
@@ -146,26 +146,6 @@ def files(setup: Setup) -> Iterator[Row]:
             ours["seconds"] /= rows
             river = {key: peer[key] for key in ("seconds", "peak_mb")}
             yield from _rows(work, "row", {"clipsgd track --by": ours, "river": river})
-
-
-def _unpack_release(folder: Path) -> Path:
-    """Needs the repository's history."""
-    archive, package = folder / "release.zip", folder / "release"
-    subprocess.run(["git", "archive", "-o", archive, RELEASE, "clipsgd_jax"], cwd=ROOT, check=True)
-    shutil.unpack_archive(archive, package)
-    write_bytecode(package)
-    check = f"import clipsgd_jax; assert clipsgd_jax.__file__.startswith({str(package)!r})"
-    _Process([sys.executable, "-c", check], folder, package).run()
-    return package
-
-
-def reproduce(setup: Setup) -> Iterator[Row]:
-    line = [sys.executable, *_COMMAND, "reproduce", "lower-bounds" if setup.trial else "synthetic"]
-    with tempfile.TemporaryDirectory() as name:
-        folder, results = Path(name), {}
-        for program, package in [("release 0.1.0", _unpack_release(folder)), ("today", ROOT)]:
-            results[program] = _Process(line, folder, package).with_empty_cache()
-    yield from _rows("reproduce synthetic", "command", results)
 
 
 def watch(setup: Setup) -> Iterator[Row]:

@@ -1,36 +1,17 @@
 """The benchmark's tables and its plot."""
 
 import math
+import re
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.exporter import STEP
 from benchmarks.setup import Row
-from benchmarks.targets import TARGETS, Spread, Target
 from clipsgd_jax.experiments import tables
 from clipsgd_jax.plots import style
 
-START, END = "<!-- benchmark: start -->", "<!-- benchmark: end -->"
-
 _COMPILED = ("cs.", "jax ", "plain", "lax.", "numba", "clipsgd track")
-_TITLES = {
-    "versions": "Versions of JAX",
-    "first": "First calls",
-    "track": "Many series",
-    "periods": "Long cycles",
-    "tables": "Tables",
-    "files": "Ten million rows",
-    "events": "One event",
-    "watch": "The exporter",
-    "commands": "Start-up",
-    "sweeps": "Sweeps",
-    "gpu": "On a GPU",
-    "run": "One stream",
-    "reproduce": "The paper's figures",
-    "memory": "Memory per series",
-    "growth": "Ten times the size",
-}
 Cells = dict[str, str]
 
 
@@ -58,26 +39,19 @@ def _if_known(value: float, form: str) -> str:
     return "" if math.isnan(value) else form.format(value)
 
 
-def _verdict(target: Target | Spread, table: tables.Table) -> Cells:
-    ratio = target.ratio(table)
-    verdict = "met" if target.least <= ratio <= target.most else "**missed**"
-    return {
-        "Ratio of times": target.title,
-        "Measured": _if_known(ratio, "{:.3g}"),
-        "Target": f"≥ {target.least:g}" if target.least else f"≤ {target.most:g}",
-        "Verdict": "not measured" if math.isnan(ratio) else verdict,
-    }
-
-
 def _timing(row: Row, first: Row) -> Cells:
-    compiles, allocated = row["program"].startswith(_COMPILED), row.get("allocated_mb", math.nan)
+    compiles = row["program"].startswith(_COMPILED) or row["section"] == "options"
+    allocated = row.get("allocated_mb", math.nan)
+    compiling = row.get("compile_seconds", math.nan) if compiles else math.nan
     difference = math.nan if row is first else row.get("difference", math.nan)
     return {
         "Work": row["work"] if row is first else "",
         "Program": row["program"],
         f"Time per {row['unit']}": _time(row["seconds"]),
         "Ratio": _rounded(row["seconds"] / first["seconds"]),
-        "Compile": _if_known(row.get("compile_seconds", math.nan), "{:.1f} s") * compiles,
+        "Error": _if_known(row.get("error", math.nan), "{:.2f}"),
+        "Compile": _if_known(compiling, "{:.1f} s"),
+        "State": _if_known(row.get("state_kb", math.nan), "{:,.1f} kB"),
         "Allocated": _if_known(allocated, "{:,.1f} MB"),
         "Its ratio": _if_known(allocated / first.get("allocated_mb", math.nan), "{:.3g}"),
         "Peak memory": _if_known(row["peak_mb"], "{:,.0f} MB"),
@@ -87,10 +61,10 @@ def _timing(row: Row, first: Row) -> Cells:
 
 def _memory(row: Row, _: Row) -> Cells:
     return {
-        "A series": row["work"],
+        "A series after": row["work"],
         "Its state": f"{row['state_kb']:.1f} kB",
-        "Allocated for it during a call": f"{2**10 * row['allocated_mb'] / row['size']:.1f} kB",
-        f"Peak memory of {row['size']:,.0f}": f"{row['peak_mb']:,.0f} MB",
+        "Keys in the run": f"{row['size']:,.0f}",
+        "Peak memory of the process": f"{row['peak_mb']:,.0f} MB",
     }
 
 
@@ -113,18 +87,24 @@ def _lines(section: str, table: tables.Table) -> list[Cells]:
     return lines
 
 
-def markdown(table: tables.Table) -> str:
-    parts = ["### Targets", _grid([_verdict(target, table) for target in TARGETS])]
-    for section, title in _TITLES.items():
-        if len((rows := table.where(section=section))["work"]):
-            parts += [f"### {title}", f"{rows['machine'][0]}.", _grid(_lines(section, rows))]
-    return "\n\n".join(parts)
+def markdown(table: tables.Table) -> dict[str, str]:
+    """Each section's table, with the machine that it was measured on. One is a plot instead."""
+    found = {}
+    for section in table.distinct("section"):
+        if section != "scaling":
+            rows = table.where(section=section)
+            found[section] = f"{_grid(_lines(section, rows))}\n\n{rows['machine'][0]}."
+    return found
 
 
-def update_page(page: Path, text: str) -> None:
-    """Replace what stands between the page's two markers."""
-    before, _, rest = page.read_text(encoding="utf-8").partition(START)
-    page.write_text(f"{before}{START}\n\n{text}\n\n{rest[rest.index(END) :]}", encoding="utf-8")
+def update_page(page: Path, sections: dict[str, str]) -> None:
+    """Put each table between the page's two comments that name its section."""
+
+    def filled(marked: re.Match[str]) -> str:
+        return f"<!-- {marked[1]} -->\n\n{sections.get(marked[1], '')}\n\n<!-- /{marked[1]} -->"
+
+    text = re.sub(r"(?s)<!-- (\w+) -->.*?<!-- /\1 -->", filled, page.read_text("utf-8"))
+    page.write_text(text, "utf-8")
 
 
 def plot(path: Path, table: tables.Table) -> None:

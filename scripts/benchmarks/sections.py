@@ -12,6 +12,11 @@ from benchmarks.setup import Row, Setup
 from clipsgd_jax.core.cores import cores
 
 _TASKS = ("mean", "regression")
+# Eight weeks of hours and three years of days: the rows, their unit, and the rows of their cycle.
+_DATED = [
+    ("hourly series", 8 * 7 * workload.DAY, "h", workload.DAY),
+    ("daily series", 1096, "D", 7),
+]
 
 
 def _one(case: str, **arguments: Any) -> Row:
@@ -46,7 +51,7 @@ def versions(setup: Setup) -> Iterator[Row]:
     rows = setup.rows(50_000)
     for work, case, size in [
         ("cs.track", "adaptive.track", {"count": 1, "rows": rows}),
-        ("cs.track with dates", "adaptive.hourly", {"count": 1, "rows": rows}),
+        ("cs.track with dates", "adaptive.dated", {"count": 1, "rows": rows}),
         ("cs.regress", "adaptive.regress", {"width": 10, "rows": rows}),
         ("cs.classify", "adaptive.classify", {"width": 10, "rows": rows}),
         ("cs.track, 38 joint columns", "adaptive.joint", {"count": 38, "rows": rows // 5}),
@@ -124,36 +129,78 @@ def track(setup: Setup) -> Iterator[Row]:
     results["polars"] = _one("adaptive_peers.polars_median", **size)
     yield from _rows("4,096 series", "value", results)
 
-    rows = setup.rows(8 * 7 * workload.DAY)
-    results = _on_each_jax(setup, "cs.track", "adaptive.hourly", count=1024, rows=rows)
-    for program, case, count in [
-        ("river's HoltWinters", "holt_winters", 128),
-        ("statsforecast, fitting", "statsforecast_fit", 8),
-        ("statsforecast, rates given", "statsforecast_forward", 128),
-    ]:
-        results[program] = _one(f"adaptive_peers.{case}", count=count, rows=rows)
-    yield from _rows("1,024 hourly series", "value", results)
+    for work, rows, unit, cycle in _DATED:
+        size = {"rows": setup.rows(rows), "cycle": cycle}
+        results = _on_each_jax(setup, "cs.track", "adaptive.dated", count=1024, unit=unit, **size)
+        results["river's HoltWinters"] = _one("adaptive_peers.holt_winters", count=128, **size)
+        yield from _rows(f"1,024 {work}", "value", results)
 
 
-def periods(setup: Setup) -> Iterator[Row]:
-    size = {"count": 1, "rows": setup.rows(100_000)}
-    results = {
-        f"cs.track, period={period:_}": _one("adaptive.track", **size, period=period)
-        for period in (200, 20_000)
+def _with_error(case: str, **arguments: Any) -> Row:
+    result = _one(case, **arguments)
+    return result | {"error": result["answer"]}
+
+
+def forecasts(setup: Setup) -> Iterator[Row]:
+    programs = {
+        "cs.track and cs.forecast": "ours",
+        "statsforecast's AutoETS": "AutoETS",
+        "statsforecast's MSTL": "MSTL",
+        "Prophet": "Prophet",
+        "the last cycle again": "naive",
     }
-    yield from _rows("one series", "row", results)
+    for work, rows, unit, cycle in _DATED:
+        size = {"rows": setup.rows(rows), "unit": unit, "cycle": cycle, "steps": 2 * cycle}
+        results = {
+            title: _with_error("rivals.forecast", program=program, **size)
+            for title, program in programs.items()
+        }
+        yield from _rows(work, "series", results)
+
+
+def options(setup: Setup) -> Iterator[Row]:
+    series: dict[str, Row] = {
+        "no times": {},
+        "hourly": {"unit": "h"},
+        "hourly, holidays": {"unit": "h", "holidays": "US"},
+        "hourly, holidays, 4 covariates": {"unit": "h", "holidays": "US", "covariates": 4},
+        "period=200": {"period": 200},
+        "period=20_000": {"period": 20_000},
+        'period="auto"': {"period": "auto"},
+    }
+    models = {"10 features": {}, "10 features, delay=12": {"delay": 12}}
+    for work, case, kinds, task in [
+        ("cs.track", "with_options", series, {}),
+        ("cs.regress", "model_with_options", models, {"task": "regress"}),
+        ("cs.classify", "model_with_options", models, {"task": "classify"}),
+    ]:
+        results = {}
+        for title, kind in kinds.items():
+            result = _one(f"adaptive.{case}", rows=setup.rows(40_000), **task, **kind)
+            results[title] = result | {"state_kb": result["answer"] / 2**10}
+        yield from _rows(work, "row", results)
 
 
 def tables(setup: Setup) -> Iterator[Row]:
-    size = {"width": 10, "rows": setup.rows(100_000)}
-    results = _on_each_jax(setup, "cs.regress", "adaptive.regress", **size)
-    results["river"] = _one("adaptive_peers.scaled_linear", **size)
-    results["Vowpal Wabbit, from Python"] = _one("adaptive_peers.wabbit_by_row", **size)
-    results["Vowpal Wabbit, native loop"] = _one("adaptive_peers.wabbit_native", **size)
-    yield from _rows("10 features", "row", results)
+    programs = {
+        "cs.regress": "ours",
+        "river's linear model": "line",
+        "river's adaptive forest": "forest",
+        "the mean so far": "mean",
+    }
+    for table in ("linear", "curved"):
+        results = {
+            title: _with_error("rivals.regress", program=program, table=table)
+            for title, program in programs.items()
+        }
+        if table == "linear":
+            size = {"width": 10, "rows": setup.rows(100_000)}
+            results["Vowpal Wabbit, from Python"] = _one("adaptive_peers.wabbit_by_row", **size)
+            results["Vowpal Wabbit, native loop"] = _one("adaptive_peers.wabbit_native", **size)
+        yield from _rows(f"10 features, {table}", "row", results)
 
     size = {"count": 38, "rows": setup.rows(20_000)}
-    results = _on_each_jax(setup, "cs.track", "adaptive.joint", **size)
+    results = {"cs.track": _one("adaptive.joint", **size)}
     results["river's HalfSpaceTrees"] = _one("adaptive_peers.half_space_trees", **size)
     yield from _rows("38 columns, joint", "row", results)
 
@@ -173,11 +220,16 @@ def events(setup: Setup) -> Iterator[Row]:
 
 
 def memory(setup: Setup) -> Iterator[Row]:
-    """With three rows to a series, nearly all of the memory is their states'."""
-    keys = setup.rows(10_000)
-    for work, period in [("without cycles", 0), ("with the cycles of dates", None)]:
-        result = _one("adaptive.keyed", keys=keys, rows=3, period=period, allocations=True)
-        result |= {"size": keys, "state_kb": result["answer"] / 2**10}
+    """A state grows as the rows reach more of its cycles, so each is measured at an age."""
+    for work, size in [
+        ("no cycles", {"keys": 10_000, "rows": 3, "period": 0}),
+        ("3 hourly rows", {"keys": 10_000, "rows": 3}),
+        ("3 years of days", {"keys": 100, "rows": 1096, "unit": "D"}),
+        ("8 weeks of hours", {"keys": 100, "rows": 8 * 7 * workload.DAY}),
+        ("2 weeks of 5 minutes", {"keys": 100, "rows": 14 * 288, "unit": "5m"}),
+    ]:
+        result = _one("adaptive.keyed", **size | {"keys": setup.rows(size["keys"])})
+        result |= {"size": setup.rows(size["keys"]), "state_kb": result["answer"] / 2**10}
         yield from _rows(work, "call", {"cs.track": result})
 
 

@@ -32,8 +32,9 @@ def series(count: int, rows: int = SERIES_ROWS, cycle: int = 0) -> np.ndarray:
     return 100 + drift + shape + random.standard_t(3, drift.shape)
 
 
-def hours(rows: int) -> np.ndarray:
-    return np.datetime64("2026-01-01T00") + np.arange(rows) * np.timedelta64(1, "h")
+def times(rows: int, unit: str = "h") -> np.ndarray:
+    """One to each of NumPy's units, such as "h" or "D"."""
+    return np.datetime64("2026-01-01T00:00") + np.arange(rows).astype(f"m8[{unit}]")
 
 
 def table(width: int, rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -43,6 +44,14 @@ def table(width: int, rows: int) -> tuple[np.ndarray, np.ndarray]:
     weights = 1 + random.normal(0, 0.002, features.shape).cumsum(axis=0)
     targets = np.vecdot(features, weights) + random.standard_t(3, rows)
     return features * np.geomspace(0.1, 100, width), targets
+
+
+def curved(rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Friedman's first function (1991): curves and an interaction, in five features of ten."""
+    random = np.random.default_rng(0)
+    a, b, c, d, e, *_ = (features := random.random((rows, 10))).T
+    targets = 10 * np.sin(np.pi * a * b) + 20 * (c - 0.5) ** 2 + 10 * d + 5 * e
+    return features, targets + random.standard_normal(rows)
 
 
 def as_dicts(features: np.ndarray) -> list[dict[int, float]]:
