@@ -56,7 +56,7 @@ JOBS = {
     "joint": lambda: (cs.track(np.tile([1.0, 2, 3], (ROWS, 1)), joint=True).estimate[-1, 1], 2),
     "regress": lambda: (cs.regress(X, 3 * X[:, 1]).weights[-1, 1], 3),
     "classify": lambda: (cs.classify(X, np.arange(ROWS) % 2).prediction[-1], 1),
-    "late": lambda: (cs.classify(X, np.arange(ROWS) % 2, delay=2).prediction[-1], 1),
+    "late": lambda: (cs.classify(X.repeat(3, 1), np.arange(ROWS) % 2, delay=12).prediction[-1], 1),
     "event": lambda: (last_event(cs.Tracker(), np.full(50, 4.0)).estimate, 4),
 }
 

@@ -17,8 +17,10 @@ import jax
 import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 
-# Before 0.12, XLA's newer emitters cannot put a scatter in a kernel. Later ones lack the option.
-_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 12) else {}
+# XLA would hand a long sum to the YNNPACK library, which a kernel cannot call.
+_OPTIONS: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
+if jax.__version_info__ < (0, 12):  # Its newer emitters cannot yet put a scatter in a kernel.
+    _OPTIONS["xla_cpu_use_fusion_emitters"] = False
 _THREADS = "PJRT_NPROC"  # XLA reads this when it makes a client, and has no argument for it.
 _MAKING_THE_CLIENT = threading.Lock()
 

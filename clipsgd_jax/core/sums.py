@@ -1,8 +1,8 @@
 """Reductions that XLA compiles well for a CPU.
 
-XLA vectorises a reduction of up to 32 entries. A longer one becomes scalar loops, or a library
-call that stops the scan around it from being compiled to one native loop. Combining slices with
-each other is elementwise work instead, which fuses with whatever makes the array.
+XLA makes a long reduction scalar loops, or a library call that stops the scan around it from being
+compiled to one native loop. Combining slices with each other is elementwise work instead, which
+is vectorised, and fuses with whatever makes the array.
 """
 
 import functools
