@@ -11,6 +11,7 @@ from clipsgd_jax.engine import context
 
 ROWS = 600
 X = np.random.default_rng(0).normal(size=(ROWS, 4))
+LARGE = np.tile(X, (4, 3))  # Wide enough for long sums, and long enough to learn from late labels.
 HOURS = np.datetime64("2026-01-01T00") + np.arange(ROWS).astype("m8[h]")
 DAILY = 100 + 20 * np.sin(2 * np.pi * np.arange(ROWS) / 24)
 
@@ -56,7 +57,7 @@ JOBS = {
     "joint": lambda: (cs.track(np.tile([1.0, 2, 3], (ROWS, 1)), joint=True).estimate[-1, 1], 2),
     "regress": lambda: (cs.regress(X, 3 * X[:, 1]).weights[-1, 1], 3),
     "classify": lambda: (cs.classify(X, np.arange(ROWS) % 2).prediction[-1], 1),
-    "late": lambda: (cs.classify(X.repeat(3, 1), np.arange(ROWS) % 2, delay=12).prediction[-1], 1),
+    "late": lambda: (cs.classify(LARGE, np.arange(len(LARGE)) % 2, delay=12).prediction[-1], 1),
     "event": lambda: (last_event(cs.Tracker(), np.full(50, 4.0)).estimate, 4),
 }
 

@@ -61,7 +61,7 @@ class Chart:
         axes.locator_params("y", nbins=3)
         axes.set_ylabel("joint score" if self.joint else "score", fontsize=9)
         marks = trace.in_incident.any(1) if self.joint else trace.in_incident[:, column]
-        panels.shade(axes, places, marks, style.RED, "incident")
+        panels.shade(axes, places, np.asarray(marks), style.RED, "incident")
 
     def _panel(self, axes: Any, trace: Trace, column: int) -> None:
         places = self._places(axes, trace)
