@@ -22,9 +22,6 @@ _WORD_SALTS = np.array([0x243F6A88, 0xB7E15162], np.uint32)  # The digits of π 
 _FRACTION_BITS = 23  # Of a float32.
 _ROOT_OF_A_HALF = np.float32(0.5**0.5).view(np.int32)
 
-# Stores a result. Otherwise XLA computes it again in each loop, and for each setting, that uses it.
-once = computed_once
-
 
 def _mix(word: jax.Array) -> jax.Array:
     """MurmurHash3's finaliser: a bijection in which each bit flips every other half of the time."""
@@ -45,7 +42,7 @@ def fold_in(key: jax.Array, number: int | jax.Array) -> jax.Array:
     """A new key for each number."""
     words = jax.random.key_data(key)
     folded = _hash(words + _WORD_SALTS, words[::-1], jnp.asarray(number).astype(jnp.uint32))
-    return jax.random.wrap_key_data(once(folded), impl="threefry2x32")
+    return jax.random.wrap_key_data(computed_once(folded), impl="threefry2x32")
 
 
 def _bits(key: jax.Array, shape: Shape, start: int = 0) -> jax.Array:
@@ -64,14 +61,16 @@ def log_uniform(key: jax.Array, shape: Shape) -> jax.Array:
 
     With u = m·2ᵉ and m within a factor of √2 of one, it is e·ln 2 + 2·artanh((m − 1)/(m + 1)).
     """
-    word = jax.lax.bitcast_convert_type(once(uniform(key, shape)).astype(jnp.float32), jnp.int32)
+    word = jax.lax.bitcast_convert_type(
+        computed_once(uniform(key, shape)).astype(jnp.float32), jnp.int32
+    )
     exponent = (word - _ROOT_OF_A_HALF) >> _FRACTION_BITS
     mantissa = jax.lax.bitcast_convert_type(word - (exponent << _FRACTION_BITS), jnp.float32)
-    x = once((mantissa - 1) / (mantissa + 1)).astype(float)
+    x = computed_once((mantissa - 1) / (mantissa + 1)).astype(float)
     series = jnp.full_like(x, 2 / 9)
     for power in range(7, 0, -2):
         series = series * (x * x) + 2 / power
-    return once(exponent.astype(float) * math.log(2) + x * series)
+    return computed_once(exponent.astype(float) * math.log(2) + x * series)
 
 
 def _cosine(angle: jax.Array) -> jax.Array:
@@ -93,10 +92,10 @@ def normal(key: jax.Array, shape: Shape) -> jax.Array:
     """Standard normal numbers, by Box and Muller's method."""
     size = math.prod(shape)
     pairs = (size + 1) // 2
-    radius = once(jnp.sqrt(-2 * log_uniform(key, (1, pairs))))
-    angle = once(_bits(key, (1, pairs), start=pairs))
+    radius = computed_once(jnp.sqrt(-2 * log_uniform(key, (1, pairs))))
+    angle = computed_once(_bits(key, (1, pairs), start=pairs))
     quarter_turn = jax.lax.broadcasted_iota(jnp.uint32, (2, 1), 0) << 30
-    return once(radius * _cosine(angle + quarter_turn)).ravel()[:size].reshape(shape)
+    return computed_once(radius * _cosine(angle + quarter_turn)).ravel()[:size].reshape(shape)
 
 
 def direction(key: jax.Array, shape: Shape) -> jax.Array:

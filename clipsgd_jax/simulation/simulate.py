@@ -9,6 +9,7 @@ import numpy as np
 
 from clipsgd_jax.core.checks import require_same_shapes
 from clipsgd_jax.core.estimators import ClippedSGD, Estimator, require_movable, require_readable
+from clipsgd_jax.core.fusion import computed_once
 from clipsgd_jax.core.loops import Loop
 from clipsgd_jax.core.pytree import PyTree, as_floats, component
 from clipsgd_jax.core.sums import Total, total
@@ -105,7 +106,7 @@ def _begin(
 def _draw(stream: Stream, source: Any, key: jax.Array, t: jax.Array) -> tuple[Any, Draw]:
     source, clean = stream.step(source, draws.fold_in(key, t), t)
     clean = Draw(jax.tree.map(jnp.asarray, clean.sample), as_floats(clean.truth))
-    return source, jax.tree.map(draws.once, clean)
+    return source, jax.tree.map(computed_once, clean)
 
 
 def _corrupt(

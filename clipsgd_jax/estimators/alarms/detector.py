@@ -172,10 +172,9 @@ class Detector:
         gradual = (moved | by_level) & (onset.ago > self.ever_since * state.movement.rows)
         rest, before, level = (unit * each for each in (reading.rest, onset.level, moves.level))
         (flat, quiet), zero = runs.lasts, reading.shown.value == 0
-        course = Course(
-            rest, before, level, state.shape, moved, gradual, flat, quiet, runs.rough, zero
-        )
-        course, present = course._replace(bounds=reading.bounds), jnp.isfinite(reading.rest)
+        signs = moved, gradual, flat, quiet, runs.rough, zero
+        course = Course(rest, before, level, state.shape, *signs, reading.bounds)
+        present = jnp.isfinite(reading.rest)
         evidence = Evidence.of_row(score_of(ratio), present, Reason.JUMP, shown, course)
         evidence = evidence._replace(reason=reason.astype(float), side=side, change=change)
         return evidence._replace(onset=onset), ratio
