@@ -96,8 +96,7 @@ def main() -> None:
     rows = list(csv.DictReader(path.read_text("utf-8").splitlines())) if path.exists() else []
     write_bytecode()
     for section in options.only:
-        rows = [row for row in rows if row["section"] in SECTIONS.keys() - {section}]
-        start = time.perf_counter()
+        rows, start = [row for row in rows if row["section"] != section], time.perf_counter()
         rounds = [list(SECTIONS[section][0](setup)) for _ in range(options.rounds)]
         taken = machines[section] + f"; least of {options.rounds} rounds" * (options.rounds > 1)
         for tries in zip(*rounds, strict=True):
