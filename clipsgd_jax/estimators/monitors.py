@@ -70,6 +70,8 @@ class WithAlarms:
         return self.predictor.init() | self.alarms.init()
 
     def step(self, state: State, row: jax.Array) -> tuple[State, Outputs]:
-        learned, predicted, report = self.predictor.step(state, row)
+        of_alarms = jax.eval_shape(self.alarms.init)
+        own = {name: part for name, part in state.items() if name not in of_alarms}
+        learned, predicted, report = self.predictor.step(own, row)
         watched, judged = self.alarms.judge(state, report)
         return learned | watched, predicted | judged

@@ -35,6 +35,16 @@ def test_a_report_is_laid_out_as_the_alarms_expect(kind):
     assert made == expected
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_both_stages_in_one_step_keep_the_state_as_it_is_laid_out(kind):
+    settings, width = KINDS[kind]
+    monitor = assembly.for_settings(settings)
+    with jax.enable_x64():
+        before = jax.eval_shape(monitor.init)
+        after, _ = jax.eval_shape(monitor.step, before, np.zeros(width))
+    assert jax.tree.map(np.shape, after) == jax.tree.map(np.shape, before)
+
+
 @pytest.mark.parametrize("keyed", [False, True])
 def test_running_the_predictor_ahead_changes_no_bit(keyed, monkeypatch):
     values = np.random.default_rng(0).standard_t(3, 15_000)
