@@ -17,8 +17,12 @@ import jax
 import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 
-# XLA would hand a long sum to the YNNPACK library, which a kernel cannot call.
-_OPTIONS: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
+_OPTIONS: dict[str, Any] = {
+    # XLA would hand a long sum to the YNNPACK library, which a kernel cannot call.
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    # It would use only half of each vector on a CPU with AVX-512. Other CPUs are unaffected.
+    "xla_cpu_prefer_vector_width": 512,
+}
 if jax.__version_info__ < (0, 12):  # Its newer emitters cannot yet put a scatter in a kernel.
     _OPTIONS["xla_cpu_use_fusion_emitters"] = False
 _THREADS = "PJRT_NPROC"  # XLA reads this when it makes a client, and has no argument for it.

@@ -86,7 +86,10 @@ def plain(task: str, alphas: int = len(ALPHAS)) -> Case:
     grid = jax.vmap(jax.vmap(regret, (None, 0, None)), (0, None, None))
     of_seed = functools.partial(grid, np.linspace(0, 1, alphas, dtype=np.float32), KAPPAS)
     on_cpu = jax.default_backend() == "cpu"
-    program = jax.jit(functools.partial(jax.lax.map, of_seed) if on_cpu else jax.vmap(of_seed))
+    program = jax.jit(
+        functools.partial(jax.lax.map, of_seed) if on_cpu else jax.vmap(of_seed),
+        compiler_options={"xla_cpu_prefer_vector_width": 512},  # As ``cs.sweep`` asks.
+    )
 
     def work() -> np.ndarray:
         shares = np.array_split(np.arange(SEEDS), min(cores(), SEEDS) if on_cpu else 1)
