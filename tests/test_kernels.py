@@ -55,6 +55,7 @@ JOBS = {
     "wide": lambda: (cs.track(np.full((ROWS, 64), 4.0)).estimate[-1, 9], 4),
     "keyed": lambda: (cs.track(np.arange(ROWS) % 3, keys=np.arange(ROWS) % 3).estimate[-1], 2),
     "joint": lambda: (cs.track(np.tile([1.0, 2, 3], (ROWS, 1)), joint=True).estimate[-1, 1], 2),
+    "wide joint": lambda: (cs.track(np.full((ROWS, 20), 4.0), joint=True).estimate[-1, 9], 4),
     "regress": lambda: (cs.regress(X, 3 * X[:, 1]).weights[-1, 1], 3),
     "classify": lambda: (cs.classify(X, np.arange(ROWS) % 2).prediction[-1], 1),
     "late": lambda: (cs.classify(LARGE, np.arange(len(LARGE)) % 2, delay=12).prediction[-1], 1),

@@ -1,12 +1,14 @@
 """What the engine runs: a monitor, for one row of one stream."""
 
-from typing import Any, NamedTuple, Protocol, TypeVar
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import jax
 
 from clipsgd_jax.core.pytree import select
 
 State = TypeVar("State")
+Mapper = Callable[[Callable[..., Any]], Callable[..., Any]]  # Such as ``jax.vmap``.
 
 REPORT = "report"
 SPARSE = ("opened", "closed", "silences")
@@ -40,6 +42,19 @@ class Stage(Protocol):
     def step(
         self, state: dict[str, Any], row: jax.Array
     ) -> tuple[dict[str, Any], dict[str, jax.Array]]: ...
+
+
+@runtime_checkable
+class ColumnStage(Stage, Protocol):
+    """A stage that maps one step over ``columns``, the first axis of every array in its state."""
+
+    @property
+    def columns(self) -> int: ...
+
+    def step_with(
+        self, mapper: Mapper, state: dict[str, Any], row: jax.Array
+    ) -> tuple[dict[str, Any], dict[str, jax.Array]]:
+        """``step``, with a mapper in place of ``jax.vmap``. Only the mapper reads the state."""
 
 
 class Monitor(Stage, Protocol):

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from clipsgd_jax.core.fusion import computed_once
-from clipsgd_jax.core.protocol import SPARSE, InPlace, Monitor, Stage, select_state
+from clipsgd_jax.core.protocol import SPARSE, ColumnStage, InPlace, Monitor, Stage, select_state
 from clipsgd_jax.core.pytree import named
-from clipsgd_jax.engine import programs
+from clipsgd_jax.engine import columns, programs
 from clipsgd_jax.engine.lanes import over_lanes
 from clipsgd_jax.engine.template import Template, depending_on, parted
 
@@ -109,6 +109,8 @@ def _advance(
     starts = jnp.cumsum(lengths) - lengths
 
     axis = (lanes,) if lanes > 1 else ()  # XLA would move an axis of one, by copying its array.
+    spread = isinstance(stage, ColumnStage) and not axis and stage.columns >= columns.FEWEST
+    take_row = functools.partial(stage.step_with, columns.over_columns) if spread else stage.step
 
     def state_of(numbers: jax.Array) -> Any:
         parts = jax.lax.split(numbers, [one.size for one in layout])
@@ -116,10 +118,15 @@ def _advance(
             part.reshape((*one.shape, *axis)).astype(one.dtype)
             for part, one in zip(parts, layout, strict=True)
         ]
-        return jax.tree.unflatten(structure, leaves)
+        return jax.tree.unflatten(structure, columns.as_lanes(leaves) if spread else leaves)
+
+    def numbers_of(state: Any) -> jax.Array:
+        leaves = jax.tree.leaves(columns.as_columns(state, stage.columns) if spread else state)
+        parts = [leaf.reshape(leaf.size // lanes, lanes) for leaf in leaves]
+        return jnp.concatenate(parts, dtype=packed.dtype)
 
     def of_one_lane(state: Any, row: jax.Array, active: jax.Array) -> Any:
-        after, outputs = stage.step(state, row)
+        after, outputs = take_row(state, row)
         return select_state(active, after, state) if ragged else after, outputs
 
     @jax.jit  # Traced once, for the shapes and for the loop.
@@ -138,8 +145,7 @@ def _advance(
         packed, outputs = carry
         first = state_of(packed[tile]), outputs
         state, outputs = jax.lax.fori_loop(0, lengths[tile], advance_row, first)
-        parts = [leaf.reshape(leaf.size // lanes, lanes) for leaf in jax.tree.leaves(state)]
-        return packed.at[tile].set(jnp.concatenate(parts, dtype=packed.dtype)), outputs
+        return packed.at[tile].set(numbers_of(state)), outputs
 
     shapes = jax.eval_shape(step, state_of(packed[0]), rows[0], counts[0] > 0)[1]
     outputs = jax.tree.map(lambda one: jnp.zeros((len(rows), *one.shape), one.dtype), shapes)

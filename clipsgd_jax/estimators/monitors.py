@@ -3,11 +3,15 @@
 import jax
 from jax.flatten_util import ravel_pytree
 
-from clipsgd_jax.core.protocol import REPORT, Stage
+from clipsgd_jax.core.protocol import REPORT, Mapper, Stage
 from clipsgd_jax.core.pytree import component, static
 from clipsgd_jax.estimators.alarms.incidents import Incidents, Timing
-from clipsgd_jax.estimators.predictors import Predictor
+from clipsgd_jax.estimators.predictors import JointPredictor, Predictor
 from clipsgd_jax.estimators.scorers import FLAG, NUMBER, Outputs, Report, Scorer, State
+
+
+def _reported(after: State, outputs: Outputs, report: Report) -> tuple[State, Outputs]:
+    return after, outputs | {REPORT: ravel_pytree(report)[0]}
 
 
 @component
@@ -20,8 +24,21 @@ class Predicting:
         return self.predictor.init()
 
     def step(self, state: State, row: jax.Array) -> tuple[State, Outputs]:
-        after, outputs, report = self.predictor.step(state, row)
-        return after, outputs | {REPORT: ravel_pytree(report)[0]}
+        return _reported(*self.predictor.step(state, row))
+
+
+@component
+class PredictingColumns(Predicting):
+    """The first stage of a joint stream, as a ``ColumnStage``."""
+
+    predictor: JointPredictor
+
+    @property
+    def columns(self) -> int:
+        return self.predictor.columns
+
+    def step_with(self, mapper: Mapper, state: State, row: jax.Array) -> tuple[State, Outputs]:
+        return _reported(*self.predictor.step(state, row, mapper))
 
 
 @component
@@ -60,6 +77,8 @@ class WithAlarms:
 
     @property
     def stages(self) -> tuple[Stage, Stage]:
+        if isinstance(self.predictor, JointPredictor):
+            return PredictingColumns(self.predictor), self.alarms
         return Predicting(self.predictor), self.alarms
 
     @property

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from clipsgd_jax.core.fusion import computed_once
+from clipsgd_jax.core.protocol import Mapper
 from clipsgd_jax.core.pytree import component, static
 from clipsgd_jax.estimators.alarms.evidence import Shown
 from clipsgd_jax.estimators.alarms.incidents import Timing
@@ -105,14 +106,17 @@ class JointPredictor:
     def init(self) -> State:
         return jax.vmap(self.each.init, axis_size=self.columns)()
 
-    def step(self, state: State, row: jax.Array) -> tuple[State, Outputs, Report]:
+    def step(
+        self, state: State, row: jax.Array, over_columns: Mapper = jax.vmap
+    ) -> tuple[State, Outputs, Report]:
         values, shared = row[: self.columns], row[self.columns :]
 
-        def column(state: State, value: jax.Array) -> tuple[State, Outputs, Tracked]:
-            return self.each.track(state, jnp.append(value, shared))
+        def column(state: State, value: jax.Array) -> tuple[State, Any]:
+            after, outputs, tracked = self.each.track(state, jnp.append(value, shared))
+            return after, (outputs, tracked, after["clock"])
 
-        after, outputs, tracked = jax.vmap(column)(state, values)
-        timing = _timing(after["clock"], values) if self.each.clock.time else None
+        after, (outputs, tracked, clocks) = over_columns(column)(state, values)
+        timing = _timing(clocks, values) if self.each.clock.time else None
         return after, outputs, Report(tracked, timing)
 
 
