@@ -105,8 +105,9 @@ def _shares(monitor: Monitor, members: np.ndarray) -> list[np.ndarray]:
 
 
 def _steps(monitor: Monitor, lanes: int, width: int) -> int:
-    """The rows of one call. A large state gets more, since each call copies it."""
-    return max(int(np.clip(TILE_VALUES // (lanes * width), 16, 4096)), _numbers(monitor) // 64)
+    """The rows of one call. A state that dwarfs its row gets more, since each call copies it."""
+    usual = int(np.clip(TILE_VALUES // (lanes * width), 16, 4096))
+    return max(usual, _numbers(monitor) // (64 * width))
 
 
 def _side_by_side(monitor: Monitor, arrays: Arrays, rows: np.ndarray) -> Arrays:

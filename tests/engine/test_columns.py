@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import clipsgd_jax as cs
-from clipsgd_jax.engine import columns
+from clipsgd_jax.engine import columns, driver
+from clipsgd_jax.estimators import assembly
+from clipsgd_jax.estimators.settings import Settings
 
 WIDTH, ROWS = columns.FEWEST + 2, 300
 
@@ -47,3 +49,11 @@ def test_dated_columns_of_two_keys_are_tracked_as_they_are_alone_and_in_chunks()
     rest = track(slice(77, None), keys=keys[77:], state=first.state)
     np.testing.assert_array_equal(rest.expected, whole.expected[77:])
     np.testing.assert_array_equal(rest.score, whole.score[77:])
+
+
+def test_the_block_of_a_call_grows_no_faster_than_the_columns():
+    def values_in_a_block(width):
+        monitor = assembly.for_settings(Settings(kind="track", columns=width, joint=True))
+        return width * driver._steps(monitor, 1, width)
+
+    assert values_in_a_block(1000) <= 10 * values_in_a_block(100)
